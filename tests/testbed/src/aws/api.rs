@@ -1,0 +1,199 @@
+//! Requests, replies and errors, free of any wire format.
+
+use super::target::{GROUP_PORT, GroupSpec, Health, Tags, Target};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Action {
+    RegisterTargets,
+    DeregisterTargets,
+    DescribeTargetHealth,
+    DescribeTargetGroups,
+    DescribeTags,
+    GetResources,
+    DescribeVpcs,
+    DescribeSecurityGroups,
+}
+
+impl Action {
+    pub fn is_write(self) -> bool {
+        matches!(self, Self::RegisterTargets | Self::DeregisterTargets)
+    }
+
+    pub(super) fn is_ec2(self) -> bool {
+        matches!(self, Self::DescribeVpcs | Self::DescribeSecurityGroups)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Request {
+    RegisterTargets {
+        group: String,
+        targets: Vec<TargetDescription>,
+    },
+    DeregisterTargets {
+        group: String,
+        targets: Vec<TargetDescription>,
+    },
+    /// With no targets, asks for all of them.
+    DescribeTargetHealth {
+        group: String,
+        targets: Vec<TargetDescription>,
+    },
+    DescribeTargetGroups {
+        filter: GroupFilter,
+        marker: Option<String>,
+        page_size: Option<i64>,
+    },
+    DescribeTags {
+        arns: Vec<String>,
+    },
+    GetResources(ResourceQuery),
+    DescribeVpcs {
+        ids: Vec<String>,
+    },
+    DescribeSecurityGroups,
+}
+
+impl Request {
+    pub fn action(&self) -> Action {
+        match self {
+            Self::RegisterTargets { .. } => Action::RegisterTargets,
+            Self::DeregisterTargets { .. } => Action::DeregisterTargets,
+            Self::DescribeTargetHealth { .. } => Action::DescribeTargetHealth,
+            Self::DescribeTargetGroups { .. } => Action::DescribeTargetGroups,
+            Self::DescribeTags { .. } => Action::DescribeTags,
+            Self::GetResources(_) => Action::GetResources,
+            Self::DescribeVpcs { .. } => Action::DescribeVpcs,
+            Self::DescribeSecurityGroups => Action::DescribeSecurityGroups,
+        }
+    }
+
+    /// The group and targets, for the three calls that act on one group.
+    pub(super) fn subject(&self) -> Option<(&str, &[TargetDescription])> {
+        match self {
+            Self::RegisterTargets { group, targets }
+            | Self::DeregisterTargets { group, targets }
+            | Self::DescribeTargetHealth { group, targets } => Some((group, targets)),
+            _ => None,
+        }
+    }
+}
+
+/// A target as a caller sent it, not yet validated.
+#[derive(Clone, Debug)]
+pub struct TargetDescription {
+    pub id: String,
+    pub port: Option<u16>,
+    pub zone: Option<String>,
+}
+
+impl TargetDescription {
+    pub(super) fn target(&self) -> Target {
+        Target::new(&self.id, self.port.unwrap_or(GROUP_PORT))
+    }
+}
+
+impl From<Target> for TargetDescription {
+    fn from(target: Target) -> Self {
+        Self {
+            id: target.id,
+            port: Some(target.port),
+            zone: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum GroupFilter {
+    All,
+    Arns(Vec<String>),
+    Names(Vec<String>),
+    LoadBalancer(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ResourceQuery {
+    pub arns: Vec<String>,
+    pub types: Vec<String>,
+    pub tag_filters: Vec<TagFilter>,
+    pub per_page: Option<i64>,
+    pub token: Option<String>,
+}
+
+/// Matches a resource that has the key with one of the values, or with any if there are none.
+#[derive(Clone, Debug)]
+pub struct TagFilter {
+    pub key: String,
+    pub values: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply {
+    /// A write succeeded. AWS reports nothing for single targets.
+    Done,
+    TargetHealth(Vec<TargetHealth>),
+    /// Groups by ARN.
+    TargetGroups {
+        groups: Vec<(String, GroupSpec)>,
+        next_marker: Option<String>,
+    },
+    Tags(Vec<TaggedResource>),
+    Resources {
+        resources: Vec<TaggedResource>,
+        next_token: Option<String>,
+    },
+    Vpc,
+    NoSecurityGroups,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TargetHealth {
+    pub target: Target,
+    pub zone: Option<String>,
+    pub state: TargetState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TargetState {
+    Registered(Health),
+    Draining,
+    NotRegistered,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TaggedResource {
+    pub arn: String,
+    pub tags: Tags,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ApiError {
+    pub status: u16,
+    pub code: String,
+    pub message: String,
+}
+
+impl ApiError {
+    pub(super) fn new(status: u16, code: &str, message: impl Into<String>) -> Self {
+        Self {
+            status,
+            code: code.to_owned(),
+            message: message.into(),
+        }
+    }
+
+    pub(super) fn validation(message: impl Into<String>) -> Self {
+        Self::new(400, "ValidationError", message)
+    }
+
+    pub(super) fn invalid_parameter(message: impl Into<String>) -> Self {
+        Self::new(400, "InvalidParameterException", message)
+    }
+
+    pub fn is_throttling(&self) -> bool {
+        matches!(
+            self.code.as_str(),
+            "Throttling" | "ThrottlingException" | "ThrottledException" | "RequestLimitExceeded"
+        )
+    }
+}

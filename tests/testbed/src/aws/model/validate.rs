@@ -1,0 +1,128 @@
+//! Which ids and zones a group accepts. One bad target fails its whole batch.
+
+use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
+
+use crate::aws::REGION;
+use crate::aws::api::{ApiError, TargetDescription};
+use crate::aws::target::{Family, GroupSpec, Target, TargetType};
+
+/// The targets to register, each with the zone that reads will report.
+pub(super) fn registration(
+    group: &GroupSpec,
+    targets: &[TargetDescription],
+    refused: &HashSet<String>,
+) -> Result<BTreeMap<Target, Option<String>>, ApiError> {
+    not_empty(targets)?;
+    let checked: BTreeMap<_, _> = targets
+        .iter()
+        .map(|description| Ok((identity(group, description)?, zone(description)?)))
+        .collect::<Result<_, ApiError>>()?;
+    let invalid: Vec<_> = checked
+        .keys()
+        .map(|target| target.id.as_str())
+        .filter(|id| refused.contains(*id))
+        .collect();
+    if !invalid.is_empty() {
+        let message = format!(
+            "The following targets are not valid: '{}'",
+            invalid.join("', '")
+        );
+        return Err(ApiError::new(400, "InvalidTarget", message));
+    }
+    Ok(checked)
+}
+
+pub(super) fn not_empty(targets: &[TargetDescription]) -> Result<(), ApiError> {
+    if targets.is_empty() {
+        return Err(ApiError::validation("Targets must be specified"));
+    }
+    Ok(())
+}
+
+pub(super) fn identities(
+    group: &GroupSpec,
+    targets: &[TargetDescription],
+) -> Result<Vec<Target>, ApiError> {
+    targets
+        .iter()
+        .map(|description| identity(group, description))
+        .collect()
+}
+
+/// Two spellings of one IPv6 address are one target.
+fn identity(group: &GroupSpec, description: &TargetDescription) -> Result<Target, ApiError> {
+    let Target { id, port } = description.target();
+    if port == 0 {
+        return Err(ApiError::validation("The port must be between 1 and 65535"));
+    }
+    match (group.target_type, group.family, id.parse::<IpAddr>()) {
+        (TargetType::Instance, ..) if is_instance_id(&id) => Ok(Target { id, port }),
+        (TargetType::Instance, ..) => Err(ApiError::validation(format!(
+            "Instance ID '{id}' is not valid"
+        ))),
+        (_, Family::Ipv4, Ok(ip @ IpAddr::V4(_))) | (_, Family::Ipv6, Ok(ip @ IpAddr::V6(_))) => {
+            Ok(Target::new(ip, port))
+        }
+        (_, Family::Ipv4, _) => Err(ApiError::validation(format!(
+            "The IP address '{id}' is not a valid IPv4 address"
+        ))),
+        (_, Family::Ipv6, _) => Err(ApiError::validation(format!(
+            "The IP address '{id}' is not a valid IPv6 address"
+        ))),
+    }
+}
+
+fn is_instance_id(id: &str) -> bool {
+    id.strip_prefix("i-")
+        .is_some_and(|digits| !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_hexdigit()))
+}
+
+fn zone(description: &TargetDescription) -> Result<Option<String>, ApiError> {
+    let id = &description.id;
+    let problem = match (id.parse().ok().map(Place::of), description.zone.as_deref()) {
+        (None, None) => return Ok(None),
+        (None, Some(_)) => "An Availability Zone is not supported for instance targets".to_owned(),
+        (Some(Place::Public), _) => {
+            format!("The IP address '{id}' is not within the VPC, RFC 1918 or RFC 6598")
+        }
+        (Some(Place::Vpc), None) => return Ok(Some(format!("{REGION}a"))),
+        (Some(Place::Vpc), Some("all")) => {
+            format!("The Availability Zone cannot be 'all' for '{id}', which is within the VPC")
+        }
+        (Some(Place::Private), None) => {
+            format!("The Availability Zone is required for '{id}', which is not within the VPC")
+        }
+        (Some(_), Some(zone)) if zone == "all" || is_zone(zone) => {
+            return Ok(Some(zone.to_owned()));
+        }
+        (Some(_), Some(zone)) => format!("The Availability Zone '{zone}' is not valid"),
+    };
+    Err(ApiError::validation(problem))
+}
+
+fn is_zone(zone: &str) -> bool {
+    zone.strip_prefix(REGION)
+        .is_some_and(|letter| matches!(letter.as_bytes(), [b'a'..=b'f']))
+}
+
+enum Place {
+    Vpc,
+    /// Reachable from the VPC. Every other IPv6 address counts as a peered VPC's.
+    Private,
+    Public,
+}
+
+impl Place {
+    fn of(address: IpAddr) -> Self {
+        match address {
+            IpAddr::V4(v4) => match v4.octets() {
+                [10, ..] => Self::Vpc,
+                [172, 16..=31, ..] | [192, 168, ..] | [100, 64..=127, ..] => Self::Private,
+                _ => Self::Public,
+            },
+            IpAddr::V6(v6) if v6.octets()[0] == 0xfd => Self::Vpc,
+            IpAddr::V6(_) => Self::Private,
+        }
+    }
+}
