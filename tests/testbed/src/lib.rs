@@ -1,0 +1,29 @@
+//! A real Kubernetes control plane and a simulated AWS, shared by tgsync's tests, benchmarks and
+//! demo. Everything listens on loopback and stops when its handle is dropped.
+//!
+//! Start from [`Testbed`], put applications in it with [`workload`], and run replicas with
+//! [`Testbed::daemon`].
+
+pub mod aws;
+mod bed;
+mod cluster;
+mod daemon;
+mod loopback;
+mod metrics;
+mod moto;
+mod port;
+mod process;
+mod proxy;
+pub mod tools;
+pub mod wait;
+pub mod workload;
+
+pub use bed::{Crds, Options, Testbed};
+pub use cluster::{AuditEntry, ControlPlane};
+pub use daemon::{Daemon, DaemonOptions};
+pub use metrics::Metrics;
+pub use moto::Moto;
+pub use port::Port;
+pub use process::Process;
+pub use proxy::Proxy;
+pub use workload::{App, Fleet, FleetSpec, PodRef, PodSize};

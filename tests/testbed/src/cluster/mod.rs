@@ -1,0 +1,228 @@
+//! A real etcd and kube-apiserver. There is no kubelet, so pods are only data.
+
+mod access;
+mod apply;
+mod audit;
+mod etcd;
+
+use std::fs::Permissions;
+use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use tempfile::TempDir;
+use tokio::sync::Mutex;
+
+use self::access::Access;
+pub use self::audit::AuditEntry;
+use self::audit::AuditLog;
+use self::etcd::Etcd;
+use crate::tools::{self, Tool};
+use crate::wait::Patience;
+use crate::{Port, Process, Proxy};
+
+/// Long, because a restart reloads every object and many tests may start at once.
+const START_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// Answer with success once the server is ready and has made the objects that others rely on.
+const START_PROBES: [&str; 3] = [
+    "/readyz",
+    "/api/v1/namespaces/kube-system",
+    "/api/v1/namespaces/default/services/kubernetes",
+];
+
+const API_SERVER_FLAGS: [&str; 10] = [
+    "--bind-address=127.0.0.1",
+    "--advertise-address=127.0.0.1",
+    // The reconciler refuses to publish a loopback address.
+    "--endpoint-reconciler-type=none",
+    "--authorization-mode=RBAC",
+    "--service-account-issuer=https://kubernetes.default.svc",
+    "--service-cluster-ip-range=172.20.0.0/16",
+    // No controller runs to create service accounts or to lift a new node's taint.
+    "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+    "--enable-priority-and-fairness=false",
+    "--profiling=false",
+    "--anonymous-auth=false",
+];
+
+/// A Kubernetes control plane on loopback, removed with all its data on drop.
+pub struct ControlPlane {
+    // Dropped in this order: processes first, their directory last.
+    api_server: Mutex<Option<Process>>,
+    etcd: Etcd,
+    port: Port,
+    access: Access,
+    audit: AuditLog,
+    kubeconfig: PathBuf,
+    client: Client,
+    dir: TempDir,
+}
+
+impl ControlPlane {
+    pub async fn start() -> Result<Self> {
+        // Fails only if a provider is already installed.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let dir = tempfile::Builder::new()
+            .prefix("tgsync-testbed-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir()?;
+        let port = Port::reserve()?;
+        let access = Access::create(dir.path())?;
+        let kubeconfig = access.admin_kubeconfig(port.address())?;
+        let cluster = Self {
+            api_server: Mutex::default(),
+            etcd: Etcd::start(dir.path()).await?,
+            audit: AuditLog::create(dir.path())?,
+            client: Client::try_from(client_config(&kubeconfig).await?)?,
+            port,
+            access,
+            kubeconfig,
+            dir,
+        };
+        cluster.start_api_server().await?;
+        Ok(cluster)
+    }
+
+    /// The admin's client. Its writes are not audited.
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    /// The admin's kubeconfig.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// A kubeconfig with the admin's rights, whose writes [`Self::writes_by`] reports.
+    pub async fn kubeconfig_for(&self, user: &str) -> Result<PathBuf> {
+        self.access.user_kubeconfig(user, self.address())
+    }
+
+    /// Like [`Self::kubeconfig_for`], but through a proxy of its own.
+    pub async fn proxied_kubeconfig_for(&self, user: &str) -> Result<(PathBuf, Proxy)> {
+        let proxy = Proxy::start(self.address()).await?;
+        Ok((self.access.user_kubeconfig(user, proxy.address())?, proxy))
+    }
+
+    /// Where the API server listens.
+    pub fn address(&self) -> SocketAddr {
+        self.port.address()
+    }
+
+    /// A scratch directory that goes when the control plane does.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// Applies every document on the server side, and waits until CRDs among them are served.
+    pub async fn apply_yaml(&self, yaml: &str) -> Result<()> {
+        apply::apply_yaml(&self.client, yaml).await
+    }
+
+    /// Every mutating request of `user` so far, oldest first.
+    pub fn writes_by(&self, user: &str) -> Result<Vec<AuditEntry>> {
+        let account = self.access.account_of(user);
+        self.audit
+            .writes_by(&account.with_context(|| format!("no user is called {user}"))?)
+    }
+
+    /// Runs kube-controller-manager with only `controllers`, such as `endpointslice-controller`.
+    pub async fn start_controller_manager(&self, controllers: &[&str]) -> Result<Process> {
+        let process = Process::spawn(
+            "kube-controller-manager",
+            Command::new(tools::find(Tool::ControllerManager).await?)
+                .env_clear()
+                .arg(format!("--kubeconfig={}", self.kubeconfig.display()))
+                .arg(format!("--controllers={}", controllers.join(",")))
+                .args(["--leader-elect=false", "--secure-port=0"])
+                .args(["--kube-api-qps=500", "--kube-api-burst=1000"]),
+        )?;
+        // It serves no health endpoint without a port, so its log is the only sign of life.
+        let patience = Patience::new(START_TIMEOUT, "the controllers start");
+        while !process.log().contains("Caches are synced") {
+            process.pause(&patience).await?;
+        }
+        Ok(process)
+    }
+
+    /// Kills the API server. Its data and its port are kept.
+    pub fn stop_api_server(&self) -> Result<()> {
+        let mut running = self
+            .api_server
+            .try_lock()
+            .context("the API server is starting")?;
+        running.take().context("the API server is not running")?;
+        Ok(())
+    }
+
+    /// Starts the API server and waits until it is ready.
+    pub async fn start_api_server(&self) -> Result<()> {
+        let mut running = self.api_server.lock().await;
+        ensure!(running.is_none(), "the API server is already running");
+        let process = Process::spawn(
+            "kube-apiserver",
+            Command::new(tools::find(Tool::ApiServer).await?)
+                .env_clear()
+                // Trades memory for less time spent collecting garbage.
+                .env("GOGC", "200")
+                .args(API_SERVER_FLAGS)
+                .args(self.access.server_flags())
+                .args(self.audit.server_flags())
+                .arg(format!("--secure-port={}", self.port.number()))
+                .arg(format!("--etcd-servers=http://{}", self.etcd.address())),
+        )?;
+
+        // The client's own retries would back off for seconds.
+        let mut config = client_config(&self.kubeconfig).await?;
+        config.default_retry = false;
+        let prober = Client::try_from(config)?;
+        let patience = Patience::new(START_TIMEOUT, "the API server is ready");
+        for path in START_PROBES {
+            while prober
+                .request_text(http::Request::get(path).body(Vec::new())?)
+                .await
+                .is_err()
+            {
+                process.pause(&patience).await?;
+            }
+        }
+        *running = Some(process);
+        Ok(())
+    }
+
+    /// Restarts the API server without its history, so that every watcher gets a 410 and relists.
+    pub async fn compact_and_restart(&self) -> Result<()> {
+        self.stop_api_server()?;
+        self.etcd.compact().await?;
+        self.start_api_server().await
+    }
+
+    /// Stores pods, given as name and JSON, straight in etcd. The API server then serves them
+    /// like any others, at a small part of the cost of a create and a status update for each.
+    pub(crate) async fn seed_pods(
+        &self,
+        namespace: &str,
+        pods: Vec<(String, String)>,
+    ) -> Result<()> {
+        let entries: Vec<_> = pods
+            .into_iter()
+            .map(|(name, json)| (format!("/registry/pods/{namespace}/{name}"), json))
+            .collect();
+        self.etcd.put(&entries).await
+    }
+}
+
+async fn client_config(kubeconfig: &Path) -> Result<Config> {
+    let kubeconfig = Kubeconfig::read_from(kubeconfig)?;
+    let mut config =
+        Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+    // `HTTPS_PROXY` is for the outside world.
+    config.proxy_url = None;
+    Ok(config)
+}
