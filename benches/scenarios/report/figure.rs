@@ -1,0 +1,173 @@
+//! What is measured, in which unit, and what tgsync must reach.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// A row of the table, in the table's order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Figure {
+    SigtermLag,
+    SigkillLag,
+    TakeoverUnchangedReads,
+    TakeoverUnchangedCalls,
+    TakeoverThrottled,
+    FirstStartLag,
+    FirstStartReadAll,
+    FirstStartNeedlessWrites,
+    FirstStartThrottled,
+    LatencyP50,
+    LatencyP99,
+    BurstPace,
+    BurstThrottled,
+    BurstRescue,
+    RollingSpan,
+    RollingMeanLag,
+    NeighbourSpan,
+    NeighbourThrottled,
+    NeighbourRefused,
+    DriftRepair,
+    FleetDriftRepair,
+    PeakMemory,
+    IdleCpu,
+    LargeSigtermLag,
+    LargeSigkillLag,
+    LargePeakMemory,
+}
+
+pub struct Spec {
+    pub label: &'static str,
+    unit: Unit,
+    pub goal: Goal,
+}
+
+#[derive(Clone, Copy)]
+enum Unit {
+    Seconds,
+    Percent,
+    Mebibytes,
+    Calls,
+}
+
+#[derive(Clone, Copy)]
+pub enum Goal {
+    AtMost(f64),
+    AtLeast(f64),
+    /// Reported for context. Less is better.
+    None,
+}
+
+impl Figure {
+    #[rustfmt::skip]
+    pub fn spec(self) -> Spec {
+        use Goal::{AtLeast, AtMost};
+        use Unit::{Calls, Mebibytes, Percent, Seconds};
+        let (label, unit, goal) = match self {
+            Self::SigtermLag => ("Failover, 1,500 bindings: worst lag after SIGTERM", Seconds, AtMost(0.5)),
+            Self::SigkillLag => ("Failover: worst lag after SIGKILL", Seconds, AtMost(7.0)),
+            Self::TakeoverUnchangedReads => ("Failover: reads of unchanged groups, audit included", Calls, Goal::None),
+            Self::TakeoverUnchangedCalls => ("Failover: calls for unchanged groups, audit aside", Calls, AtMost(0.0)),
+            Self::TakeoverThrottled => ("Failover: calls throttled", Calls, AtMost(0.0)),
+            Self::FirstStartLag => ("First start, 1,500 bindings: worst lag", Seconds, AtMost(2.0)),
+            Self::FirstStartReadAll => ("First start: every group read", Seconds, Goal::None),
+            Self::FirstStartNeedlessWrites => ("First start: writes to groups already right", Calls, AtMost(0.0)),
+            Self::FirstStartThrottled => ("First start: calls throttled", Calls, Goal::None),
+            Self::LatencyP50 => ("One pod added, quiet account: median lag", Seconds, AtMost(0.05)),
+            Self::LatencyP99 => ("One pod added: 99th percentile", Seconds, AtMost(0.08)),
+            Self::BurstPace => ("200 groups swap a pod at once: share of the quota's pace", Percent, AtLeast(98.0)),
+            Self::BurstThrottled => ("200 groups swap a pod: calls throttled", Calls, AtMost(4.0)),
+            Self::BurstRescue => ("In that backlog a group loses every target: first new one", Seconds, AtMost(1.0)),
+            Self::RollingSpan => ("30 groups replace 10 pods, one every 2 s: all done", Seconds, AtMost(34.0)),
+            Self::RollingMeanLag => ("30 groups replace 10 pods: mean lag", Seconds, AtMost(7.8)),
+            Self::NeighbourSpan => ("A neighbour takes 3 of 4 writes a second: 40 groups gain a pod", Seconds, AtMost(40.0)),
+            Self::NeighbourThrottled => ("Neighbour: our calls throttled", Calls, AtMost(20.0)),
+            Self::NeighbourRefused => ("Neighbour: its calls refused", Percent, AtMost(25.0)),
+            Self::DriftRepair => ("A target removed from outside, 20 groups: worst repair", Seconds, AtMost(70.0)),
+            Self::FleetDriftRepair => ("A target removed from outside, 1,500 groups: worst repair", Seconds, AtMost(900.0)),
+            Self::PeakMemory => ("1,500 bindings, 15,000 pods of 5 KB: peak memory", Mebibytes, AtMost(60.0)),
+            Self::IdleCpu => ("1,500 bindings: idle CPU, of one core", Percent, AtMost(1.0)),
+            Self::LargeSigtermLag => ("15,000 bindings, 150,000 pods: worst lag after SIGTERM", Seconds, AtMost(0.5)),
+            Self::LargeSigkillLag => ("15,000 bindings: worst lag after SIGKILL", Seconds, AtMost(7.0)),
+            Self::LargePeakMemory => ("15,000 bindings: peak memory, a relist included", Mebibytes, AtMost(300.0)),
+        };
+        Spec { label, unit, goal }
+    }
+
+    pub fn format(self, value: Value) -> String {
+        match value {
+            Value::Exactly(number) => self.quantity(number),
+            Value::Over(number) => format!("not in {}", self.quantity(number)),
+        }
+    }
+
+    pub fn format_goal(self) -> String {
+        match self.spec().goal {
+            Goal::AtMost(0.0) => "0".to_owned(),
+            Goal::AtMost(limit) => format!("≤ {}", self.quantity(limit)),
+            Goal::AtLeast(limit) => format!("≥ {}", self.quantity(limit)),
+            Goal::None => String::new(),
+        }
+    }
+
+    /// Whether `value` reaches the goal, if there is one.
+    pub fn is_met(self, value: Value) -> Option<bool> {
+        match (self.spec().goal, value) {
+            (Goal::None, _) => None,
+            (_, Value::Over(_)) => Some(false),
+            (Goal::AtMost(limit), Value::Exactly(number)) => Some(number <= limit),
+            (Goal::AtLeast(limit), Value::Exactly(number)) => Some(number >= limit),
+        }
+    }
+
+    /// Orders values of this figure, the best first.
+    pub fn rank(self, value: Value) -> f64 {
+        match (self.spec().goal, value) {
+            (_, Value::Over(_)) => f64::INFINITY,
+            (Goal::AtLeast(_), Value::Exactly(number)) => -number,
+            (_, Value::Exactly(number)) => number,
+        }
+    }
+
+    fn quantity(self, number: f64) -> String {
+        let rounded =
+            |number: f64, places: i32| (number * 10f64.powi(places)).round() / 10f64.powi(places);
+        match self.spec().unit {
+            Unit::Seconds if number < 1.0 => format!("{:.0} ms", number * 1000.0),
+            Unit::Seconds if number < 10.0 => format!("{} s", rounded(number, 2)),
+            Unit::Seconds if number < 300.0 => format!("{} s", rounded(number, 1)),
+            Unit::Seconds => format!("{} min", rounded(number / 60.0, 1)),
+            Unit::Percent => format!("{}%", rounded(number, if number < 10.0 { 2 } else { 1 })),
+            Unit::Mebibytes => format!("{} MiB", rounded(number, 1)),
+            Unit::Calls => format!("{number:.0}"),
+        }
+    }
+}
+
+/// A measurement in its figure's unit. Times are in seconds.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Value {
+    /// The scenario stopped waiting after this long.
+    Over(f64),
+    #[serde(untagged)]
+    Exactly(f64),
+}
+
+impl From<f64> for Value {
+    fn from(number: f64) -> Self {
+        Self::Exactly(number)
+    }
+}
+
+impl From<usize> for Value {
+    fn from(count: usize) -> Self {
+        Self::Exactly(count as f64)
+    }
+}
+
+impl From<Duration> for Value {
+    fn from(time: Duration) -> Self {
+        Self::Exactly(time.as_secs_f64())
+    }
+}

@@ -1,0 +1,247 @@
+//! A testbed with applications in it and one contender's replicas, and the ways to disturb them.
+
+mod lbc;
+mod replica;
+mod replicas;
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use futures::future::try_join_all;
+use kube::api::ListParams;
+use testbed::aws::{Action, Aws};
+use testbed::{App, Fleet, FleetSpec, PodRef, PodSize, Testbed};
+use tokio::time::sleep;
+
+pub use lbc::Lbc;
+pub use replica::{Rates, Replica, Stop};
+
+use crate::lag::{self, Change};
+use crate::run::Run;
+use crate::wait::Patience;
+use replicas::Replicas;
+
+/// The pods that every application starts with.
+pub const PODS: usize = 10;
+/// Longer than any bucket takes to fill.
+const REFILL: Duration = Duration::from_secs(6);
+
+#[derive(Clone)]
+pub enum Contender {
+    Tgsync(PathBuf),
+    Lbc(Lbc),
+}
+
+impl Contender {
+    pub const TGSYNC: &str = "tgsync";
+
+    pub fn name(&self) -> String {
+        match self {
+            Self::Tgsync(_) => Self::TGSYNC.to_owned(),
+            Self::Lbc(lbc) => lbc.name(),
+        }
+    }
+
+    pub fn is_tgsync(&self) -> bool {
+        matches!(self, Self::Tgsync(_))
+    }
+}
+
+/// One write to a slice: it gains staged pods, and loses its oldest.
+#[derive(Clone, Copy)]
+pub struct Edit {
+    pub add: usize,
+    pub remove: usize,
+}
+
+impl Edit {
+    pub const ADD: Self = Self { add: 1, remove: 0 };
+    pub const SWAP: Self = Self { add: 1, remove: 1 };
+}
+
+/// Groups are numbered from 0. Each belongs to one application.
+pub struct Rig {
+    // Before the testbed, so that they stop first.
+    pub replicas: Replicas,
+    pub bed: Testbed,
+    groups: Vec<Group>,
+    /// Every group once, in an order that is the same for every contender.
+    shuffled: Vec<usize>,
+}
+
+struct Group {
+    app: App,
+    staged: Mutex<Vec<PodRef>>,
+}
+
+impl Rig {
+    /// Applications whose target groups are already right, and no replica yet.
+    pub async fn build(run: &Run, apps: usize, pod_size: PodSize) -> anyhow::Result<Self> {
+        run.status("starting the control plane");
+        let bed = match &run.contender {
+            Contender::Tgsync(binary) => Testbed::start(binary).await?,
+            Contender::Lbc(lbc) => lbc.testbed().await?,
+        };
+        let spec = FleetSpec {
+            apps,
+            pods_each: PODS,
+            pod_size,
+            preregistered: true,
+        };
+        let progress = |made| run.status(format!("creating binding {made} of {apps}"));
+        let fleet = Fleet::create(&bed, spec, progress).await?;
+        let mut shuffled: Vec<_> = (0..apps).collect();
+        fastrand::Rng::with_seed(0).shuffle(&mut shuffled);
+        Ok(Self {
+            replicas: Replicas::new(run.contender.clone()),
+            bed,
+            groups: fleet
+                .into_iter()
+                .map(|app| Group {
+                    app,
+                    staged: Mutex::default(),
+                })
+                .collect(),
+            shuffled,
+        })
+    }
+
+    /// Applications with `staged` pods to spare, and replicas that have nothing left to do.
+    pub async fn synced(
+        run: &Run,
+        apps: usize,
+        staged: impl IntoIterator<Item = usize>,
+    ) -> anyhow::Result<Self> {
+        let mut rig = Self::build(run, apps, PodSize::Small).await?;
+        rig.stage(staged).await?;
+        rig.start_replicas(Rates::Default).await?;
+        rig.until_all_read(run).await?;
+        rig.settle(run).await?;
+        Ok(rig)
+    }
+
+    pub fn aws(&self) -> &Aws {
+        &self.bed.aws
+    }
+
+    pub fn groups(&self) -> usize {
+        self.groups.len()
+    }
+
+    pub fn arn(&self, group: usize) -> &str {
+        self.groups[group].app.arn()
+    }
+
+    /// The group that was picked longest ago. Picks are scattered, so no order of work is favoured.
+    pub fn pick_group(&mut self) -> usize {
+        self.shuffled.rotate_left(1);
+        self.shuffled[0]
+    }
+
+    /// Starts replicas until there are two, without waiting for them.
+    pub async fn start_replicas(&mut self, rates: Rates) -> anyhow::Result<()> {
+        self.replicas.fill(&self.bed, rates).await
+    }
+
+    /// Creates a pod for each mention of a group. As in a real cluster, a controller has then
+    /// seen the pod before a slice lists it.
+    pub async fn stage(&self, groups: impl IntoIterator<Item = usize>) -> anyhow::Result<()> {
+        for Group { app, staged } in groups
+            .into_iter()
+            .map(|group| &self.groups[group])
+            .collect::<Vec<_>>()
+        {
+            let pods = app.add_pods(1).await?;
+            staged.lock().expect("no holder panics").extend(pods);
+        }
+        Ok(())
+    }
+
+    /// Rewrites a group's slice, and returns what the controller now owes AWS.
+    pub async fn edit(&self, group: usize, edit: Edit) -> anyhow::Result<Vec<Change>> {
+        let Group { app, staged } = &self.groups[group];
+        let added = {
+            let mut staged = staged.lock().expect("no holder panics");
+            ensure!(
+                staged.len() >= edit.add,
+                "too few pods are staged for {}",
+                app.name()
+            );
+            staged.drain(..edit.add).collect::<Vec<_>>()
+        };
+        let before = app.pods();
+        let (removed, kept) = before.split_at(edit.remove);
+
+        let at = Instant::now();
+        app.publish(&[kept, &added].concat()).await?;
+        let change = |action, pod: &PodRef| Change {
+            action,
+            group: app.arn().to_owned(),
+            target: pod.target(),
+            at,
+        };
+        let registrations = added.iter().map(|pod| change(Action::RegisterTargets, pod));
+        let removals = removed
+            .iter()
+            .map(|pod| change(Action::DeregisterTargets, pod));
+        Ok(registrations.chain(removals).collect())
+    }
+
+    /// Makes the same edit to many groups at once.
+    pub async fn edit_all(&self, groups: Range<usize>, edit: Edit) -> anyhow::Result<Vec<Change>> {
+        Ok(try_join_all(groups.map(|group| self.edit(group, edit)))
+            .await?
+            .concat())
+    }
+
+    /// Waits until the members of `count` different groups have been read.
+    pub async fn until_read(&self, run: &Run, count: usize) -> anyhow::Result<()> {
+        let patience = Patience::new("the first reads");
+        loop {
+            let read = lag::groups_read(&self.aws().journal())
+                .collect::<HashSet<_>>()
+                .len();
+            if read >= count {
+                return Ok(());
+            }
+            run.status(format!("{read} of {} groups read", self.groups()));
+            self.replicas.pause(&patience).await?;
+        }
+    }
+
+    pub async fn until_all_read(&self, run: &Run) -> anyhow::Result<()> {
+        self.until_read(run, self.groups()).await
+    }
+
+    /// Waits until every binding has its status, and then as [`Self::rest`] does.
+    pub async fn settle(&self, run: &Run) -> anyhow::Result<()> {
+        run.status("settling");
+        let bindings = self
+            .groups
+            .first()
+            .context("the fleet is empty")?
+            .app
+            .bindings();
+        let patience = Patience::new("every binding's status");
+        loop {
+            self.replicas.until_idle().await?;
+            let listed = bindings.list(&ListParams::default()).await?;
+            if listed.iter().all(|binding| {
+                binding.data["status"]["observedGeneration"].as_i64() == binding.metadata.generation
+            }) {
+                return self.rest().await;
+            }
+            self.replicas.pause(&patience).await?;
+        }
+    }
+
+    /// Waits until the replicas are ready and idle, and AWS's buckets and their own have refilled.
+    pub async fn rest(&self) -> anyhow::Result<()> {
+        let (idle, ()) = tokio::join!(self.replicas.until_idle(), sleep(REFILL));
+        idle
+    }
+}

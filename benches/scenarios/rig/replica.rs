@@ -1,0 +1,116 @@
+//! One running controller, whichever contender it is.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use testbed::{Daemon, Process, Testbed};
+
+use super::Contender;
+use super::lbc::LbcProcess;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum Stop {
+    Sigterm,
+    Sigkill,
+}
+
+#[derive(Clone, Copy)]
+pub enum Rates {
+    Default,
+    /// For setting up a fleet that would take half an hour to read. Only tgsync heeds it.
+    Raised,
+}
+
+pub enum Replica {
+    Tgsync(Daemon),
+    Lbc(LbcProcess),
+}
+
+impl Replica {
+    pub async fn start(
+        contender: &Contender,
+        bed: &Testbed,
+        name: &str,
+        rates: Rates,
+    ) -> anyhow::Result<Self> {
+        let raised = json!({"perSecond": 500, "burst": 500});
+        let config = match rates {
+            Rates::Default => json!({}),
+            Rates::Raised => {
+                json!({"rateLimits": {"account": raised, "reads": raised, "registration": raised}})
+            }
+        };
+        Ok(match contender {
+            Contender::Tgsync(_) => Self::Tgsync(bed.daemon(name, config).await?),
+            Contender::Lbc(lbc) => Self::Lbc(lbc.start(bed, name).await?),
+        })
+    }
+
+    pub fn signal(&self, signal: Stop) -> anyhow::Result<()> {
+        match signal {
+            Stop::Sigterm => self.terminate(),
+            Stop::Sigkill => self.kill(),
+        }
+    }
+
+    pub async fn is_ready(&self) -> bool {
+        match self {
+            Self::Tgsync(daemon) => matches!(daemon.get("/readyz").await, Ok((200, _))),
+            Self::Lbc(lbc) => lbc.is_ready().await,
+        }
+    }
+
+    pub async fn is_leader(&self) -> bool {
+        match self {
+            Self::Tgsync(daemon) => daemon.is_leader().await,
+            Self::Lbc(lbc) => lbc.is_leader().await,
+        }
+    }
+
+    pub async fn calls_by_purpose(&self) -> anyhow::Result<BTreeMap<String, usize>> {
+        self.counter("tgsync_aws_calls_total", "purpose").await
+    }
+
+    pub async fn relists_by_kind(&self) -> anyhow::Result<BTreeMap<String, usize>> {
+        self.counter("tgsync_watch_relists_total", "kind").await
+    }
+
+    /// One of tgsync's counters, summed for each value of `label`. Empty for the peer.
+    async fn counter(&self, name: &str, label: &str) -> anyhow::Result<BTreeMap<String, usize>> {
+        let Self::Tgsync(daemon) = self else {
+            return Ok(BTreeMap::new());
+        };
+        let metrics = daemon.metrics().await?;
+        let opening = format!("{label}=\"");
+        let values = metrics.text().lines().filter_map(|line| {
+            line.strip_prefix(name)?
+                .split_once(&opening)?
+                .1
+                .split('"')
+                .next()
+        });
+        Ok(values
+            .map(|value| {
+                (
+                    value.to_owned(),
+                    metrics.sum(name, &[(label, value)]) as usize,
+                )
+            })
+            .collect())
+    }
+}
+
+impl Deref for Replica {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        match self {
+            Self::Tgsync(daemon) => daemon,
+            Self::Lbc(lbc) => &lbc.process,
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The order of a run. What is short of CPU runs alone; what only waits for the quota overlaps.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use crate::options::Options;
+use crate::report::Report;
+use crate::rig::{Contender, Rig};
+use crate::run::Run;
+use crate::scenario::Scenario;
+
+/// Keeps scenarios that run side by side from making their opening changes at the same moment.
+const STAGGER: Duration = Duration::from_secs(5);
+
+pub async fn run_all(options: &Options, contenders: &[Contender], report: &Arc<Report>) {
+    let schedule = Schedule { options, report };
+    for contender in contenders {
+        schedule
+            .side_by_side(&[(Scenario::Latency, contender)])
+            .await;
+    }
+
+    // A fleet's drift takes up to a quarter of an hour to repair, and is left to it meanwhile.
+    let mut drifting = JoinSet::new();
+    for contender in contenders {
+        if let Some(rig) = schedule.fleet(contender).await
+            && options.includes(Scenario::FleetDrift)
+        {
+            drifting.spawn(schedule.begin(Scenario::FleetDrift, contender).measure(rig));
+        }
+    }
+
+    let small = [
+        Scenario::Burst,
+        Scenario::Rolling,
+        Scenario::Neighbour,
+        Scenario::Drift,
+    ];
+    let small: Vec<_> = small
+        .into_iter()
+        .filter(|scenario| options.includes(*scenario))
+        .flat_map(|scenario| {
+            contenders
+                .iter()
+                .map(move |contender| (scenario, contender))
+        })
+        .collect();
+    for wave in small.chunks(options.jobs.get()) {
+        schedule.side_by_side(wave).await;
+    }
+    drifting.join_all().await;
+
+    for contender in contenders.iter().filter(|contender| contender.is_tgsync()) {
+        schedule.side_by_side(&[(Scenario::Large, contender)]).await;
+    }
+}
+
+struct Schedule<'a> {
+    options: &'a Options,
+    report: &'a Arc<Report>,
+}
+
+impl Schedule<'_> {
+    fn begin(&self, scenario: Scenario, contender: &Contender) -> Run {
+        Run::begin(
+            scenario,
+            contender.clone(),
+            self.options.scale,
+            self.report.clone(),
+        )
+    }
+
+    /// All are set up before any is measured, because starting an API server takes every core.
+    async fn side_by_side(&self, wave: &[(Scenario, &Contender)]) {
+        let runs: Vec<_> = wave
+            .iter()
+            .filter(|(scenario, _)| self.options.includes(*scenario))
+            .map(|(scenario, contender)| self.begin(*scenario, contender))
+            .collect();
+        let rigs = join_all(runs.iter().map(Run::prepare)).await;
+        let mut measuring = JoinSet::new();
+        for ((run, rig), place) in runs.into_iter().zip(rigs).zip(0..) {
+            let Some(rig) = rig else { continue };
+            measuring.spawn(async move {
+                sleep(STAGGER * place).await;
+                run.measure(rig).await;
+            });
+        }
+        measuring.join_all().await;
+    }
+
+    /// The scenarios that share one fleet. All of them need its first start.
+    async fn fleet(&self, contender: &Contender) -> Option<Rig> {
+        let shared = [
+            Scenario::FirstStart,
+            Scenario::Failover,
+            Scenario::Footprint,
+            Scenario::FleetDrift,
+        ];
+        if !shared
+            .iter()
+            .any(|scenario| self.options.includes(*scenario))
+        {
+            return None;
+        }
+        let first = self.begin(Scenario::FirstStart, contender);
+        let rig = first.prepare().await?;
+        let mut rig = first.measure(rig).await?;
+        for scenario in [Scenario::Failover, Scenario::Footprint] {
+            if self.options.includes(scenario) {
+                rig = self.begin(scenario, contender).measure(rig).await?;
+            }
+        }
+        Some(rig)
+    }
+}
