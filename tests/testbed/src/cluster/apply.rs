@@ -2,10 +2,12 @@
 
 use anyhow::{Context, Result};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::discovery::{self, Scope};
 use kube::{Api, Client, ResourceExt};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::wait::{self, Patience};
 
@@ -51,7 +53,8 @@ async fn apply(
 
 /// Discovery lists a kind only once it is Established, and a list then starts its watch cache.
 async fn wait_served(client: &Client, definitions: Vec<CustomResourceDefinition>) -> Result<()> {
-    for CustomResourceDefinition { spec, .. } in definitions {
+    for definition in definitions {
+        let (name, spec) = (definition.name_any(), definition.spec);
         for version in spec.versions {
             let kind = GroupVersionKind::gvk(&spec.group, &version.name, &spec.names.kind);
             let resource = ApiResource::from_gvk_with_plural(&kind, &spec.names.plural);
@@ -64,6 +67,25 @@ async fn wait_served(client: &Client, definitions: Vec<CustomResourceDefinition>
                 patience.pause().await?;
             }
         }
+        backdate(client, &name).await?;
     }
+    Ok(())
+}
+
+/// The API server delays creates by two seconds while their definition is under five seconds old,
+/// which would distort whatever a test times first.
+async fn backdate(client: &Client, name: &str) -> Result<()> {
+    let api = Api::<CustomResourceDefinition>::all(client.clone());
+    let mut conditions = api
+        .get(name)
+        .await?
+        .status
+        .and_then(|status| status.conditions);
+    for condition in conditions.iter_mut().flatten() {
+        condition.last_transition_time = Some(Time(Timestamp::UNIX_EPOCH));
+    }
+    let patch = Patch::Merge(json!({"status": {"conditions": conditions}}));
+    api.patch_status(name, &PatchParams::default(), &patch)
+        .await?;
     Ok(())
 }

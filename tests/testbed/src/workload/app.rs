@@ -41,6 +41,15 @@ impl App {
 
     /// Like [`Self::new`], without the binding.
     pub async fn unbound(bed: &Testbed, namespace: &str, name: &str) -> Result<Self> {
+        Self::with_service(bed, namespace, name, manifests::service(name)).await
+    }
+
+    pub(super) async fn with_service(
+        bed: &Testbed,
+        namespace: &str,
+        name: &str,
+        service: Value,
+    ) -> Result<Self> {
         bed.site.prepare(namespace).await?;
         let app = Self {
             site: bed.site.clone(),
@@ -50,7 +59,7 @@ impl App {
             pod_size: PodSize::default(),
             published: Arc::default(),
         };
-        let service: Service = from_value(manifests::service(name))?;
+        let service: Service = from_value(service)?;
         let created = app.api().create(&PostParams::default(), &service).await;
         created.with_context(|| format!("creating Service {name}"))?;
         Ok(app)

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::DeleteParams;
 
-use super::{App, PodRef, PodSize, pod};
+use super::{App, PodRef, PodSize, manifests, pod};
 use crate::Testbed;
 
 const APPS_AT_ONCE: usize = 16;
@@ -54,7 +54,10 @@ async fn create_app(
     index: usize,
 ) -> Result<App> {
     let name = format!("app-{index}");
-    let app = App::unbound(bed, Fleet::NAMESPACE, &name)
+    // Headless, because allocating a cluster IP takes longer the more Services there are.
+    let mut service = manifests::service(&name);
+    service["spec"]["clusterIP"] = "None".into();
+    let app = App::with_service(bed, Fleet::NAMESPACE, &name, service)
         .await?
         .with_pod_size(spec.pod_size);
     let pods: Vec<_> = (0..spec.pods_each)
