@@ -26,10 +26,7 @@ pub struct Window {
 
 impl Window {
     pub fn open(aws: &Aws) -> Self {
-        Self {
-            aws: aws.clone(),
-            start: aws.journal_len(),
-        }
+        Self { aws: aws.clone(), start: aws.journal_len() }
     }
 
     pub fn calls(&self) -> Vec<Call> {
@@ -42,29 +39,18 @@ impl Window {
         let mut effects: HashMap<_, Vec<Instant>> = HashMap::new();
         for call in calls.iter().filter(|call| call.action.is_write()) {
             for target in &call.targets {
-                effects
-                    .entry((call.action, call.group.as_deref(), target))
-                    .or_default()
-                    .extend(call.applied);
+                effects.entry((call.action, call.group.as_deref(), target)).or_default().extend(call.applied);
             }
         }
         let lag = |change: &Change| {
-            let times =
-                effects.get(&(change.action, Some(change.group.as_str()), &change.target))?;
-            times
-                .iter()
-                .filter_map(|time| time.checked_duration_since(change.at))
-                .min()
+            let times = effects.get(&(change.action, Some(change.group.as_str()), &change.target))?;
+            times.iter().filter_map(|time| time.checked_duration_since(change.at)).min()
         };
         changes.iter().map(lag).collect()
     }
 
     /// Like [`Self::lags`], once every change is served or `patience` has run out.
-    pub async fn lags_within(
-        &self,
-        changes: &[Change],
-        patience: Duration,
-    ) -> Vec<Option<Duration>> {
+    pub async fn lags_within(&self, changes: &[Change], patience: Duration) -> Vec<Option<Duration>> {
         let start = Instant::now();
         loop {
             let lags = self.lags(changes);
@@ -77,21 +63,10 @@ impl Window {
 
     /// Waits until every change is served.
     pub async fn served(&self, changes: &[Change]) -> anyhow::Result<Lags> {
-        let lags: Vec<_> = self
-            .lags_within(changes, TIMEOUT)
-            .await
-            .into_iter()
-            .flatten()
-            .collect();
+        let lags: Vec<_> = self.lags_within(changes, TIMEOUT).await.into_iter().flatten().collect();
         let unserved = changes.len() - lags.len();
-        ensure!(
-            unserved == 0,
-            "{unserved} of {} changes never reached AWS",
-            changes.len()
-        );
-        Ok(Lags(
-            changes.iter().map(|change| change.at).zip(lags).collect(),
-        ))
+        ensure!(unserved == 0, "{unserved} of {} changes never reached AWS", changes.len());
+        Ok(Lags(changes.iter().map(|change| change.at).zip(lags).collect()))
     }
 }
 
@@ -104,10 +79,7 @@ impl Lags {
         let mut sorted: Vec<_> = self.0.iter().map(|(_, lag)| *lag).collect();
         sorted.sort();
         let rank = (sorted.len() * percent).div_ceil(100);
-        sorted
-            .get(rank.saturating_sub(1))
-            .copied()
-            .unwrap_or_default()
+        sorted.get(rank.saturating_sub(1)).copied().unwrap_or_default()
     }
 
     pub fn worst(&self) -> Duration {
@@ -122,30 +94,18 @@ impl Lags {
     pub fn span(&self) -> Duration {
         let first = self.0.iter().map(|(at, _)| *at).min();
         let last = self.0.iter().map(|(at, lag)| *at + *lag).max();
-        first
-            .zip(last)
-            .map_or(Duration::ZERO, |(first, last)| last - first)
+        first.zip(last).map_or(Duration::ZERO, |(first, last)| last - first)
     }
 }
 
 pub fn throttled<'a>(calls: impl IntoIterator<Item = &'a Call>) -> usize {
-    calls
-        .into_iter()
-        .filter(|call| call.outcome == Outcome::Throttled)
-        .count()
+    calls.into_iter().filter(|call| call.outcome == Outcome::Throttled).count()
 }
 
 /// The calls about a group that none of the changes touched.
 pub fn for_unchanged_groups<'a>(calls: &'a [Call], changes: &[Change]) -> Vec<&'a Call> {
     let changed: HashSet<_> = changes.iter().map(|change| &change.group).collect();
-    calls
-        .iter()
-        .filter(|call| {
-            call.group
-                .as_ref()
-                .is_some_and(|group| !changed.contains(group))
-        })
-        .collect()
+    calls.iter().filter(|call| call.group.as_ref().is_some_and(|group| !changed.contains(group))).collect()
 }
 
 /// The groups whose members were read, oldest read first, repeats included.

@@ -57,18 +57,13 @@ impl Options {
     }
 
     pub fn contenders(&self) -> anyhow::Result<Vec<Contender>> {
-        let existing = |path: &PathBuf| {
-            path.canonicalize()
-                .with_context(|| format!("cannot find {}", path.display()))
-        };
+        let existing = |path: &PathBuf| path.canonicalize().with_context(|| format!("cannot find {}", path.display()));
         let mut contenders = Vec::new();
         if !self.no_tgsync {
             contenders.push(Contender::Tgsync(existing(&self.tgsync)?));
         }
         if let (Some(binary), Some(crds)) = (&self.lbc, &self.lbc_crds) {
-            contenders.extend(
-                Lbc::configurations(existing(binary)?, existing(crds)?)?.map(Contender::Lbc),
-            );
+            contenders.extend(Lbc::configurations(existing(binary)?, existing(crds)?)?.map(Contender::Lbc));
         }
         Ok(contenders)
     }

@@ -19,13 +19,7 @@ pub struct Run {
 impl Run {
     pub fn begin(scenario: Scenario, contender: Contender, scale: u8, report: Arc<Report>) -> Self {
         let progress = report.begin(scenario, &contender.name());
-        Self {
-            contender,
-            scenario,
-            scale,
-            report,
-            progress,
-        }
+        Self { contender, scenario, scale, report, progress }
     }
 
     /// Builds the scenario's testbed. A failure is reported, and spares the other scenarios.
@@ -52,12 +46,9 @@ impl Run {
 
     pub fn record(&self, figure: Figure, value: impl Into<Value>) {
         let value = value.into();
-        self.update(
-            &format!("{}: {}", figure.spec().label, figure.format(value)),
-            |findings| {
-                findings.figures.insert(figure, value);
-            },
-        );
+        self.update(&format!("{}: {}", figure.spec().label, figure.format(value)), |findings| {
+            findings.figures.insert(figure, value);
+        });
     }
 
     pub fn note(&self, text: String) {
@@ -65,27 +56,19 @@ impl Run {
     }
 
     pub fn trace(&self, trace: Trace) {
-        let line = format!(
-            "{}: worst lag {:.3} s over {} changes",
-            trace.signal,
-            trace.worst(),
-            trace.points.len()
-        );
+        let line = format!("{}: worst lag {:.3} s over {} changes", trace.signal, trace.worst(), trace.points.len());
         self.update(&line, |findings| findings.traces.push(trace));
     }
 
     fn survive<T>(&self, result: anyhow::Result<T>) -> Option<T> {
         let report = |error: &anyhow::Error| {
-            self.update(&format!("FAILED: {error:#}"), |findings| {
-                findings.error = Some(format!("{error:#}"))
-            });
+            self.update(&format!("FAILED: {error:#}"), |findings| findings.error = Some(format!("{error:#}")));
         };
         result.inspect_err(report).ok()
     }
 
     fn update(&self, line: &str, change: impl FnOnce(&mut Findings)) {
-        self.report
-            .update(self.scenario, &self.contender.name(), line, change);
+        self.report.update(self.scenario, &self.contender.name(), line, change);
     }
 }
 

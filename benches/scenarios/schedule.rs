@@ -19,9 +19,7 @@ const STAGGER: Duration = Duration::from_secs(5);
 pub async fn run_all(options: &Options, contenders: &[Contender], report: &Arc<Report>) {
     let schedule = Schedule { options, report };
     for contender in contenders {
-        schedule
-            .side_by_side(&[(Scenario::Latency, contender)])
-            .await;
+        schedule.side_by_side(&[(Scenario::Latency, contender)]).await;
     }
 
     // A fleet's drift takes up to a quarter of an hour to repair, and is left to it meanwhile.
@@ -34,20 +32,11 @@ pub async fn run_all(options: &Options, contenders: &[Contender], report: &Arc<R
         }
     }
 
-    let small = [
-        Scenario::Burst,
-        Scenario::Rolling,
-        Scenario::Neighbour,
-        Scenario::Drift,
-    ];
+    let small = [Scenario::Burst, Scenario::Rolling, Scenario::Neighbour, Scenario::Drift];
     let small: Vec<_> = small
         .into_iter()
         .filter(|scenario| options.includes(*scenario))
-        .flat_map(|scenario| {
-            contenders
-                .iter()
-                .map(move |contender| (scenario, contender))
-        })
+        .flat_map(|scenario| contenders.iter().map(move |contender| (scenario, contender)))
         .collect();
     for wave in small.chunks(options.jobs.get()) {
         schedule.side_by_side(wave).await;
@@ -66,12 +55,7 @@ struct Schedule<'a> {
 
 impl Schedule<'_> {
     fn begin(&self, scenario: Scenario, contender: &Contender) -> Run {
-        Run::begin(
-            scenario,
-            contender.clone(),
-            self.options.scale,
-            self.report.clone(),
-        )
+        Run::begin(scenario, contender.clone(), self.options.scale, self.report.clone())
     }
 
     /// All are set up before any is measured, because starting an API server takes every core.
@@ -95,16 +79,8 @@ impl Schedule<'_> {
 
     /// The scenarios that share one fleet. All of them need its first start.
     async fn fleet(&self, contender: &Contender) -> Option<Rig> {
-        let shared = [
-            Scenario::FirstStart,
-            Scenario::Failover,
-            Scenario::Footprint,
-            Scenario::FleetDrift,
-        ];
-        if !shared
-            .iter()
-            .any(|scenario| self.options.includes(*scenario))
-        {
+        let shared = [Scenario::FirstStart, Scenario::Failover, Scenario::Footprint, Scenario::FleetDrift];
+        if !shared.iter().any(|scenario| self.options.includes(*scenario)) {
             return None;
         }
         let first = self.begin(Scenario::FirstStart, contender);

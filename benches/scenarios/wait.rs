@@ -16,18 +16,11 @@ pub struct Patience {
 
 impl Patience {
     pub fn new(what: &'static str) -> Self {
-        Self {
-            started: Instant::now(),
-            what,
-        }
+        Self { started: Instant::now(), what }
     }
 
     pub fn check(&self) -> anyhow::Result<()> {
-        ensure!(
-            self.started.elapsed() < TIMEOUT,
-            "gave up after {TIMEOUT:?} waiting for {}",
-            self.what
-        );
+        ensure!(self.started.elapsed() < TIMEOUT, "gave up after {TIMEOUT:?} waiting for {}", self.what);
         Ok(())
     }
 }

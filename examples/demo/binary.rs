@@ -13,14 +13,7 @@ pub async fn build() -> Result<PathBuf> {
     cargo
         .current_dir(env!("CARGO_MANIFEST_DIR"))
         // Naming the example too selects the features that the dependencies were just built with.
-        .args([
-            "build",
-            "--workspace",
-            "--bin",
-            "tgsync",
-            "--example",
-            "demo",
-        ])
+        .args(["build", "--workspace", "--bin", "tgsync", "--example", "demo"])
         .arg("--message-format=json-render-diagnostics")
         .stdout(Stdio::piped())
         .kill_on_drop(true);
@@ -35,11 +28,7 @@ pub async fn build() -> Result<PathBuf> {
         }
     }
 
-    let output = cargo
-        .spawn()
-        .context("running cargo")?
-        .wait_with_output()
-        .await?;
+    let output = cargo.spawn().context("running cargo")?.wait_with_output().await?;
     ensure!(output.status.success(), "tgsync did not build");
     String::from_utf8(output.stdout)?
         .lines()

@@ -46,11 +46,7 @@ pub struct Lag {
 
 impl Churn {
     pub fn new(aws: Aws, apps: Vec<App>) -> Self {
-        Self {
-            aws,
-            apps,
-            ledger: RefCell::default(),
-        }
+        Self { aws, apps, ledger: RefCell::default() }
     }
 
     /// Changes every application but the first, which is kept for [`Self::probe`].
@@ -72,12 +68,8 @@ impl Churn {
         self.change(app).await?;
         app.wait_in_sync().await?;
         let calls = self.aws.journal_since(start).into_iter();
-        let writes =
-            calls.filter(|call| call.action.is_write() && call.group.as_deref() == Some(app.arn()));
-        Ok(writes
-            .filter_map(|call| call.applied)
-            .max()
-            .unwrap_or_else(Instant::now))
+        let writes = calls.filter(|call| call.action.is_write() && call.group.as_deref() == Some(app.arn()));
+        Ok(writes.filter_map(|call| call.applied).max().unwrap_or_else(Instant::now))
     }
 
     /// Follows the journal, and closes the changes that show up in it.
@@ -87,10 +79,7 @@ impl Churn {
             time::sleep(POLL).await;
             let mut ledger = self.ledger.borrow_mut();
             let calls = self.aws.journal_since(cursor);
-            for call in calls
-                .iter()
-                .take_while(|call| call.outcome != Outcome::Pending)
-            {
+            for call in calls.iter().take_while(|call| call.outcome != Outcome::Pending) {
                 cursor += 1;
                 if let (Some(arn), Some(applied)) = (&call.group, call.applied)
                     && let Some(change) = ledger.open.get(arn)
@@ -113,11 +102,7 @@ impl Churn {
         Lag {
             median: recent.get(recent.len() / 2).copied(),
             waiting: ledger.open.len(),
-            oldest: ledger
-                .open
-                .values()
-                .map(|change| change.made.elapsed())
-                .max(),
+            oldest: ledger.open.values().map(|change| change.made.elapsed()).max(),
         }
     }
 
@@ -132,15 +117,8 @@ impl Churn {
             pods.extend(app.add_pods(1).await?);
             (Action::RegisterTargets, pods[pods.len() - 1].target())
         };
-        let change = Change {
-            made: Instant::now(),
-            action,
-            target,
-        };
-        self.ledger
-            .borrow_mut()
-            .open
-            .insert(app.arn().to_owned(), change);
+        let change = Change { made: Instant::now(), action, target };
+        self.ledger.borrow_mut().open.insert(app.arn().to_owned(), change);
         app.publish(&pods).await?;
         app.delete_pods(&retired).await
     }

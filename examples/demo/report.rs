@@ -24,13 +24,7 @@ pub struct Takeover {
 pub fn takeovers(takeovers: &[Takeover]) -> String {
     let mut table = Table::new();
     table.load_style(ASCII_MARKDOWN);
-    table.set_header([
-        "Leader got",
-        "Successor",
-        "Leads after",
-        "Next change in AWS after",
-        "Throttled",
-    ]);
+    table.set_header(["Leader got", "Successor", "Leads after", "Next change in AWS after", "Throttled"]);
     for takeover in takeovers {
         table.add_row([
             takeover.signal.to_owned(),
@@ -45,21 +39,14 @@ pub fn takeovers(takeovers: &[Takeover]) -> String {
 
 /// Lines to paste into another shell.
 pub fn environment(bed: &Testbed, kubectl: &Path, daemons: &[Rc<Daemon>]) -> String {
-    let [ours, kubectl] =
-        [bed.binary(), kubectl].map(|program| quote_path(program.parent().unwrap_or(program)));
+    let [ours, kubectl] = [bed.binary(), kubectl].map(|program| quote_path(program.parent().unwrap_or(program)));
     let mut lines = vec![
         format!("export PATH={ours}:\"$PATH\":{kubectl}"),
         format!("export KUBECONFIG={}", quote_path(bed.cluster.kubeconfig())),
     ];
     let aws = bed.aws.env("shell");
-    lines.extend(
-        aws.iter()
-            .map(|(key, value)| format!("export {key}={}", quote(value))),
-    );
-    lines.push(format!(
-        "\nkubectl get targetgroupsyncs --namespace {}",
-        Fleet::NAMESPACE
-    ));
+    lines.extend(aws.iter().map(|(key, value)| format!("export {key}={}", quote(value))));
+    lines.push(format!("\nkubectl get targetgroupsyncs --namespace {}", Fleet::NAMESPACE));
     lines.push("kubectl get leases".to_owned());
     for daemon in daemons {
         lines.extend([

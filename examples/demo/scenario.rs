@@ -54,15 +54,8 @@ pub async fn play(args: &Args, view: &View) -> Result<()> {
     let bed = Testbed::start(&tgsync).await?;
 
     let bindings = args.bindings;
-    view.event(&format!(
-        "Creating {bindings} bindings of {PODS_EACH} pods each"
-    ));
-    let spec = FleetSpec {
-        apps: bindings.into(),
-        pods_each: PODS_EACH,
-        pod_size: PodSize::Small,
-        preregistered: true,
-    };
+    view.event(&format!("Creating {bindings} bindings of {PODS_EACH} pods each"));
+    let spec = FleetSpec { apps: bindings.into(), pods_each: PODS_EACH, pod_size: PodSize::Small, preregistered: true };
     let progress = |done| view.progress(format!("  {done} of {bindings}"));
     let apps = Fleet::create(&bed, spec, progress).await?;
 
@@ -79,14 +72,9 @@ pub async fn play(args: &Args, view: &View) -> Result<()> {
     let script = async {
         view.event("Pods now change twice a second. With no records yet, each group is read once");
         stage.start_replica().await?;
-        first
-            .wait_settled_within(FIRST_READ_TIMEOUT * bindings.into())
-            .await?;
+        first.wait_settled_within(FIRST_READ_TIMEOUT * bindings.into()).await?;
         view.event("Every group has a record, so no later leader needs to read them again");
-        let takeovers = [
-            stage.fail_over(Stop::Shutdown).await?,
-            stage.fail_over(Stop::Crash).await?,
-        ];
+        let takeovers = [stage.fail_over(Stop::Shutdown).await?, stage.fail_over(Stop::Crash).await?];
         view.print(&report::takeovers(&takeovers));
         if let Some(kubectl) = &kubectl {
             view.event("Staying up until Ctrl-C. In another shell:");
@@ -121,11 +109,7 @@ impl Stage<'_> {
     /// Stops the leader, measures the takeover, and starts a new standby.
     async fn fail_over(&self, stop: Stop) -> Result<Takeover> {
         sleep(LULL).await;
-        let [mut leader, mut standby] = self
-            .replicas()
-            .try_into()
-            .ok()
-            .context("two replicas run")?;
+        let [mut leader, mut standby] = self.replicas().try_into().ok().context("two replicas run")?;
         if standby.is_leader().await {
             (leader, standby) = (standby, leader);
         }
@@ -133,15 +117,10 @@ impl Stage<'_> {
         let journal_start = self.bed.aws.journal_len();
         let stopped = Instant::now();
         let (signal, meaning) = match stop {
-            Stop::Shutdown => leader
-                .terminate()
-                .map(|()| ("SIGTERM", "it hands the Lease over")),
-            Stop::Crash => leader
-                .kill()
-                .map(|()| ("SIGKILL", "its Lease has to run out")),
+            Stop::Shutdown => leader.terminate().map(|()| ("SIGTERM", "it hands the Lease over")),
+            Stop::Crash => leader.kill().map(|()| ("SIGKILL", "its Lease has to run out")),
         }?;
-        self.view
-            .event(&format!("{signal} to {}: {meaning}", leader.name()));
+        self.view.event(&format!("{signal} to {}: {meaning}", leader.name()));
         let elected = async { standby.wait_leader().await.map(|()| stopped.elapsed()) };
         let (leading_after, applied) = tokio::try_join!(elected, self.churn.probe())?;
         let serving_after = applied.saturating_duration_since(stopped);
@@ -166,8 +145,7 @@ impl Stage<'_> {
 
     async fn show(&self) -> Infallible {
         loop {
-            let status =
-                Status::take(&self.replicas(), self.churn.lag(), &self.bed.aws.journal()).await;
+            let status = Status::take(&self.replicas(), self.churn.lag(), &self.bed.aws.journal()).await;
             self.view.status(&status);
             sleep(self.view.refresh_interval()).await;
         }

@@ -41,18 +41,16 @@ pub struct Calls {
 
 impl Status {
     pub async fn take(daemons: &[Rc<Daemon>], lag: Lag, journal: &[Call]) -> Self {
-        let recent = journal
-            .iter()
-            .rev()
-            .take_while(|call| call.arrived.elapsed() < WINDOW);
+        let recent = journal.iter().rev().take_while(|call| call.arrived.elapsed() < WINDOW);
         Self {
             lag,
             total: Calls::count(journal),
             recent: Calls::count(recent),
-            replicas: join_all(daemons.iter().map(async |daemon| Replica {
-                name: daemon.name().to_owned(),
-                role: Role::of(daemon).await,
-            }))
+            replicas: join_all(
+                daemons
+                    .iter()
+                    .map(async |daemon| Replica { name: daemon.name().to_owned(), role: Role::of(daemon).await }),
+            )
             .await,
         }
     }

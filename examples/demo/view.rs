@@ -19,10 +19,7 @@ impl View {
             let style = ProgressStyle::with_template("{msg}").expect("the template is valid");
             ProgressBar::with_draw_target(None, target).with_style(style)
         });
-        Self {
-            started: Instant::now(),
-            panel,
-        }
+        Self { started: Instant::now(), panel }
     }
 
     /// How often to call [`Self::status`].
@@ -32,10 +29,7 @@ impl View {
 
     /// A line that stays, with the time since the start.
     pub fn event(&self, text: &str) {
-        self.print(&format!(
-            "[{:5.1}s] {text}",
-            self.started.elapsed().as_secs_f64()
-        ));
+        self.print(&format!("[{:5.1}s] {text}", self.started.elapsed().as_secs_f64()));
     }
 
     pub fn print(&self, text: &str) {
@@ -75,46 +69,23 @@ impl Drop for View {
 }
 
 fn draw_panel(status: &Status) -> String {
-    let Status {
-        replicas,
-        total,
-        recent,
-        ..
-    } = status;
+    let Status { replicas, total, recent, .. } = status;
     let rate = |calls| f64::from(calls) / WINDOW.as_secs_f64();
-    let mut rows: Vec<_> = replicas
-        .iter()
-        .map(|replica| (&*replica.name, role(&replica.role)))
-        .collect();
+    let mut rows: Vec<_> = replicas.iter().map(|replica| (&*replica.name, role(&replica.role))).collect();
     rows.extend([
         ("lag", lag(status)),
-        (
-            "AWS writes",
-            format!("{:4.1}/s  {} in all", rate(recent.writes), total.writes),
-        ),
-        (
-            "AWS reads",
-            format!("{:4.1}/s  {} in all", rate(recent.reads), total.reads),
-        ),
+        ("AWS writes", format!("{:4.1}/s  {} in all", rate(recent.writes), total.writes)),
+        ("AWS reads", format!("{:4.1}/s  {} in all", rate(recent.reads), total.reads)),
         ("throttled", total.throttled.to_string()),
     ]);
-    rows.iter()
-        .map(|(label, value)| format!("\n  {label:<12}{value}"))
-        .collect()
+    rows.iter().map(|(label, value)| format!("\n  {label:<12}{value}")).collect()
 }
 
 fn draw_line(status: &Status) -> String {
-    let leader = status
-        .replicas
-        .iter()
-        .find(|replica| matches!(replica.role, Role::Leader { .. }));
+    let leader = status.replicas.iter().find(|replica| matches!(replica.role, Role::Leader { .. }));
     format!(
         "  {} | lag {} | AWS {} writes, {} reads, {} throttled",
-        leader.map_or("no leader".to_owned(), |leader| format!(
-            "{} {}",
-            leader.name,
-            role(&leader.role)
-        )),
+        leader.map_or("no leader".to_owned(), |leader| format!("{} {}", leader.name, role(&leader.role))),
         lag(status),
         status.total.writes,
         status.total.reads,
@@ -136,11 +107,7 @@ fn role(role: &Role) -> String {
 fn lag(Status { lag, .. }: &Status) -> String {
     let median = lag.median.map_or("-".to_owned(), duration);
     match lag.oldest {
-        Some(oldest) => format!(
-            "median {median}, {} waiting for up to {}",
-            lag.waiting,
-            duration(oldest)
-        ),
+        Some(oldest) => format!("median {median}, {} waiting for up to {}", lag.waiting, duration(oldest)),
         None => format!("median {median}"),
     }
 }

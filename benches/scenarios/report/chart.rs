@@ -13,24 +13,15 @@ const BOTTOM: f64 = HEIGHT - 52.0;
 const INK: &str = "#24292f";
 const GRID: &str = "#d8dee4";
 /// Blue and orange stay apart for colour-blind readers.
-const SERIES: [(Side, &str, &str); 2] = [
-    (Side::Peer, "LBC", "#d55e00"),
-    (Side::Tgsync, "tgsync", "#0072b2"),
-];
-const PANELS: [(Stop, &str); 2] = [
-    (Stop::Sigterm, "The leader is stopped (SIGTERM)"),
-    (Stop::Sigkill, "The leader dies (SIGKILL)"),
-];
+const SERIES: [(Side, &str, &str); 2] = [(Side::Peer, "LBC", "#d55e00"), (Side::Tgsync, "tgsync", "#0072b2")];
+const PANELS: [(Stop, &str); 2] =
+    [(Stop::Sigterm, "The leader is stopped (SIGTERM)"), (Stop::Sigkill, "The leader dies (SIGKILL)")];
 
 /// `None` until a failover has been measured.
 pub fn render(results: &Results) -> Option<String> {
     let points: Vec<Point> = PANELS
         .iter()
-        .flat_map(|(signal, _)| {
-            SERIES
-                .iter()
-                .filter_map(|(side, ..)| results.trace(*side, *signal))
-        })
+        .flat_map(|(signal, _)| SERIES.iter().filter_map(|(side, ..)| results.trace(*side, *signal)))
         .flat_map(|trace| trace.points.iter().copied())
         .collect();
     let axes = Axes::around(&points)?;
@@ -44,17 +35,11 @@ pub fn render(results: &Results) -> Option<String> {
         r#"<rect width="100%" height="100%" rx="6" fill="white"/>"#.to_owned(),
     ];
     for (place, (signal, title)) in PANELS.into_iter().enumerate() {
-        lines.push(format!(
-            r#"<g transform="translate({})">"#,
-            PANEL_WIDTH * place as f64
-        ));
-        lines.push(format!(
-            r#"<text x="{LEFT}" y="26" font-size="14" font-weight="bold">{title}</text>"#
-        ));
+        lines.push(format!(r#"<g transform="translate({})">"#, PANEL_WIDTH * place as f64));
+        lines.push(format!(r#"<text x="{LEFT}" y="26" font-size="14" font-weight="bold">{title}</text>"#));
         lines.extend(axes.draw());
-        let present = SERIES
-            .iter()
-            .filter_map(|(side, name, colour)| Some((results.trace(*side, signal)?, name, colour)));
+        let present =
+            SERIES.iter().filter_map(|(side, name, colour)| Some((results.trace(*side, signal)?, name, colour)));
         for (row, (trace, name, colour)) in present.enumerate() {
             lines.extend(series(&axes, trace, name, colour, row));
         }
@@ -65,26 +50,13 @@ pub fn render(results: &Results) -> Option<String> {
 }
 
 fn series(axes: &Axes, trace: &Trace, name: &str, colour: &str, legend_row: usize) -> Vec<String> {
-    let places: Vec<_> = trace
-        .points
-        .iter()
-        .map(|point| (axes.x(point.at), axes.y(point.lag)))
-        .collect();
-    let path: Vec<_> = places
-        .iter()
-        .map(|(x, y)| format!("{x:.1},{y:.1}"))
-        .collect();
-    let dots: String = places
-        .iter()
-        .map(|(x, y)| format!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="2"/>"#))
-        .collect();
+    let places: Vec<_> = trace.points.iter().map(|point| (axes.x(point.at), axes.y(point.lag))).collect();
+    let path: Vec<_> = places.iter().map(|(x, y)| format!("{x:.1},{y:.1}")).collect();
+    let dots: String = places.iter().map(|(x, y)| format!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="2"/>"#)).collect();
     let worst = Figure::SigtermLag.format(Value::Exactly(trace.worst()));
     let y = TOP + 18.0 * (legend_row + 1) as f64;
     vec![
-        format!(
-            r#"<polyline points="{}" fill="none" stroke="{colour}" stroke-width="1.5"/>"#,
-            path.join(" ")
-        ),
+        format!(r#"<polyline points="{}" fill="none" stroke="{colour}" stroke-width="1.5"/>"#, path.join(" ")),
         format!(r#"<g fill="{colour}">{dots}</g>"#),
         format!(
             r#"<text x="{RIGHT}" y="{y}" text-anchor="end" font-weight="bold" fill="{colour}">{name}: at worst {worst}</text>"#
@@ -122,18 +94,11 @@ impl Axes {
         let mut lines = Vec::new();
         for lag in ticks(self.highest) {
             let y = self.y(lag);
-            lines.push(format!(
-                r#"<path d="M{LEFT} {y:.1}H{RIGHT}" stroke="{GRID}"/>"#
-            ));
-            lines.push(format!(
-                r#"<text x="{LEFT}" y="{y:.1}" dx="-6" dy="4" text-anchor="end">{lag}</text>"#
-            ));
+            lines.push(format!(r#"<path d="M{LEFT} {y:.1}H{RIGHT}" stroke="{GRID}"/>"#));
+            lines.push(format!(r#"<text x="{LEFT}" y="{y:.1}" dx="-6" dy="4" text-anchor="end">{lag}</text>"#));
         }
         for at in ticks(self.latest) {
-            lines.push(format!(
-                r#"<text x="{:.1}" y="{BOTTOM}" dy="18" text-anchor="middle">{at}</text>"#,
-                self.x(at)
-            ));
+            lines.push(format!(r#"<text x="{:.1}" y="{BOTTOM}" dy="18" text-anchor="middle">{at}</text>"#, self.x(at)));
         }
         let (across, down) = ((LEFT + RIGHT) / 2.0, (TOP + BOTTOM) / 2.0);
         lines.extend([
@@ -146,15 +111,10 @@ impl Axes {
 }
 
 fn ticks(limit: f64) -> impl Iterator<Item = f64> {
-    (0..)
-        .map(move |n| f64::from(n) * step(limit))
-        .take_while(move |tick| *tick <= limit)
+    (0..).map(move |n| f64::from(n) * step(limit)).take_while(move |tick| *tick <= limit)
 }
 
 /// The least round number of seconds that covers `range` in eight steps.
 fn step(range: f64) -> f64 {
-    [1.0, 2.0, 5.0, 10.0, 20.0, 50.0]
-        .into_iter()
-        .find(|step| step * 8.0 >= range)
-        .unwrap_or(100.0)
+    [1.0, 2.0, 5.0, 10.0, 20.0, 50.0].into_iter().find(|step| step * 8.0 >= range).unwrap_or(100.0)
 }

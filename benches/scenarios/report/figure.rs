@@ -130,8 +130,7 @@ impl Figure {
     }
 
     fn quantity(self, number: f64) -> String {
-        let rounded =
-            |number: f64, places: i32| (number * 10f64.powi(places)).round() / 10f64.powi(places);
+        let rounded = |number: f64, places: i32| (number * 10f64.powi(places)).round() / 10f64.powi(places);
         match self.spec().unit {
             Unit::Seconds if number < 1.0 => format!("{:.0} ms", number * 1000.0),
             Unit::Seconds if number < 10.0 => format!("{} s", rounded(number, 2)),

@@ -33,11 +33,7 @@ pub struct Report {
 
 impl Report {
     pub fn new(options: &Options) -> anyhow::Result<Self> {
-        let mut results = Results {
-            machine: machine(),
-            scale: options.scale,
-            contenders: BTreeMap::new(),
-        };
+        let mut results = Results { machine: machine(), scale: options.scale, contenders: BTreeMap::new() };
         if let Some(path) = &options.merge {
             let earlier = load(path).with_context(|| format!("reading {}", path.display()))?;
             ensure!(
@@ -64,45 +60,22 @@ impl Report {
 
     /// Forgets what an earlier run found for this pair, and adds its line of progress.
     pub fn begin(&self, scenario: Scenario, contender: &str) -> ProgressBar {
-        self.results()
-            .contenders
-            .entry(contender.to_owned())
-            .or_default()
-            .remove(&scenario);
-        let style =
-            ProgressStyle::with_template("{spinner} {elapsed:>3} {prefix:.bold} {wide_msg}")
-                .expect("the template is valid");
-        let line = self.progress.add(
-            ProgressBar::new_spinner()
-                .with_style(style)
-                .with_prefix(format!("{scenario}, {contender}")),
-        );
+        self.results().contenders.entry(contender.to_owned()).or_default().remove(&scenario);
+        let style = ProgressStyle::with_template("{spinner} {elapsed:>3} {prefix:.bold} {wide_msg}")
+            .expect("the template is valid");
+        let line = self
+            .progress
+            .add(ProgressBar::new_spinner().with_style(style).with_prefix(format!("{scenario}, {contender}")));
         line.enable_steady_tick(Duration::from_millis(250));
         line
     }
 
-    pub fn update(
-        &self,
-        scenario: Scenario,
-        contender: &str,
-        line: &str,
-        change: impl FnOnce(&mut Findings),
-    ) {
+    pub fn update(&self, scenario: Scenario, contender: &str, line: &str, change: impl FnOnce(&mut Findings)) {
         let mut results = self.results();
-        change(
-            results
-                .contenders
-                .entry(contender.to_owned())
-                .or_default()
-                .entry(scenario)
-                .or_default(),
-        );
+        change(results.contenders.entry(contender.to_owned()).or_default().entry(scenario).or_default());
         let saved = self.save(&results);
         self.progress.suspend(|| {
-            eprintln!(
-                "{} {scenario}, {contender}: {line}",
-                FormattedDuration(self.started.elapsed())
-            );
+            eprintln!("{} {scenario}, {contender}: {line}", FormattedDuration(self.started.elapsed()));
             if let Err(error) = saved {
                 eprintln!("{error:#}");
             }
@@ -112,24 +85,15 @@ impl Report {
     /// Prints the table. Fails if a scenario did; a missed goal is a result, not a failure.
     pub fn finish(&self) -> anyhow::Result<()> {
         let results = self.results();
-        self.progress
-            .suspend(|| print!("{}", table::render(&results, UTF8_FULL_CONDENSED)));
+        self.progress.suspend(|| print!("{}", table::render(&results, UTF8_FULL_CONDENSED)));
         self.save(&results)?;
-        ensure!(
-            results
-                .findings()
-                .all(|(.., findings)| findings.error.is_none()),
-            "a scenario failed"
-        );
+        ensure!(results.findings().all(|(.., findings)| findings.error.is_none()), "a scenario failed");
         Ok(())
     }
 
     fn save(&self, results: &Results) -> anyhow::Result<()> {
         let files = [
-            (
-                &self.json,
-                Some(serde_json::to_string_pretty(results)? + "\n"),
-            ),
+            (&self.json, Some(serde_json::to_string_pretty(results)? + "\n")),
             (&self.markdown, Some(table::render(results, ASCII_MARKDOWN))),
             (&self.svg, chart::render(results)),
         ];
@@ -153,11 +117,6 @@ fn load(path: &Path) -> anyhow::Result<Results> {
 fn machine() -> String {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let model = cpuinfo
-        .lines()
-        .find_map(|line| line.strip_prefix("model name")?.split_once(':'));
-    format!(
-        "{cores} cores of {}",
-        model.map_or(std::env::consts::ARCH, |(_, name)| name.trim())
-    )
+    let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    format!("{cores} cores of {}", model.map_or(std::env::consts::ARCH, |(_, name)| name.trim()))
 }

@@ -45,10 +45,7 @@ pub struct Point {
 
 impl Trace {
     pub fn worst(&self) -> f64 {
-        self.points
-            .iter()
-            .map(|point| point.lag)
-            .fold(0.0, f64::max)
+        self.points.iter().map(|point| point.lag).fold(0.0, f64::max)
     }
 }
 
@@ -62,9 +59,7 @@ pub enum Side {
 impl Results {
     pub fn findings(&self) -> impl Iterator<Item = (&str, Scenario, &Findings)> {
         self.contenders.iter().flat_map(|(name, scenarios)| {
-            scenarios
-                .iter()
-                .map(move |(scenario, findings)| (name.as_str(), *scenario, findings))
+            scenarios.iter().map(move |(scenario, findings)| (name.as_str(), *scenario, findings))
         })
     }
 
@@ -79,13 +74,7 @@ impl Results {
         let by_lag = |a: &&Trace, b: &&Trace| a.worst().total_cmp(&b.worst());
         self.of(side)
             .filter(|(scenario, _)| *scenario == Scenario::Failover)
-            .filter_map(|(_, findings)| {
-                findings
-                    .traces
-                    .iter()
-                    .filter(|trace| trace.signal == signal)
-                    .max_by(by_lag)
-            })
+            .filter_map(|(_, findings)| findings.traces.iter().filter(|trace| trace.signal == signal).max_by(by_lag))
             .min_by(by_lag)
     }
 

@@ -24,29 +24,16 @@ impl Lbc {
     /// so none can run where it could reach a network.
     pub fn configurations(binary: PathBuf, crds: PathBuf) -> anyhow::Result<[Self; 2]> {
         require_isolation()?;
-        Ok([None, Some(ADVISED_WORKERS)].map(|workers| Self {
-            binary: binary.clone(),
-            crds: crds.clone(),
-            workers,
-        }))
+        Ok([None, Some(ADVISED_WORKERS)].map(|workers| Self { binary: binary.clone(), crds: crds.clone(), workers }))
     }
 
     pub fn name(&self) -> String {
-        self.workers
-            .map_or("lbc".to_owned(), |workers| format!("lbc-{workers}-workers"))
+        self.workers.map_or("lbc".to_owned(), |workers| format!("lbc-{workers}-workers"))
     }
 
     pub async fn testbed(&self) -> anyhow::Result<Testbed> {
-        let crds = fs::read_to_string(&self.crds)
-            .with_context(|| format!("reading {}", self.crds.display()))?;
-        let bed = Testbed::start_with(
-            &self.binary,
-            Options {
-                crds: Crds::None,
-                ..Options::default()
-            },
-        )
-        .await?;
+        let crds = fs::read_to_string(&self.crds).with_context(|| format!("reading {}", self.crds.display()))?;
+        let bed = Testbed::start_with(&self.binary, Options { crds: Crds::None, ..Options::default() }).await?;
         bed.cluster.apply_yaml(&crds).await?;
         Ok(bed)
     }
@@ -60,45 +47,22 @@ impl Lbc {
             Command::new(&self.binary)
                 .env_clear()
                 .envs(bed.aws.env(name))
-                .args([
-                    "--cluster-name=bench",
-                    "--leader-election-namespace=default",
-                ])
-                .args([
-                    "--enable-shield=false",
-                    "--enable-waf=false",
-                    "--enable-wafv2=false",
-                ])
+                .args(["--cluster-name=bench", "--leader-election-namespace=default"])
+                .args(["--enable-shield=false", "--enable-waf=false", "--enable-wafv2=false"])
                 .arg("--enable-endpoint-slices=true")
                 .arg(format!("--kubeconfig={}", kubeconfig.display()))
                 .arg(format!("--aws-region={REGION}"))
                 .arg(format!("--aws-vpc-id={VPC_ID}"))
-                .arg(format!(
-                    "--aws-api-endpoints=Elastic Load Balancing v2={aws},EC2={aws}"
-                ))
+                .arg(format!("--aws-api-endpoints=Elastic Load Balancing v2={aws},EC2={aws}"))
                 .arg(format!("--metrics-bind-addr={}", metrics.address()))
                 .arg(format!("--health-probe-bind-addr={}", probes.address()))
                 .arg(format!("--webhook-bind-port={}", webhook.number()))
                 // Nothing calls its webhook, but it needs a certificate. The API server's will do.
-                .arg(format!(
-                    "--webhook-cert-dir={}",
-                    bed.cluster.dir().display()
-                ))
-                .args([
-                    "--webhook-cert-file=serving.crt",
-                    "--webhook-key-file=serving.key",
-                ])
-                .args(
-                    self.workers
-                        .map(|n| format!("--targetgroupbinding-max-concurrent-reconciles={n}")),
-                ),
+                .arg(format!("--webhook-cert-dir={}", bed.cluster.dir().display()))
+                .args(["--webhook-cert-file=serving.crt", "--webhook-key-file=serving.key"])
+                .args(self.workers.map(|n| format!("--targetgroupbinding-max-concurrent-reconciles={n}"))),
         )?;
-        Ok(LbcProcess {
-            process,
-            metrics,
-            probes,
-            _webhook: webhook,
-        })
+        Ok(LbcProcess { process, metrics, probes, _webhook: webhook })
     }
 }
 
@@ -124,17 +88,12 @@ async fn get(port: &Port, path: &str) -> anyhow::Result<String> {
     let mut config = Config::new(format!("http://{}", port.address()).parse()?);
     config.default_retry = false;
     let client = Client::try_from(config)?;
-    Ok(client
-        .request_text(http::Request::get(path).body(Vec::new())?)
-        .await?)
+    Ok(client.request_text(http::Request::get(path).body(Vec::new())?).await?)
 }
 
 fn require_isolation() -> anyhow::Result<()> {
-    let devices = fs::read_to_string("/proc/self/net/dev")
-        .context("--lbc needs Linux, for a network namespace")?;
-    let names = devices
-        .lines()
-        .filter_map(|line| Some(line.split_once(':')?.0.trim()));
+    let devices = fs::read_to_string("/proc/self/net/dev").context("--lbc needs Linux, for a network namespace")?;
+    let names = devices.lines().filter_map(|line| Some(line.split_once(':')?.0.trim()));
     let others: Vec<_> = names.filter(|name| *name != "lo").collect();
     ensure!(
         others.is_empty(),

@@ -86,12 +86,7 @@ impl Rig {
             Contender::Tgsync(binary) => Testbed::start(binary).await?,
             Contender::Lbc(lbc) => lbc.testbed().await?,
         };
-        let spec = FleetSpec {
-            apps,
-            pods_each: PODS,
-            pod_size,
-            preregistered: true,
-        };
+        let spec = FleetSpec { apps, pods_each: PODS, pod_size, preregistered: true };
         let progress = |made| run.status(format!("creating binding {made} of {apps}"));
         let fleet = Fleet::create(&bed, spec, progress).await?;
         let mut shuffled: Vec<_> = (0..apps).collect();
@@ -99,23 +94,13 @@ impl Rig {
         Ok(Self {
             replicas: Replicas::new(run.contender.clone()),
             bed,
-            groups: fleet
-                .into_iter()
-                .map(|app| Group {
-                    app,
-                    staged: Mutex::default(),
-                })
-                .collect(),
+            groups: fleet.into_iter().map(|app| Group { app, staged: Mutex::default() }).collect(),
             shuffled,
         })
     }
 
     /// Applications with `staged` pods to spare, and replicas that have nothing left to do.
-    pub async fn synced(
-        run: &Run,
-        apps: usize,
-        staged: impl IntoIterator<Item = usize>,
-    ) -> anyhow::Result<Self> {
+    pub async fn synced(run: &Run, apps: usize, staged: impl IntoIterator<Item = usize>) -> anyhow::Result<Self> {
         let mut rig = Self::build(run, apps, PodSize::Small).await?;
         rig.stage(staged).await?;
         rig.start_replicas(Rates::Default).await?;
@@ -150,11 +135,7 @@ impl Rig {
     /// Creates a pod for each mention of a group. As in a real cluster, a controller has then
     /// seen the pod before a slice lists it.
     pub async fn stage(&self, groups: impl IntoIterator<Item = usize>) -> anyhow::Result<()> {
-        for Group { app, staged } in groups
-            .into_iter()
-            .map(|group| &self.groups[group])
-            .collect::<Vec<_>>()
-        {
+        for Group { app, staged } in groups.into_iter().map(|group| &self.groups[group]).collect::<Vec<_>>() {
             let pods = app.add_pods(1).await?;
             staged.lock().expect("no holder panics").extend(pods);
         }
@@ -166,11 +147,7 @@ impl Rig {
         let Group { app, staged } = &self.groups[group];
         let added = {
             let mut staged = staged.lock().expect("no holder panics");
-            ensure!(
-                staged.len() >= edit.add,
-                "too few pods are staged for {}",
-                app.name()
-            );
+            ensure!(staged.len() >= edit.add, "too few pods are staged for {}", app.name());
             staged.drain(..edit.add).collect::<Vec<_>>()
         };
         let before = app.pods();
@@ -178,33 +155,22 @@ impl Rig {
 
         let at = Instant::now();
         app.publish(&[kept, &added].concat()).await?;
-        let change = |action, pod: &PodRef| Change {
-            action,
-            group: app.arn().to_owned(),
-            target: pod.target(),
-            at,
-        };
+        let change = |action, pod: &PodRef| Change { action, group: app.arn().to_owned(), target: pod.target(), at };
         let registrations = added.iter().map(|pod| change(Action::RegisterTargets, pod));
-        let removals = removed
-            .iter()
-            .map(|pod| change(Action::DeregisterTargets, pod));
+        let removals = removed.iter().map(|pod| change(Action::DeregisterTargets, pod));
         Ok(registrations.chain(removals).collect())
     }
 
     /// Makes the same edit to many groups at once.
     pub async fn edit_all(&self, groups: Range<usize>, edit: Edit) -> anyhow::Result<Vec<Change>> {
-        Ok(try_join_all(groups.map(|group| self.edit(group, edit)))
-            .await?
-            .concat())
+        Ok(try_join_all(groups.map(|group| self.edit(group, edit))).await?.concat())
     }
 
     /// Waits until the members of `count` different groups have been read.
     pub async fn until_read(&self, run: &Run, count: usize) -> anyhow::Result<()> {
         let patience = Patience::new("the first reads");
         loop {
-            let read = lag::groups_read(&self.aws().journal())
-                .collect::<HashSet<_>>()
-                .len();
+            let read = lag::groups_read(&self.aws().journal()).collect::<HashSet<_>>().len();
             if read >= count {
                 return Ok(());
             }
@@ -220,19 +186,15 @@ impl Rig {
     /// Waits until every binding has its status, and then as [`Self::rest`] does.
     pub async fn settle(&self, run: &Run) -> anyhow::Result<()> {
         run.status("settling");
-        let bindings = self
-            .groups
-            .first()
-            .context("the fleet is empty")?
-            .app
-            .bindings();
+        let bindings = self.groups.first().context("the fleet is empty")?.app.bindings();
         let patience = Patience::new("every binding's status");
         loop {
             self.replicas.until_idle().await?;
             let listed = bindings.list(&ListParams::default()).await?;
-            if listed.iter().all(|binding| {
-                binding.data["status"]["observedGeneration"].as_i64() == binding.metadata.generation
-            }) {
+            if listed
+                .iter()
+                .all(|binding| binding.data["status"]["observedGeneration"].as_i64() == binding.metadata.generation)
+            {
                 return self.rest().await;
             }
             self.replicas.pause(&patience).await?;

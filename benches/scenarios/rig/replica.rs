@@ -31,12 +31,7 @@ pub enum Replica {
 }
 
 impl Replica {
-    pub async fn start(
-        contender: &Contender,
-        bed: &Testbed,
-        name: &str,
-        rates: Rates,
-    ) -> anyhow::Result<Self> {
+    pub async fn start(contender: &Contender, bed: &Testbed, name: &str, rates: Rates) -> anyhow::Result<Self> {
         let raised = json!({"perSecond": 500, "burst": 500});
         let config = match rates {
             Rates::Default => json!({}),
@@ -86,21 +81,11 @@ impl Replica {
         };
         let metrics = daemon.metrics().await?;
         let opening = format!("{label}=\"");
-        let values = metrics.text().lines().filter_map(|line| {
-            line.strip_prefix(name)?
-                .split_once(&opening)?
-                .1
-                .split('"')
-                .next()
-        });
-        Ok(values
-            .map(|value| {
-                (
-                    value.to_owned(),
-                    metrics.sum(name, &[(label, value)]) as usize,
-                )
-            })
-            .collect())
+        let values = metrics
+            .text()
+            .lines()
+            .filter_map(|line| line.strip_prefix(name)?.split_once(&opening)?.1.split('"').next());
+        Ok(values.map(|value| (value.to_owned(), metrics.sum(name, &[(label, value)]) as usize)).collect())
     }
 }
 

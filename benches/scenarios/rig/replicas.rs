@@ -25,20 +25,14 @@ pub struct Replicas {
 
 impl Replicas {
     pub fn new(contender: Contender) -> Self {
-        Self {
-            contender,
-            running: Vec::new(),
-            started: 0,
-            past_peak: 0,
-        }
+        Self { contender, running: Vec::new(), started: 0, past_peak: 0 }
     }
 
     pub async fn fill(&mut self, bed: &Testbed, rates: Rates) -> anyhow::Result<()> {
         while self.running.len() < WANTED {
             self.started += 1;
             let name = format!("{}-{}", self.contender.name(), self.started);
-            self.running
-                .push(Replica::start(&self.contender, bed, &name, rates).await?);
+            self.running.push(Replica::start(&self.contender, bed, &name, rates).await?);
         }
         Ok(())
     }
@@ -92,11 +86,7 @@ impl Replicas {
     pub async fn busiest(&self, period: Duration) -> anyhow::Result<Duration> {
         let before = self.cpu_times()?;
         sleep(period).await;
-        let used = self
-            .cpu_times()?
-            .into_iter()
-            .zip(before)
-            .map(|(after, before)| after - before);
+        let used = self.cpu_times()?.into_iter().zip(before).map(|(after, before)| after - before);
         Ok(used.max().unwrap_or_default())
     }
 
@@ -119,11 +109,7 @@ impl Replicas {
 
     pub fn check_alive(&self) -> anyhow::Result<()> {
         for replica in &self.running {
-            ensure!(
-                replica.is_running(),
-                "a replica exited\n{}",
-                replica.log_tail()
-            );
+            ensure!(replica.is_running(), "a replica exited\n{}", replica.log_tail());
         }
         Ok(())
     }
@@ -141,9 +127,6 @@ impl Replicas {
 
     fn cpu_times(&self) -> anyhow::Result<Vec<Duration>> {
         self.check_alive()?;
-        self.running
-            .iter()
-            .map(|replica| replica.cpu_time())
-            .collect()
+        self.running.iter().map(|replica| replica.cpu_time()).collect()
     }
 }

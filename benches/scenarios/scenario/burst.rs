@@ -27,15 +27,7 @@ pub async fn measure(run: &Run, rig: &Rig) -> anyhow::Result<()> {
     let window = Window::open(rig.aws());
     let mut changes = rig.edit_all(0..stricken, Edit::SWAP).await?;
     sleep(EMERGENCY_AFTER).await;
-    let mut emergency = rig
-        .edit(
-            stricken,
-            Edit {
-                add: PODS,
-                remove: PODS,
-            },
-        )
-        .await?;
+    let mut emergency = rig.edit(stricken, Edit { add: PODS, remove: PODS }).await?;
     changes.extend(emergency.clone());
     let span = window.served(&changes).await?.span();
 
@@ -43,21 +35,14 @@ pub async fn measure(run: &Run, rig: &Rig) -> anyhow::Result<()> {
     run.record(Figure::BurstPace, 100.0 * least.div_duration_f64(span));
     run.record(Figure::BurstThrottled, lag::throttled(&window.calls()));
     emergency.retain(|change| change.action == Action::RegisterTargets);
-    run.record(
-        Figure::BurstRescue,
-        window.served(&emergency).await?.percentile(0),
-    );
+    run.record(Figure::BurstRescue, window.served(&emergency).await?.percentile(0));
     run.note(format!("took {span:.2?}; the quota allows {least:.2?}"));
     Ok(())
 }
 
 /// When the last of `writes` could take effect, starting from a full bucket.
 fn least_time(writes: usize) -> anyhow::Result<Duration> {
-    let Settings {
-        registration,
-        latency,
-        ..
-    } = Settings::default();
+    let Settings { registration, latency, .. } = Settings::default();
     let quota = registration.context("the default settings have no write quota")?;
     let waiting = writes.saturating_sub(quota.capacity as usize);
     Ok(Duration::from_secs_f64(waiting as f64 / quota.per_second) + latency / 2)

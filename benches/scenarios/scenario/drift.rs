@@ -21,14 +21,8 @@ pub struct Size {
     patience: Duration,
 }
 
-pub const SMALL: Size = Size {
-    figure: Figure::DriftRepair,
-    patience: Duration::from_secs(90),
-};
-pub const FLEET: Size = Size {
-    figure: Figure::FleetDriftRepair,
-    patience: Duration::from_secs(15 * 60),
-};
+pub const SMALL: Size = Size { figure: Figure::DriftRepair, patience: Duration::from_secs(90) };
+pub const FLEET: Size = Size { figure: Figure::FleetDriftRepair, patience: Duration::from_secs(15 * 60) };
 
 pub async fn prepare(run: &Run) -> anyhow::Result<Rig> {
     Rig::synced(run, DRIFTING_GROUPS, []).await
@@ -45,10 +39,7 @@ pub async fn measure(run: &Run, rig: &Rig, size: Size) -> anyhow::Result<()> {
     let journal = aws.journal();
     let read_last = lag::groups_read(&journal).next_back().map(str::to_owned);
     let spread = (0..rig.groups()).step_by(rig.groups().div_ceil(DRIFTING_GROUPS));
-    let groups: BTreeSet<_> = spread
-        .map(|group| rig.arn(group).to_owned())
-        .chain(read_last)
-        .collect();
+    let groups: BTreeSet<_> = spread.map(|group| rig.arn(group).to_owned()).chain(read_last).collect();
 
     let window = Window::open(aws);
     let mut changes = Vec::new();
@@ -56,39 +47,14 @@ pub async fn measure(run: &Run, rig: &Rig, size: Size) -> anyhow::Result<()> {
         let mut members = aws.members(&group);
         let target = members.pop_first().context("a group is empty")?;
         aws.set_members(&group, members);
-        changes.push(Change {
-            action: Action::RegisterTargets,
-            group,
-            target,
-            at: Instant::now(),
-        });
+        changes.push(Change { action: Action::RegisterTargets, group, target, at: Instant::now() });
     }
 
-    run.status(format!(
-        "waiting up to {patience:?} for {} repairs",
-        changes.len()
-    ));
-    let repairs: Vec<_> = window
-        .lags_within(&changes, patience)
-        .await
-        .into_iter()
-        .flatten()
-        .collect();
-    run.note(format!(
-        "{} of {} groups repaired",
-        repairs.len(),
-        changes.len()
-    ));
-    let worst = repairs
-        .iter()
-        .max()
-        .filter(|_| repairs.len() == changes.len());
-    run.record(
-        size.figure,
-        worst.map_or(Value::Over(patience.as_secs_f64()), |worst| {
-            Value::from(*worst)
-        }),
-    );
+    run.status(format!("waiting up to {patience:?} for {} repairs", changes.len()));
+    let repairs: Vec<_> = window.lags_within(&changes, patience).await.into_iter().flatten().collect();
+    run.note(format!("{} of {} groups repaired", repairs.len(), changes.len()));
+    let worst = repairs.iter().max().filter(|_| repairs.len() == changes.len());
+    run.record(size.figure, worst.map_or(Value::Over(patience.as_secs_f64()), |worst| Value::from(*worst)));
     Ok(())
 }
 

@@ -35,44 +35,23 @@ pub struct Tally {
 
 pub async fn measure(run: &Run, rig: &mut Rig) -> anyhow::Result<()> {
     let mut tally = Tally::default();
-    run.record(
-        Figure::SigtermLag,
-        worst_lag(run, rig, Stop::Sigterm, &mut tally).await?,
-    );
-    run.record(
-        Figure::SigkillLag,
-        worst_lag(run, rig, Stop::Sigkill, &mut tally).await?,
-    );
+    run.record(Figure::SigtermLag, worst_lag(run, rig, Stop::Sigterm, &mut tally).await?);
+    run.record(Figure::SigkillLag, worst_lag(run, rig, Stop::Sigkill, &mut tally).await?);
 
     // On the wire an audit is a read like any other, so only the controller can tell them apart.
     let audits = tally.purposes.get("audit").copied().unwrap_or_default();
     run.record(Figure::TakeoverUnchangedReads, tally.unchanged_reads);
-    run.record(
-        Figure::TakeoverUnchangedCalls,
-        tally.unchanged_reads.saturating_sub(audits) + tally.unchanged_writes,
-    );
+    run.record(Figure::TakeoverUnchangedCalls, tally.unchanged_reads.saturating_sub(audits) + tally.unchanged_writes);
     run.record(Figure::TakeoverThrottled, tally.throttled);
     if !tally.purposes.is_empty() {
-        run.note(format!(
-            "the successors' calls, by their own labels: {:?}",
-            tally.purposes
-        ));
+        run.note(format!("the successors' calls, by their own labels: {:?}", tally.purposes));
     }
     Ok(())
 }
 
 /// In seconds. Each round leaves two warm replicas and full buckets behind.
-pub async fn worst_lag(
-    run: &Run,
-    rig: &mut Rig,
-    signal: Stop,
-    tally: &mut Tally,
-) -> anyhow::Result<f64> {
-    let rounds = if run.contender.is_tgsync() {
-        run.scaled(TGSYNC_ROUNDS)
-    } else {
-        1
-    };
+pub async fn worst_lag(run: &Run, rig: &mut Rig, signal: Stop, tally: &mut Tally) -> anyhow::Result<f64> {
+    let rounds = if run.contender.is_tgsync() { run.scaled(TGSYNC_ROUNDS) } else { 1 };
     let mut worst = 0.0;
     for number in 1..=rounds {
         run.status(format!("{signal}, round {number} of {rounds}"));
@@ -120,10 +99,7 @@ async fn round(rig: &mut Rig, signal: Stop, tally: &mut Tally) -> anyhow::Result
     tally.throttled += lag::throttled(&calls);
     calls.retain(|call| call.caller == successor.name());
     let unchanged = lag::for_unchanged_groups(&calls, &stream.changes);
-    let writes = unchanged
-        .iter()
-        .filter(|call| call.action.is_write())
-        .count();
+    let writes = unchanged.iter().filter(|call| call.action.is_write()).count();
     tally.unchanged_writes += writes;
     tally.unchanged_reads += unchanged.len() - writes;
     for (purpose, count) in after {
@@ -132,21 +108,14 @@ async fn round(rig: &mut Rig, signal: Stop, tally: &mut Tally) -> anyhow::Result
     }
 
     let point = |(at, lag): &(Instant, Duration)| Point {
-        at: at.duration_since(signalled).as_secs_f64()
-            - signalled.duration_since(*at).as_secs_f64(),
+        at: at.duration_since(signalled).as_secs_f64() - signalled.duration_since(*at).as_secs_f64(),
         lag: lag.as_secs_f64(),
     };
-    Ok(Trace {
-        signal,
-        points: lags.0.iter().map(point).collect(),
-    })
+    Ok(Trace { signal, points: lags.0.iter().map(point).collect() })
 }
 
 /// The journal and the replica's counters at a moment with no call in flight, so that they agree.
-async fn between_calls(
-    replica: &Replica,
-    window: &Window,
-) -> anyhow::Result<(Vec<Call>, Purposes)> {
+async fn between_calls(replica: &Replica, window: &Window) -> anyhow::Result<(Vec<Call>, Purposes)> {
     let start = Instant::now();
     loop {
         let calls = window.calls();
@@ -169,10 +138,7 @@ impl Stream {
     async fn start(rig: &mut Rig) -> anyhow::Result<Self> {
         let next = Self::stage(rig).await?;
         sleep(CHANGE_EVERY).await;
-        Ok(Self {
-            next,
-            changes: Vec::new(),
-        })
+        Ok(Self { next, changes: Vec::new() })
     }
 
     async fn change(&mut self, rig: &mut Rig) -> anyhow::Result<()> {

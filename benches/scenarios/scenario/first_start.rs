@@ -40,25 +40,14 @@ pub async fn measure(run: &Run, rig: &mut Rig) -> anyhow::Result<()> {
     }
     rig.until_all_read(run).await?;
     let read_all = started.elapsed();
-    run.record(
-        Figure::FirstStartLag,
-        window.served(&changes).await?.worst(),
-    );
+    run.record(Figure::FirstStartLag, window.served(&changes).await?.worst());
     run.record(Figure::FirstStartReadAll, read_all);
     rig.settle(run).await?;
 
     let calls = window.calls();
     let unchanged = lag::for_unchanged_groups(&calls, &changes);
-    run.record(
-        Figure::FirstStartNeedlessWrites,
-        unchanged
-            .iter()
-            .filter(|call| call.action.is_write())
-            .count(),
-    );
+    run.record(Figure::FirstStartNeedlessWrites, unchanged.iter().filter(|call| call.action.is_write()).count());
     run.record(Figure::FirstStartThrottled, lag::throttled(&calls));
-    run.note(format!(
-        "the first read came {listed:.1?} after the processes started"
-    ));
+    run.note(format!("the first read came {listed:.1?} after the processes started"));
     Ok(())
 }

@@ -19,20 +19,15 @@ const HEAVY_KINDS: [&str; 2] = ["pod", "slice"];
 /// The first start runs without quotas. The replicas that are measured then start with defaults.
 pub async fn prepare(run: &Run) -> anyhow::Result<Rig> {
     let mut rig = Rig::build(run, run.scaled(BINDINGS), PodSize::Small).await?;
-    rig.aws()
-        .configure(|settings| *settings = Settings::unlimited());
+    rig.aws().configure(|settings| *settings = Settings::unlimited());
     rig.start_replicas(Rates::Raised).await?;
     rig.until_all_read(run).await?;
     rig.settle(run).await?;
-    run.note(format!(
-        "peak memory in the first start, at raised rates: {:.1} MiB",
-        rig.replicas.peak_mebibytes()?
-    ));
+    run.note(format!("peak memory in the first start, at raised rates: {:.1} MiB", rig.replicas.peak_mebibytes()?));
     rig.replicas.dismiss().await?;
 
     run.status("restarting with the default rates");
-    rig.aws()
-        .configure(|settings| *settings = Settings::default());
+    rig.aws().configure(|settings| *settings = Settings::default());
     rig.start_replicas(Rates::Default).await?;
     rig.rest().await?;
     Ok(rig)
@@ -40,18 +35,9 @@ pub async fn prepare(run: &Run) -> anyhow::Result<Rig> {
 
 pub async fn measure(run: &Run, rig: &mut Rig) -> anyhow::Result<()> {
     let mut tally = Tally::default();
-    run.record(
-        Figure::LargeSigtermLag,
-        worst_lag(run, rig, Stop::Sigterm, &mut tally).await?,
-    );
-    run.record(
-        Figure::LargeSigkillLag,
-        worst_lag(run, rig, Stop::Sigkill, &mut tally).await?,
-    );
-    run.note(format!(
-        "peak memory before the relist: {:.1} MiB",
-        rig.replicas.peak_mebibytes()?
-    ));
+    run.record(Figure::LargeSigtermLag, worst_lag(run, rig, Stop::Sigterm, &mut tally).await?);
+    run.record(Figure::LargeSigkillLag, worst_lag(run, rig, Stop::Sigkill, &mut tally).await?);
+    run.note(format!("peak memory before the relist: {:.1} MiB", rig.replicas.peak_mebibytes()?));
 
     run.status("relisting after a 410");
     force_relist(rig).await?;
@@ -73,11 +59,7 @@ async fn force_relist(rig: &Rig) -> anyhow::Result<()> {
     rig.bed.cluster.compact_and_restart().await?;
     let patience = Patience::new("a relist of pods and slices");
     for (replica, earlier) in rig.replicas.all().iter().zip(earlier) {
-        while heavy(&replica.relists_by_kind().await?)
-            .iter()
-            .zip(earlier)
-            .any(|(now, then)| *now == then)
-        {
+        while heavy(&replica.relists_by_kind().await?).iter().zip(earlier).any(|(now, then)| *now == then) {
             rig.replicas.pause(&patience).await?;
         }
     }
@@ -86,10 +68,6 @@ async fn force_relist(rig: &Rig) -> anyhow::Result<()> {
 
 fn heavy(relists: &BTreeMap<String, usize>) -> [usize; HEAVY_KINDS.len()] {
     HEAVY_KINDS.map(|heavy| {
-        relists
-            .iter()
-            .filter(|(kind, _)| kind.to_lowercase().contains(heavy))
-            .map(|(_, count)| count)
-            .sum()
+        relists.iter().filter(|(kind, _)| kind.to_lowercase().contains(heavy)).map(|(_, count)| count).sum()
     })
 }

@@ -32,9 +32,6 @@ pub async fn measure(run: &Run, rig: &Rig) -> anyhow::Result<()> {
     run.record(Figure::LatencyP99, lags.percentile(99));
     // The peer rereads a group that it has written to, so its first change to each is quicker.
     let firsts = window.served(&changes[..GROUPS.min(changes.len())]).await?;
-    run.note(format!(
-        "median for each group's first change: {:.0?}",
-        firsts.percentile(50)
-    ));
+    run.note(format!("median for each group's first change: {:.0?}", firsts.percentile(50)));
     Ok(())
 }

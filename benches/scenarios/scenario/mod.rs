@@ -16,9 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::rig::Rig;
 use crate::run::Run;
 
-#[derive(
-    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize, strum::Display,
-)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Scenario {
@@ -48,9 +46,7 @@ impl Scenario {
     pub async fn prepare(self, run: &Run) -> anyhow::Result<Rig> {
         match self {
             Self::Latency => latency::prepare(run).await,
-            Self::FirstStart | Self::Failover | Self::Footprint | Self::FleetDrift => {
-                first_start::prepare(run).await
-            }
+            Self::FirstStart | Self::Failover | Self::Footprint | Self::FleetDrift => first_start::prepare(run).await,
             Self::Burst => burst::prepare(run).await,
             Self::Rolling => rolling::prepare(run).await,
             Self::Neighbour => neighbour::prepare(run).await,

@@ -31,11 +31,7 @@ pub async fn measure(run: &Run, rig: &Rig) -> anyhow::Result<()> {
     while aws.call(NEIGHBOUR, write.clone()).await.is_ok() {}
 
     let window = Window::open(aws);
-    let ours = async {
-        window
-            .served(&rig.edit_all(0..rig.groups(), Edit::ADD).await?)
-            .await
-    };
+    let ours = async { window.served(&rig.edit_all(0..rig.groups(), Edit::ADD).await?).await };
     let lags = tokio::select! {
         lags = ours => lags?,
         never = keep_writing(aws, &write) => match never {},
@@ -46,10 +42,7 @@ pub async fn measure(run: &Run, rig: &Rig) -> anyhow::Result<()> {
     let attempts = theirs.len().max(1) as f64;
     run.record(Figure::NeighbourSpan, lags.span());
     run.record(Figure::NeighbourThrottled, lag::throttled(ours));
-    run.record(
-        Figure::NeighbourRefused,
-        100.0 * lag::throttled(theirs) as f64 / attempts,
-    );
+    run.record(Figure::NeighbourRefused, 100.0 * lag::throttled(theirs) as f64 / attempts);
     Ok(())
 }
 

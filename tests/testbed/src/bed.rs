@@ -51,12 +51,7 @@ impl Testbed {
         cluster.apply_yaml(&manifests).await?;
         let aws = Aws::start(options.aws).await?;
         let site = Arc::new(Site::new(cluster.client(), aws.clone()));
-        Ok(Self {
-            cluster,
-            aws,
-            binary: tgsync.to_owned(),
-            site,
-        })
+        Ok(Self { cluster, aws, binary: tgsync.to_owned(), site })
     }
 
     /// The tgsync executable under test.
@@ -67,16 +62,10 @@ impl Testbed {
     /// Starts a replica, without waiting for it. `config` is merged over the few keys that every
     /// replica needs; `name` is its pod name and its caller name in the simulator's journal.
     pub async fn daemon(&self, name: &str, config: Value) -> Result<Daemon> {
-        self.daemon_with(name, config, DaemonOptions::default())
-            .await
+        self.daemon_with(name, config, DaemonOptions::default()).await
     }
 
-    pub async fn daemon_with(
-        &self,
-        name: &str,
-        config: Value,
-        options: DaemonOptions,
-    ) -> Result<Daemon> {
+    pub async fn daemon_with(&self, name: &str, config: Value, options: DaemonOptions) -> Result<Daemon> {
         Daemon::start(self, name, config, options).await
     }
 }

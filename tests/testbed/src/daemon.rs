@@ -35,12 +35,7 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub(crate) async fn start(
-        bed: &Testbed,
-        name: &str,
-        overrides: Value,
-        options: DaemonOptions,
-    ) -> Result<Self> {
+    pub(crate) async fn start(bed: &Testbed, name: &str, overrides: Value, options: DaemonOptions) -> Result<Self> {
         let admin = Port::reserve()?;
         // A replica that comes back under its old name is still a user of its own.
         let user = format!("{name}-{:08x}", fastrand::u32(..));
@@ -71,13 +66,7 @@ impl Daemon {
                 .envs(bed.aws.env(name))
                 .envs(options.env),
         )?;
-        Ok(Self {
-            process,
-            user,
-            config,
-            proxy,
-            admin,
-        })
+        Ok(Self { process, user, config, proxy, admin })
     }
 
     /// Its Kubernetes user, for [`crate::ControlPlane::writes_by`].
@@ -98,9 +87,7 @@ impl Daemon {
     /// # Panics
     /// Unless it was started with [`DaemonOptions::proxy`].
     pub fn proxy(&self) -> &Proxy {
-        self.proxy
-            .as_ref()
-            .expect("the daemon was started without `proxy: true`")
+        self.proxy.as_ref().expect("the daemon was started without `proxy: true`")
     }
 
     /// The status and body of `path` on the admin port.
@@ -147,11 +134,7 @@ impl Daemon {
 
     pub async fn wait_settled_within(&self, timeout: Duration) -> Result<()> {
         let patience = Patience::new(timeout, format!("{} leads and is idle", self.name()));
-        while !self
-            .metrics()
-            .await
-            .is_ok_and(|metrics| is_settled(&metrics))
-        {
+        while !self.metrics().await.is_ok_and(|metrics| is_settled(&metrics)) {
             self.pause(&patience).await?;
         }
         Ok(())

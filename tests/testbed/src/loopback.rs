@@ -26,16 +26,9 @@ pub async fn post(server: SocketAddr, path: &str, body: &str) -> Result<(u16, St
 }
 
 /// In HTTP/1.0 a reply is never chunked and ends with the connection.
-async fn exchange(
-    server: SocketAddr,
-    method: &str,
-    path: &str,
-    body: &str,
-) -> Result<(u16, String)> {
+async fn exchange(server: SocketAddr, method: &str, path: &str, body: &str) -> Result<(u16, String)> {
     let length = body.len();
-    let request = format!(
-        "{method} {path} HTTP/1.0\r\nHost: {server}\r\nContent-Length: {length}\r\n\r\n{body}"
-    );
+    let request = format!("{method} {path} HTTP/1.0\r\nHost: {server}\r\nContent-Length: {length}\r\n\r\n{body}");
     let mut stream = TcpStream::connect(server).await?;
     stream.write_all(request.as_bytes()).await?;
     let mut reply = String::new();

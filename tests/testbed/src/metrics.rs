@@ -17,15 +17,9 @@ impl Metrics {
 
     /// The sum of the series called `name` that have all of `labels`; 0 if there is none.
     pub fn sum(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
-        let pairs: Vec<_> = labels
-            .iter()
-            .map(|(label, value)| format!("{label}={value:?}"))
-            .collect();
-        let has = |series: &str, pair: &str| {
-            series
-                .match_indices(pair)
-                .any(|(at, _)| series[..at].ends_with(['{', ',']))
-        };
+        let pairs: Vec<_> = labels.iter().map(|(label, value)| format!("{label}={value:?}")).collect();
+        let has =
+            |series: &str, pair: &str| series.match_indices(pair).any(|(at, _)| series[..at].ends_with(['{', ',']));
         self.text
             .lines()
             .filter_map(|line| line.strip_prefix(name)?.rsplit_once(' '))
@@ -51,10 +45,7 @@ calls_total 8
         let metrics = Metrics::new(scrape.to_owned());
         assert_eq!(metrics.sum("calls", &[]), 7.0);
         assert_eq!(metrics.sum("calls", &[("action", "c")]), 2.0);
-        assert_eq!(
-            metrics.sum("calls", &[("outcome", "ok"), ("action", "a b")]),
-            1.0
-        );
+        assert_eq!(metrics.sum("calls", &[("outcome", "ok"), ("action", "a b")]), 1.0);
         assert_eq!(metrics.sum("calls_total", &[]), 8.0);
         assert_eq!(metrics.sum("absent", &[]), 0.0);
     }

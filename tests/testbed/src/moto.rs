@@ -28,10 +28,7 @@ impl Moto {
         while loopback::get(port.address(), "/moto-api/").await.is_err() {
             process.pause(&patience).await?;
         }
-        Ok(Self {
-            _process: process,
-            port,
-        })
+        Ok(Self { _process: process, port })
     }
 
     /// The value for `AWS_ENDPOINT_URL`.

@@ -44,12 +44,7 @@ impl Process {
             .with_context(|| format!("starting {name} ({})", command.get_program().display()))?;
         let pid = program.id();
         let watchdog = watchdog(pid, log.path()).inspect_err(|_| reap(&mut program))?;
-        Ok(Self {
-            name: name.to_owned(),
-            pid,
-            log,
-            children: Mutex::new(Children { program, watchdog }),
-        })
+        Ok(Self { name: name.to_owned(), pid, log, children: Mutex::new(Children { program, watchdog }) })
     }
 
     pub fn name(&self) -> &str {
@@ -132,9 +127,7 @@ impl Process {
         let (_, fields) = stat.rsplit_once(')').context("malformed stat file")?;
         let times = fields.split_whitespace().skip(11).take(2);
         let ticks = times.map(str::parse::<u64>).sum::<Result<u64, _>>()?;
-        Ok(Duration::from_millis(
-            ticks * 1000 / rustix::param::clock_ticks_per_second(),
-        ))
+        Ok(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()))
     }
 
     /// One pause in a wait on this process. Fails at once if it has died, and quotes its log.
@@ -151,11 +144,7 @@ impl Process {
     fn signal(&self, signal: Signal) -> Result<()> {
         // While the lock is held nobody reaps the child, so its id cannot be reused.
         let mut children = self.children();
-        ensure!(
-            children.status().is_none(),
-            "{} has already exited",
-            self.name
-        );
+        ensure!(children.status().is_none(), "{} has already exited", self.name);
         Ok(kill_process(Pid::from_child(&children.program), signal)?)
     }
 

@@ -75,12 +75,7 @@ impl Drop for Proxy {
     }
 }
 
-async fn run(
-    mut listener: TcpListener,
-    address: SocketAddr,
-    upstream: SocketAddr,
-    mut link: watch::Receiver<Link>,
-) {
+async fn run(mut listener: TcpListener, address: SocketAddr, upstream: SocketAddr, mut link: watch::Receiver<Link>) {
     let mut cuts = 0;
     loop {
         tokio::select! {
@@ -101,12 +96,7 @@ async fn run(
 }
 
 /// Dropping this future closes the listener and every connection that it accepted.
-async fn serve(
-    listener: TcpListener,
-    upstream: SocketAddr,
-    link: watch::Receiver<Link>,
-    cuts: u64,
-) {
+async fn serve(listener: TcpListener, upstream: SocketAddr, link: watch::Receiver<Link>, cuts: u64) {
     let mut connections = JoinSet::new();
     loop {
         if let Ok((client, _)) = listener.accept().await {
@@ -127,10 +117,7 @@ async fn connect(
     server.set_nodelay(true)?;
     let (from_client, to_client) = client.split();
     let (from_server, to_server) = server.split();
-    tokio::try_join!(
-        pump(from_client, to_server, link.clone(), cuts),
-        pump(from_server, to_client, link, cuts),
-    )?;
+    tokio::try_join!(pump(from_client, to_server, link.clone(), cuts), pump(from_server, to_client, link, cuts),)?;
     Ok(())
 }
 
@@ -143,9 +130,7 @@ async fn pump(
     let mut buffer = vec![0; 64 * 1024];
     loop {
         let length = from.read(&mut buffer).await?;
-        link.wait_for(|link| link.state == State::Open && link.cuts == cuts)
-            .await
-            .map_err(io::Error::other)?;
+        link.wait_for(|link| link.state == State::Open && link.cuts == cuts).await.map_err(io::Error::other)?;
         if length == 0 {
             return to.shutdown().await;
         }

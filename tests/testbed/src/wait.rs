@@ -16,11 +16,7 @@ pub async fn until(what: &str, condition: impl AsyncFnMut() -> bool) -> Result<(
 }
 
 /// Polls `condition` until it holds, for at most `timeout`.
-pub async fn until_within(
-    timeout: Duration,
-    what: &str,
-    mut condition: impl AsyncFnMut() -> bool,
-) -> Result<()> {
+pub async fn until_within(timeout: Duration, what: &str, mut condition: impl AsyncFnMut() -> bool) -> Result<()> {
     let patience = Patience::new(timeout, what);
     while !condition().await {
         patience.pause().await?;
@@ -37,25 +33,14 @@ pub(crate) struct Patience {
 
 impl Patience {
     pub fn new(timeout: Duration, what: impl Into<String>) -> Self {
-        Self {
-            started: Instant::now(),
-            timeout,
-            what: what.into(),
-        }
+        Self { started: Instant::now(), timeout, what: what.into() }
     }
 
     /// Sleeps a tenth of the time waited so far: short waits stay exact and long ones cheap.
     pub async fn pause(&self) -> Result<()> {
-        let Self {
-            started,
-            timeout,
-            what,
-        } = self;
+        let Self { started, timeout, what } = self;
         let waited = started.elapsed();
-        ensure!(
-            waited < *timeout,
-            "timed out after {timeout:?} waiting for: {what}"
-        );
+        ensure!(waited < *timeout, "timed out after {timeout:?} waiting for: {what}");
         tokio::time::sleep((waited / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
         Ok(())
     }

@@ -39,10 +39,7 @@ metadata: {name: follows-its-definition}
 ";
 
 async fn bed_without_daemon() -> Result<Testbed> {
-    let options = Options {
-        crds: Crds::None,
-        ..Options::default()
-    };
+    let options = Options { crds: Crds::None, ..Options::default() };
     let bed = Testbed::start_with(Path::new("tgsync"), options).await?;
     bed.cluster.apply_yaml(BINDING_CRD).await?;
     Ok(bed)
@@ -50,8 +47,7 @@ async fn bed_without_daemon() -> Result<Testbed> {
 
 async fn client(kubeconfig: &Path) -> Result<Client> {
     let kubeconfig = Kubeconfig::read_from(kubeconfig)?;
-    let mut config =
-        Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+    let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
     config.proxy_url = None;
     Ok(Client::try_from(config)?)
 }
@@ -61,10 +57,7 @@ fn config_map(name: &str) -> Result<ConfigMap> {
 }
 
 fn is_alive(pid: &str) -> bool {
-    let ps = Command::new("ps")
-        .args(["-o", "stat=", "-p", pid])
-        .output()
-        .expect("ps runs");
+    let ps = Command::new("ps").args(["-o", "stat=", "-p", pid]).output().expect("ps runs");
     ps.status.success() && !ps.stdout.trim_ascii().starts_with(b"Z")
 }
 
@@ -75,21 +68,12 @@ async fn faults_reach_a_client_and_its_writes_are_audited() -> Result<()> {
     cluster.kubeconfig_for("bystander").await?;
     let maps = Api::<ConfigMap>::default_namespaced(client(&kubeconfig).await?);
     let (post, map) = (PostParams::default(), config_map("a")?);
-    let version = maps
-        .create(&post, &map)
-        .await?
-        .metadata
-        .resource_version
-        .context("version")?;
+    let version = maps.create(&post, &map).await?.metadata.resource_version.context("version")?;
     maps.create(&post, &map).await.unwrap_err();
 
     proxy.hold();
     let mut held = Box::pin(maps.get("a"));
-    assert!(
-        timeout(Duration::from_millis(300), &mut held)
-            .await
-            .is_err()
-    );
+    assert!(timeout(Duration::from_millis(300), &mut held).await.is_err());
     proxy.restore();
     held.await?;
     proxy.cut();
@@ -99,29 +83,12 @@ async fn faults_reach_a_client_and_its_writes_are_audited() -> Result<()> {
 
     cluster.compact_and_restart().await?;
     maps.get("a").await?;
-    let event = maps
-        .watch(&WatchParams::default(), &version)
-        .await?
-        .boxed()
-        .try_next()
-        .await?;
-    assert!(
-        matches!(&event, Some(WatchEvent::Error(status)) if status.code == 410),
-        "{event:?}"
-    );
+    let event = maps.watch(&WatchParams::default(), &version).await?.boxed().try_next().await?;
+    assert!(matches!(&event, Some(WatchEvent::Error(status)) if status.code == 410), "{event:?}");
 
     let writes = cluster.writes_by("writer")?;
-    let seen: Vec<_> = writes
-        .iter()
-        .map(|w| (&*w.verb, &*w.resource, &*w.name, w.code))
-        .collect();
-    assert_eq!(
-        seen,
-        [
-            ("create", "configmaps", "a", 201),
-            ("create", "configmaps", "a", 409)
-        ]
-    );
+    let seen: Vec<_> = writes.iter().map(|w| (&*w.verb, &*w.resource, &*w.name, w.code)).collect();
+    assert_eq!(seen, [("create", "configmaps", "a", 201), ("create", "configmaps", "a", 409)]);
     assert_eq!(cluster.writes_by("bystander")?, []);
     Ok(())
 }
@@ -129,60 +96,33 @@ async fn faults_reach_a_client_and_its_writes_are_audited() -> Result<()> {
 #[tokio::test]
 async fn the_real_controller_agrees_with_the_published_slices() -> Result<()> {
     let bed = bed_without_daemon().await?;
-    let spec = FleetSpec {
-        apps: 3,
-        pods_each: 4,
-        pod_size: PodSize::Realistic,
-        preregistered: true,
-    };
+    let spec = FleetSpec { apps: 3, pods_each: 4, pod_size: PodSize::Realistic, preregistered: true };
     let mut apps = Fleet::create(&bed, spec, |_| {}).await?;
-    assert!(
-        apps.iter()
-            .all(|app| app.is_in_sync() && app.wanted().len() == 4)
-    );
+    assert!(apps.iter().all(|app| app.is_in_sync() && app.wanted().len() == 4));
     let seeded = apps[1].api::<Pod>().get(&apps[1].pods()[0].name).await?;
     let size = serde_json::to_string(&seeded)?.len();
-    assert!(
-        (4_500..6_000).contains(&size),
-        "a realistic pod has {size} bytes"
-    );
+    assert!((4_500..6_000).contains(&size), "a realistic pod has {size} bytes");
 
     apps[0].scale(2).await?;
     apps.push(App::new(&bed, "shop", "web").await?);
     apps[3].scale(3).await?;
     assert!(!apps[0].is_in_sync());
 
-    let _manager = bed
-        .cluster
-        .start_controller_manager(&["endpointslice-controller"])
-        .await?;
+    let _manager = bed.cluster.start_controller_manager(&["endpointslice-controller"]).await?;
     for app in &apps {
-        let published: BTreeSet<_> = app
-            .pods()
-            .into_iter()
-            .map(|pod| (pod.ip, pod.uid))
-            .collect();
+        let published: BTreeSet<_> = app.pods().into_iter().map(|pod| (pod.ip, pod.uid)).collect();
         let theirs = ListParams::default().labels(&format!(
             "kubernetes.io/service-name={},endpointslice.kubernetes.io/managed-by!=testbed",
             app.name()
         ));
         wait::until("the controller lists the same ready pods", async || {
-            let slices = app
-                .api::<EndpointSlice>()
-                .list(&theirs)
-                .await
-                .expect("slices");
+            let slices = app.api::<EndpointSlice>().list(&theirs).await.expect("slices");
             let slices = serde_json::to_value(slices.items).expect("JSON");
             let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
             let ready = slices[0]["endpoints"].as_array().into_iter().flatten();
             ready
                 .filter(|endpoint| endpoint["conditions"]["ready"] == true)
-                .map(|endpoint| {
-                    (
-                        text(&endpoint["addresses"][0]),
-                        text(&endpoint["targetRef"]["uid"]),
-                    )
-                })
+                .map(|endpoint| (text(&endpoint["addresses"][0]), text(&endpoint["targetRef"]["uid"])))
                 .collect::<BTreeSet<_>>()
                 == published
         })
@@ -193,12 +133,7 @@ async fn the_real_controller_agrees_with_the_published_slices() -> Result<()> {
 
 #[tokio::test]
 async fn a_process_outlives_its_thread_but_not_its_handle() -> Result<()> {
-    let spawn = || {
-        Process::spawn(
-            "sleeper",
-            Command::new("sh").args(["-c", "echo up; exec sleep 600"]),
-        )
-    };
+    let spawn = || Process::spawn("sleeper", Command::new("sh").args(["-c", "echo up; exec sleep 600"]));
     let process = std::thread::spawn(spawn).join().expect("no panic")?;
     wait::until("it logs", async || process.log() == "up\n").await?;
     if cfg!(target_os = "linux") {
@@ -235,10 +170,7 @@ async fn a_process_dies_with_its_owner() -> Result<()> {
         .stderr(Stdio::piped())
         .spawn()?;
     let mut lines = BufReader::new(owner.stderr.take().context("stderr")?).lines();
-    let pid = lines
-        .next_line()
-        .await?
-        .context("the owner printed nothing")?;
+    let pid = lines.next_line().await?.context("the owner printed nothing")?;
     assert!(is_alive(&pid));
     owner.kill().await?;
     wait::until("the orphan dies", async || !is_alive(&pid)).await
@@ -248,9 +180,7 @@ async fn a_process_dies_with_its_owner() -> Result<()> {
 async fn moto_listens_on_loopback() -> Result<()> {
     let moto = Moto::start().await?;
     let url = moto.url();
-    let port = url
-        .strip_prefix("http://127.0.0.1:")
-        .context("a loopback URL")?;
+    let port = url.strip_prefix("http://127.0.0.1:").context("a loopback URL")?;
     tokio::net::TcpStream::connect(("127.0.0.1", port.parse()?)).await?;
     Ok(())
 }

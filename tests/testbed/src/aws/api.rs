@@ -95,11 +95,7 @@ impl TargetDescription {
 
 impl From<Target> for TargetDescription {
     fn from(target: Target) -> Self {
-        Self {
-            id: target.id,
-            port: Some(target.port),
-            zone: None,
-        }
+        Self { id: target.id, port: Some(target.port), zone: None }
     }
 }
 
@@ -175,11 +171,7 @@ pub struct ApiError {
 
 impl ApiError {
     pub(super) fn new(status: u16, code: &str, message: impl Into<String>) -> Self {
-        Self {
-            status,
-            code: code.to_owned(),
-            message: message.into(),
-        }
+        Self { status, code: code.to_owned(), message: message.into() }
     }
 
     pub(super) fn validation(message: impl Into<String>) -> Self {

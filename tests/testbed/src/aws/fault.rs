@@ -33,13 +33,7 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(effect: Effect) -> Self {
-        Self {
-            effect,
-            actions: Vec::new(),
-            caller: None,
-            group: None,
-            remaining: None,
-        }
+        Self { effect, actions: Vec::new(), caller: None, group: None, remaining: None }
     }
 
     /// Only this action. Repeat it to match several.
@@ -49,34 +43,22 @@ impl Fault {
     }
 
     pub fn caller(self, caller: impl ToString) -> Self {
-        Self {
-            caller: Some(caller.to_string()),
-            ..self
-        }
+        Self { caller: Some(caller.to_string()), ..self }
     }
 
     pub fn group(self, arn: impl ToString) -> Self {
-        Self {
-            group: Some(arn.to_string()),
-            ..self
-        }
+        Self { group: Some(arn.to_string()), ..self }
     }
 
     /// Only the first `count` calls that match.
     pub fn times(self, count: usize) -> Self {
-        Self {
-            remaining: Some(count),
-            ..self
-        }
+        Self { remaining: Some(count), ..self }
     }
 
     fn matches(&self, call: &Call) -> bool {
         self.remaining != Some(0)
             && (self.actions.is_empty() || self.actions.contains(&call.action))
-            && self
-                .caller
-                .as_ref()
-                .is_none_or(|caller| *caller == call.caller)
+            && self.caller.as_ref().is_none_or(|caller| *caller == call.caller)
             && (self.group.is_none() || self.group == call.group)
     }
 }
@@ -105,11 +87,7 @@ impl FaultHandle {
 
     pub(super) async fn until_released(&self) {
         // The channel cannot close while `self` holds a sender.
-        let _ = self
-            .released
-            .subscribe()
-            .wait_for(|released| *released)
-            .await;
+        let _ = self.released.subscribe().wait_for(|released| *released).await;
     }
 }
 
@@ -118,10 +96,7 @@ pub(super) struct Faults(Vec<(Fault, FaultHandle)>);
 
 impl Faults {
     pub fn add(&mut self, fault: Fault) -> FaultHandle {
-        let handle = FaultHandle {
-            hits: Arc::default(),
-            released: watch::Sender::new(false),
-        };
+        let handle = FaultHandle { hits: Arc::default(), released: watch::Sender::new(false) };
         self.0.push((fault, handle.clone()));
         handle
     }

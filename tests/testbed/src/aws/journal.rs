@@ -26,11 +26,7 @@ impl Call {
             caller,
             action: request.action(),
             group: group.map(str::to_owned),
-            targets: targets
-                .unwrap_or_default()
-                .iter()
-                .map(TargetDescription::target)
-                .collect(),
+            targets: targets.unwrap_or_default().iter().map(TargetDescription::target).collect(),
             arrived: now,
             applied: None,
             outcome: Outcome::Pending,

@@ -18,8 +18,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use api::{
-    Action, ApiError, GroupFilter, Reply, Request, ResourceQuery, TagFilter, TaggedResource,
-    TargetDescription, TargetHealth, TargetState,
+    Action, ApiError, GroupFilter, Reply, Request, ResourceQuery, TagFilter, TaggedResource, TargetDescription,
+    TargetHealth, TargetState,
 };
 pub use fault::{Effect, Fault, FaultHandle};
 pub use journal::{Call, Outcome};

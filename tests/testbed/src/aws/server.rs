@@ -25,31 +25,22 @@ impl Server {
     pub async fn start(service: Arc<Service>) -> anyhow::Result<Self> {
         let (stop, stopped) = oneshot::channel();
         let (report, reported) = oneshot::channel();
-        std::thread::Builder::new()
-            .name("aws-simulator".to_owned())
-            .spawn(move || {
-                let bound = tokio::runtime::Builder::new_current_thread()
-                    .enable_all()
-                    .build()
-                    .and_then(|runtime| {
-                        let listener =
-                            runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
-                        Ok((runtime, listener))
-                    });
-                match bound {
-                    Ok((runtime, listener)) => {
-                        let _ = report.send(listener.local_addr());
-                        runtime.spawn(serve(listener, service));
-                        let _ = runtime.block_on(stopped);
-                    }
-                    Err(error) => drop(report.send(Err(error))),
+        std::thread::Builder::new().name("aws-simulator".to_owned()).spawn(move || {
+            let bound = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
+                let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
+                Ok((runtime, listener))
+            });
+            match bound {
+                Ok((runtime, listener)) => {
+                    let _ = report.send(listener.local_addr());
+                    runtime.spawn(serve(listener, service));
+                    let _ = runtime.block_on(stopped);
                 }
-            })?;
+                Err(error) => drop(report.send(Err(error))),
+            }
+        })?;
         let address = reported.await?.context("starting the AWS simulator")?;
-        Ok(Self {
-            address,
-            _stop_on_drop: stop,
-        })
+        Ok(Self { address, _stop_on_drop: stop })
     }
 
     pub fn address(&self) -> SocketAddr {

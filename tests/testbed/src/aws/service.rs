@@ -37,11 +37,7 @@ impl Service {
     }
 
     /// Runs the call in a task of its own, so that a client that hangs up cannot cancel it.
-    pub async fn call(
-        self: &Arc<Self>,
-        caller: String,
-        request: Request,
-    ) -> Result<Reply, ApiError> {
+    pub async fn call(self: &Arc<Self>, caller: String, request: Request) -> Result<Reply, ApiError> {
         let service = self.clone();
         tokio::spawn(async move { service.run(caller, request).await })
             .await

@@ -11,10 +11,7 @@ pub struct Quota {
 
 impl Quota {
     pub const fn new(capacity: u32, per_second: f64) -> Self {
-        Self {
-            capacity,
-            per_second,
-        }
+        Self { capacity, per_second }
     }
 }
 
@@ -79,13 +76,6 @@ impl Default for Settings {
 impl Settings {
     /// The defaults without any throttling.
     pub fn unlimited() -> Self {
-        Self {
-            account: None,
-            registration: None,
-            reads: None,
-            tagging: None,
-            ec2: None,
-            ..Self::default()
-        }
+        Self { account: None, registration: None, reads: None, tagging: None, ec2: None, ..Self::default() }
     }
 }

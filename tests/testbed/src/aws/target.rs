@@ -17,10 +17,7 @@ pub struct Target {
 
 impl Target {
     pub fn new(id: impl ToString, port: u16) -> Self {
-        Self {
-            id: id.to_string(),
-            port,
-        }
+        Self { id: id.to_string(), port }
     }
 }
 
@@ -79,17 +76,11 @@ impl GroupSpec {
 
     /// An IPv4 group of instances, with a `Name` tag.
     pub fn instance(name: impl ToString) -> Self {
-        Self {
-            target_type: TargetType::Instance,
-            ..Self::ip(name)
-        }
+        Self { target_type: TargetType::Instance, ..Self::ip(name) }
     }
 
     pub fn ipv6(self) -> Self {
-        Self {
-            family: Family::Ipv6,
-            ..self
-        }
+        Self { family: Family::Ipv6, ..self }
     }
 
     /// Never tagged: the tagging API omits the group.
@@ -99,16 +90,11 @@ impl GroupSpec {
 
     /// Tagged once but no longer: the tagging API lists the group with no tags.
     pub fn formerly_tagged(self) -> Self {
-        Self {
-            tags: Some(Tags::new()),
-            ..self
-        }
+        Self { tags: Some(Tags::new()), ..self }
     }
 
     pub fn tag(mut self, key: impl ToString, value: impl ToString) -> Self {
-        self.tags
-            .get_or_insert_default()
-            .insert(key.to_string(), value.to_string());
+        self.tags.get_or_insert_default().insert(key.to_string(), value.to_string());
         self
     }
 }

@@ -65,14 +65,8 @@ impl Access {
 
     pub fn user_kubeconfig(&self, user: &str, server: SocketAddr) -> Result<PathBuf> {
         let mut users = self.users.lock().expect("no holder panics");
-        let slot = users
-            .iter()
-            .position(|known| known == user)
-            .unwrap_or(users.len());
-        ensure!(
-            slot < POOL_SIZE,
-            "a control plane has only {POOL_SIZE} users"
-        );
+        let slot = users.iter().position(|known| known == user).unwrap_or(users.len());
+        ensure!(slot < POOL_SIZE, "a control plane has only {POOL_SIZE} users");
         if slot == users.len() {
             users.push(user.to_owned());
         }
@@ -82,10 +76,7 @@ impl Access {
     /// The name by which the API server knows `user`.
     pub fn account_of(&self, user: &str) -> Option<String> {
         let users = self.users.lock().expect("no holder panics");
-        users
-            .iter()
-            .position(|known| known == user)
-            .map(account_name)
+        users.iter().position(|known| known == user).map(account_name)
     }
 
     fn token(&self, account: &str) -> String {
@@ -93,9 +84,7 @@ impl Access {
     }
 
     fn write_kubeconfig(&self, account: &str, server: SocketAddr) -> Result<PathBuf> {
-        let path = self
-            .dir
-            .join(format!("{account}-{}.kubeconfig", server.port()));
+        let path = self.dir.join(format!("{account}-{}.kubeconfig", server.port()));
         let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",

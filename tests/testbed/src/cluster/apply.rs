@@ -16,8 +16,7 @@ pub async fn apply_yaml(client: &Client, yaml: &str) -> Result<()> {
     let mut definitions = Vec::new();
     for document in documents.into_iter().filter(|document| !document.is_null()) {
         let object: DynamicObject = serde_json::from_value(document)?;
-        let kind =
-            GroupVersionKind::try_from(object.types.as_ref().context("a manifest has no kind")?)?;
+        let kind = GroupVersionKind::try_from(object.types.as_ref().context("a manifest has no kind")?)?;
         let is_definition = kind.kind == "CustomResourceDefinition";
         if !is_definition {
             wait_served(client, std::mem::take(&mut definitions)).await?;
@@ -32,11 +31,7 @@ pub async fn apply_yaml(client: &Client, yaml: &str) -> Result<()> {
     wait_served(client, definitions).await
 }
 
-async fn apply(
-    client: &Client,
-    kind: &GroupVersionKind,
-    object: &DynamicObject,
-) -> Result<DynamicObject> {
+async fn apply(client: &Client, kind: &GroupVersionKind, object: &DynamicObject) -> Result<DynamicObject> {
     let (resource, capabilities) = discovery::pinned_kind(client, kind).await?;
     let api: Api<DynamicObject> = match capabilities.scope {
         Scope::Cluster => Api::all_with(client.clone(), &resource),
@@ -46,9 +41,7 @@ async fn apply(
         }
     };
     let params = PatchParams::apply("testbed").force();
-    Ok(api
-        .patch(&object.name_any(), &params, &Patch::Apply(object))
-        .await?)
+    Ok(api.patch(&object.name_any(), &params, &Patch::Apply(object)).await?)
 }
 
 /// Discovery lists a kind only once it is Established, and a list then starts its watch cache.
@@ -76,16 +69,11 @@ async fn wait_served(client: &Client, definitions: Vec<CustomResourceDefinition>
 /// which would distort whatever a test times first.
 async fn backdate(client: &Client, name: &str) -> Result<()> {
     let api = Api::<CustomResourceDefinition>::all(client.clone());
-    let mut conditions = api
-        .get(name)
-        .await?
-        .status
-        .and_then(|status| status.conditions);
+    let mut conditions = api.get(name).await?.status.and_then(|status| status.conditions);
     for condition in conditions.iter_mut().flatten() {
         condition.last_transition_time = Some(Time(Timestamp::UNIX_EPOCH));
     }
     let patch = Patch::Merge(json!({"status": {"conditions": conditions}}));
-    api.patch_status(name, &PatchParams::default(), &patch)
-        .await?;
+    api.patch_status(name, &PatchParams::default(), &patch).await?;
     Ok(())
 }

@@ -30,10 +30,7 @@ pub struct AuditLog {
 
 impl AuditLog {
     pub fn create(dir: &Path) -> Result<Self> {
-        let audit = Self {
-            policy: dir.join("audit-policy.json"),
-            log: dir.join("audit.log"),
-        };
+        let audit = Self { policy: dir.join("audit-policy.json"), log: dir.join("audit.log") };
         let policy = json!({
             "apiVersion": "audit.k8s.io/v1",
             "kind": "Policy",
@@ -79,9 +76,6 @@ fn parse(line: &str) -> Result<AuditEntry> {
         subresource: text(&object["subresource"]),
         namespace: text(&object["namespace"]),
         name: text(&object["name"]),
-        code: event["responseStatus"]["code"]
-            .as_u64()
-            .unwrap_or_default()
-            .try_into()?,
+        code: event["responseStatus"]["code"].as_u64().unwrap_or_default().try_into()?,
     })
 }

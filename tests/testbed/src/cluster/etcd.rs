@@ -47,17 +47,10 @@ impl Etcd {
                 .env("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "5s"),
         )?;
         let patience = Patience::new(wait::TIMEOUT, "etcd is healthy");
-        while !matches!(
-            loopback::get(client_port.address(), "/health").await,
-            Ok((200, _))
-        ) {
+        while !matches!(loopback::get(client_port.address(), "/health").await, Ok((200, _))) {
             process.pause(&patience).await?;
         }
-        Ok(Self {
-            _process: process,
-            client_port,
-            _peer_port: peer_port,
-        })
+        Ok(Self { _process: process, client_port, _peer_port: peer_port })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -82,21 +75,15 @@ impl Etcd {
         // Twice, because a watch may resume from the revision just before the oldest one kept.
         self.call("put", marker.clone()).await?;
         let reply = self.call("put", marker).await?;
-        let revision = reply
-            .pointer("/header/revision")
-            .context("etcd gave no revision")?;
-        self.call("compaction", json!({"revision": revision}))
-            .await?;
+        let revision = reply.pointer("/header/revision").context("etcd gave no revision")?;
+        self.call("compaction", json!({"revision": revision})).await?;
         Ok(())
     }
 
     async fn call(&self, method: &str, request: Value) -> Result<Value> {
         let path = format!("/v3/kv/{method}");
         let (status, reply) = loopback::post(self.address(), &path, &request.to_string()).await?;
-        ensure!(
-            status == 200,
-            "etcd answered {method} with {status}: {reply}"
-        );
+        ensure!(status == 200, "etcd answered {method} with {status}: {reply}");
         Ok(serde_json::from_str(&reply)?)
     }
 }

@@ -30,11 +30,8 @@ use crate::{Port, Process, Proxy};
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Answer with success once the server is ready and has made the objects that others rely on.
-const START_PROBES: [&str; 3] = [
-    "/readyz",
-    "/api/v1/namespaces/kube-system",
-    "/api/v1/namespaces/default/services/kubernetes",
-];
+const START_PROBES: [&str; 3] =
+    ["/readyz", "/api/v1/namespaces/kube-system", "/api/v1/namespaces/default/services/kubernetes"];
 
 const API_SERVER_FLAGS: [&str; 10] = [
     "--bind-address=127.0.0.1",
@@ -68,10 +65,8 @@ impl ControlPlane {
     pub async fn start() -> Result<Self> {
         // Fails only if a provider is already installed.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let dir = tempfile::Builder::new()
-            .prefix("tgsync-testbed-")
-            .permissions(Permissions::from_mode(0o700))
-            .tempdir()?;
+        let dir =
+            tempfile::Builder::new().prefix("tgsync-testbed-").permissions(Permissions::from_mode(0o700)).tempdir()?;
         let port = Port::reserve()?;
         let access = Access::create(dir.path())?;
         let kubeconfig = access.admin_kubeconfig(port.address())?;
@@ -128,8 +123,7 @@ impl ControlPlane {
     /// Every mutating request of `user` so far, oldest first.
     pub fn writes_by(&self, user: &str) -> Result<Vec<AuditEntry>> {
         let account = self.access.account_of(user);
-        self.audit
-            .writes_by(&account.with_context(|| format!("no user is called {user}"))?)
+        self.audit.writes_by(&account.with_context(|| format!("no user is called {user}"))?)
     }
 
     /// Runs kube-controller-manager with only `controllers`, such as `endpointslice-controller`.
@@ -153,10 +147,7 @@ impl ControlPlane {
 
     /// Kills the API server. Its data and its port are kept.
     pub fn stop_api_server(&self) -> Result<()> {
-        let mut running = self
-            .api_server
-            .try_lock()
-            .context("the API server is starting")?;
+        let mut running = self.api_server.try_lock().context("the API server is starting")?;
         running.take().context("the API server is not running")?;
         Ok(())
     }
@@ -184,11 +175,7 @@ impl ControlPlane {
         let prober = Client::try_from(config)?;
         let patience = Patience::new(START_TIMEOUT, "the API server is ready");
         for path in START_PROBES {
-            while prober
-                .request_text(http::Request::get(path).body(Vec::new())?)
-                .await
-                .is_err()
-            {
+            while prober.request_text(http::Request::get(path).body(Vec::new())?).await.is_err() {
                 process.pause(&patience).await?;
             }
         }
@@ -205,23 +192,16 @@ impl ControlPlane {
 
     /// Stores pods, given as name and JSON, straight in etcd. The API server then serves them
     /// like any others, at a small part of the cost of a create and a status update for each.
-    pub(crate) async fn seed_pods(
-        &self,
-        namespace: &str,
-        pods: Vec<(String, String)>,
-    ) -> Result<()> {
-        let entries: Vec<_> = pods
-            .into_iter()
-            .map(|(name, json)| (format!("/registry/pods/{namespace}/{name}"), json))
-            .collect();
+    pub(crate) async fn seed_pods(&self, namespace: &str, pods: Vec<(String, String)>) -> Result<()> {
+        let entries: Vec<_> =
+            pods.into_iter().map(|(name, json)| (format!("/registry/pods/{namespace}/{name}"), json)).collect();
         self.etcd.put(&entries).await
     }
 }
 
 async fn client_config(kubeconfig: &Path) -> Result<Config> {
     let kubeconfig = Kubeconfig::read_from(kubeconfig)?;
-    let mut config =
-        Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+    let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
     // `HTTPS_PROXY` is for the outside world.
     config.proxy_url = None;
     Ok(config)

@@ -8,21 +8,14 @@ use std::process::Command;
 use anyhow::{Context, Result, bail};
 
 use super::release::Release;
-use super::{
-    ETCD_CONDA_VERSION, ETCD_RELEASE_VERSION, KUBERNETES_VERSION, MOTO_VERSION, Tool, on_path, run,
-};
+use super::{ETCD_CONDA_VERSION, ETCD_RELEASE_VERSION, KUBERNETES_VERSION, MOTO_VERSION, Tool, on_path, run};
 
 /// Written last. Conda prefixes and venvs cannot be moved into place, so this marks them whole.
 const COMPLETE: &str = ".complete";
 
 enum Source {
-    Conda {
-        package: &'static str,
-        version: &'static str,
-    },
-    Release {
-        version: &'static str,
-    },
+    Conda { package: &'static str, version: &'static str },
+    Release { version: &'static str },
     Pip,
 }
 
@@ -46,12 +39,7 @@ pub fn cached(tool: Tool, cache: &Path) -> Result<PathBuf> {
     }
 
     // Not `eprintln!`, which the test harness would hide during a long download.
-    writeln!(
-        std::io::stderr(),
-        "installing {} into {}",
-        tool.name(),
-        cache.display()
-    )?;
+    writeln!(std::io::stderr(), "installing {} into {}", tool.name(), cache.display())?;
     let mut failures = Vec::new();
     for source in &sources {
         let prefix = source.prefix(tool, cache);
@@ -80,10 +68,7 @@ impl Source {
                 ("kubernetes-server", KUBERNETES_VERSION, KUBERNETES_VERSION)
             }
         };
-        vec![
-            Self::Conda { package, version },
-            Self::Release { version: release },
-        ]
+        vec![Self::Conda { package, version }, Self::Release { version: release }]
     }
 
     fn prefix(&self, tool: Tool, cache: &Path) -> PathBuf {

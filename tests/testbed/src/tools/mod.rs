@@ -41,16 +41,12 @@ impl Tool {
 
     fn advice(self) -> String {
         let remedy = match self {
-            Self::Moto => format!(
-                "install Python 3 with its venv module, or `pip install 'moto[server]=={MOTO_VERSION}'`"
-            ),
-            _ => "put it on PATH, point KUBEBUILDER_ASSETS at its directory, or install micromamba"
-                .to_owned(),
+            Self::Moto => {
+                format!("install Python 3 with its venv module, or `pip install 'moto[server]=={MOTO_VERSION}'`")
+            }
+            _ => "put it on PATH, point KUBEBUILDER_ASSETS at its directory, or install micromamba".to_owned(),
         };
-        format!(
-            "{} is missing and could not be installed: {remedy}",
-            self.name()
-        )
+        format!("{} is missing and could not be installed: {remedy}", self.name())
     }
 }
 
@@ -58,15 +54,10 @@ impl Tool {
 /// is installed on first use.
 pub async fn find(tool: Tool) -> Result<PathBuf> {
     let assets = env::var_os("KUBEBUILDER_ASSETS").map(|dir| Path::new(&dir).join(tool.name()));
-    if let Some(path) = assets
-        .filter(|path| is_executable(path))
-        .or_else(|| on_path(tool.name()))
-    {
+    if let Some(path) = assets.filter(|path| is_executable(path)).or_else(|| on_path(tool.name())) {
         return Ok(path);
     }
-    tokio::task::spawn_blocking(move || install::cached(tool, &cache_dir()?))
-        .await?
-        .with_context(|| tool.advice())
+    tokio::task::spawn_blocking(move || install::cached(tool, &cache_dir()?)).await?.with_context(|| tool.advice())
 }
 
 /// Where installed tools are kept: `tgsync-testbed` in `XDG_CACHE_HOME`, else in `~/.cache`.
@@ -80,21 +71,16 @@ pub fn cache_dir() -> Result<PathBuf> {
 }
 
 fn on_path(program: &str) -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH")?)
-        .map(|dir| dir.join(program))
-        .find(|path| is_executable(path))
+    env::split_paths(&env::var_os("PATH")?).map(|dir| dir.join(program)).find(|path| is_executable(path))
 }
 
 fn is_executable(path: &Path) -> bool {
-    path.metadata()
-        .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
 /// Runs an installer to its end, and quotes it if it fails.
 fn run(command: &mut Command) -> Result<Vec<u8>> {
-    let output = command
-        .output()
-        .with_context(|| format!("running {command:?}"))?;
+    let output = command.output().with_context(|| format!("running {command:?}"))?;
     ensure!(
         output.status.success(),
         "{command:?} ended with {}: {}",

@@ -59,21 +59,12 @@ impl Release {
         let mut hasher = Sha256::new();
         io::copy(&mut File::open(&download)?, &mut hasher)?;
         let actual = format!("{:x}", hasher.finalize());
-        ensure!(
-            actual == published,
-            "{} has SHA-256 {actual}, but {published} is published",
-            self.file
-        );
+        ensure!(actual == published, "{} has SHA-256 {actual}, but {published} is published", self.file);
 
         let executable = match &self.member {
             None => download,
             Some(member) => {
-                run(Command::new("tar")
-                    .arg("-xzf")
-                    .arg(&download)
-                    .arg("-C")
-                    .arg(scratch.path())
-                    .arg(member))?;
+                run(Command::new("tar").arg("-xzf").arg(&download).arg("-C").arg(scratch.path()).arg(member))?;
                 scratch.path().join(member)
             }
         };
@@ -85,13 +76,11 @@ impl Release {
         let listing = String::from_utf8(run(&mut self.curl(&self.checksums))?)?;
         listing
             .lines()
-            .find_map(
-                |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-                    [digest] => Some(digest),
-                    [digest, file] if file.trim_start_matches('*') == self.file => Some(digest),
-                    _ => None,
-                },
-            )
+            .find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+                [digest] => Some(digest),
+                [digest, file] if file.trim_start_matches('*') == self.file => Some(digest),
+                _ => None,
+            })
             .map(str::to_ascii_lowercase)
             .with_context(|| format!("{} has no digest for {}", self.checksums, self.file))
     }
@@ -99,14 +88,7 @@ impl Release {
     fn curl(&self, file: &str) -> Command {
         let mut curl = Command::new("curl");
         curl.args(["--fail", "--silent", "--show-error", "--location"])
-            .args([
-                "--proto-redir",
-                "=https",
-                "--retry",
-                "3",
-                "--connect-timeout",
-                "20",
-            ])
+            .args(["--proto-redir", "=https", "--retry", "3", "--connect-timeout", "20"])
             .arg(format!("{}/{file}", self.base));
         curl
     }
@@ -130,16 +112,11 @@ mod tests {
         fs::create_dir(root.join("v1"))?;
         fs::write(root.join("v1/tool"), PROGRAM)?;
         fs::write(root.join("tool"), PROGRAM)?;
-        run(Command::new("tar")
-            .args(["-czf", "v1.tar.gz", "v1"])
-            .current_dir(&root))?;
+        run(Command::new("tar").args(["-czf", "v1.tar.gz", "v1"]).current_dir(&root))?;
         let bare = Sha256::digest(PROGRAM);
         let tarball = Sha256::digest(fs::read(root.join("v1.tar.gz"))?);
         fs::write(root.join("tool.sha256"), format!("{bare:x}"))?;
-        fs::write(
-            root.join("SUMS"),
-            format!("{bare:x}  other.zip\n{tarball:x}  v1.tar.gz\n"),
-        )?;
+        fs::write(root.join("SUMS"), format!("{bare:x}  other.zip\n{tarball:x}  v1.tar.gz\n"))?;
 
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let release = Release {
@@ -151,9 +128,7 @@ mod tests {
         let files = get(move |UrlPath(file): UrlPath<String>| async move {
             fs::read(root.join(file)).map_err(|_| StatusCode::NOT_FOUND)
         });
-        tokio::spawn(
-            axum::serve(listener, axum::Router::new().route("/{file}", files)).into_future(),
-        );
+        tokio::spawn(axum::serve(listener, axum::Router::new().route("/{file}", files)).into_future());
 
         let bin = site.path().join("bin");
         let dir = bin.clone();
@@ -167,24 +142,16 @@ mod tests {
     #[tokio::test]
     async fn installs_executables_and_tarballs() -> Result<()> {
         assert_eq!(install("tool", "tool.sha256", None).await?, PROGRAM);
-        assert_eq!(
-            install("v1.tar.gz", "SUMS", Some("v1/tool")).await?,
-            PROGRAM
-        );
+        assert_eq!(install("v1.tar.gz", "SUMS", Some("v1/tool")).await?, PROGRAM);
         Ok(())
     }
 
     #[tokio::test]
     async fn installs_nothing_unverified() {
-        for (file, checksums, complaint) in [
-            ("v1.tar.gz", "tool.sha256", "is published"),
-            ("tool", "SUMS", "has no digest"),
-            ("tool", "absent", "404"),
-        ] {
-            let error = install(file, checksums, None)
-                .await
-                .unwrap_err()
-                .to_string();
+        for (file, checksums, complaint) in
+            [("v1.tar.gz", "tool.sha256", "is published"), ("tool", "SUMS", "has no digest"), ("tool", "absent", "404")]
+        {
+            let error = install(file, checksums, None).await.unwrap_err().to_string();
             assert!(error.contains(complaint), "{error}");
         }
     }

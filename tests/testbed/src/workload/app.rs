@@ -44,12 +44,7 @@ impl App {
         Self::with_service(bed, namespace, name, manifests::service(name)).await
     }
 
-    pub(super) async fn with_service(
-        bed: &Testbed,
-        namespace: &str,
-        name: &str,
-        service: Value,
-    ) -> Result<Self> {
+    pub(super) async fn with_service(bed: &Testbed, namespace: &str, name: &str, service: Value) -> Result<Self> {
         bed.site.prepare(namespace).await?;
         let app = Self {
             site: bed.site.clone(),
@@ -92,42 +87,28 @@ impl App {
 
     /// The bindings in the application's namespace.
     pub fn bindings(&self) -> Api<DynamicObject> {
-        Api::namespaced_with(
-            self.site.client.clone(),
-            &self.namespace,
-            &binding_resource(),
-        )
+        Api::namespaced_with(self.site.client.clone(), &self.namespace, &binding_resource())
     }
 
     /// Creates the binding, with every field spelled out.
     pub async fn bind(&self) -> Result<()> {
-        self.bind_with(manifests::binding_spec(&self.name, &self.arn))
-            .await
+        self.bind_with(manifests::binding_spec(&self.name, &self.arn)).await
     }
 
     /// Creates the binding with exactly `spec`, plus the usual `serviceRef` if it has none.
     pub async fn bind_with(&self, mut spec: Value) -> Result<()> {
         if spec["serviceRef"].is_null() {
-            spec["serviceRef"] =
-                manifests::binding_spec(&self.name, &self.arn)["serviceRef"].take();
+            spec["serviceRef"] = manifests::binding_spec(&self.name, &self.arn)["serviceRef"].take();
         }
-        let binding =
-            DynamicObject::new(&self.name, &binding_resource()).data(json!({"spec": spec}));
-        let created = self
-            .bindings()
-            .create(&PostParams::default(), &binding)
-            .await;
+        let binding = DynamicObject::new(&self.name, &binding_resource()).data(json!({"spec": spec}));
+        let created = self.bindings().create(&PostParams::default(), &binding).await;
         created.with_context(|| format!("creating binding {}", self.name))?;
         Ok(())
     }
 
     /// Creates ready pods that the Service selects, and that are in no slice yet.
     pub async fn add_pods(&self, count: usize) -> Result<Vec<PodRef>> {
-        stream::iter(0..count)
-            .map(|_| self.add_pod())
-            .buffered(PODS_AT_ONCE)
-            .try_collect()
-            .await
+        stream::iter(0..count).map(|_| self.add_pod()).buffered(PODS_AT_ONCE).try_collect().await
     }
 
     async fn add_pod(&self) -> Result<PodRef> {
@@ -152,19 +133,12 @@ impl App {
     }
 
     /// Like [`Self::publish`], with `edit` applied first. [`Self::wanted`] still follows `pods`.
-    pub async fn publish_with(
-        &self,
-        pods: &[PodRef],
-        edit: impl FnOnce(&mut EndpointSlice),
-    ) -> Result<()> {
+    pub async fn publish_with(&self, pods: &[PodRef], edit: impl FnOnce(&mut EndpointSlice)) -> Result<()> {
         let mut slice = from_value(manifests::slice(&self.namespace, &self.name, pods))?;
         edit(&mut slice);
         let name = slice.metadata.name.as_deref().unwrap_or(&self.name);
         let params = PatchParams::apply("testbed").force();
-        let applied = self
-            .api::<EndpointSlice>()
-            .patch(name, &params, &Patch::Apply(&slice))
-            .await;
+        let applied = self.api::<EndpointSlice>().patch(name, &params, &Patch::Apply(&slice)).await;
         applied.with_context(|| format!("publishing slice {name}"))?;
         *self.published.lock().expect("no holder panics") = pods.to_vec();
         Ok(())
@@ -210,10 +184,7 @@ impl App {
                 let (members, wanted) = (self.site.aws.members(&self.arn), self.wanted());
                 let missing: Vec<_> = wanted.difference(&members).collect();
                 let extra: Vec<_> = members.difference(&wanted).collect();
-                format!(
-                    "group {} lacks {missing:?} and should not have {extra:?}",
-                    self.name
-                )
+                format!("group {} lacks {missing:?} and should not have {extra:?}", self.name)
             })?;
         }
         Ok(())

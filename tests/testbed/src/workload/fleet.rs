@@ -28,16 +28,11 @@ impl Fleet {
 
     /// Costs three API requests for each application and none for each pod. `progress` is told
     /// how many applications exist so far.
-    pub async fn create(
-        bed: &Testbed,
-        spec: FleetSpec,
-        progress: impl Fn(usize),
-    ) -> Result<Vec<App>> {
+    pub async fn create(bed: &Testbed, spec: FleetSpec, progress: impl Fn(usize)) -> Result<Vec<App>> {
         bed.site.prepare(Self::NAMESPACE).await?;
         let template = Template::create(bed, spec.pod_size).await?;
-        let mut pending = stream::iter(0..spec.apps)
-            .map(|index| create_app(bed, spec, &template, index))
-            .buffered(APPS_AT_ONCE);
+        let mut pending =
+            stream::iter(0..spec.apps).map(|index| create_app(bed, spec, &template, index)).buffered(APPS_AT_ONCE);
         let mut apps = Vec::with_capacity(spec.apps);
         while let Some(app) = pending.try_next().await? {
             apps.push(app);
@@ -47,33 +42,19 @@ impl Fleet {
     }
 }
 
-async fn create_app(
-    bed: &Testbed,
-    spec: FleetSpec,
-    template: &Template,
-    index: usize,
-) -> Result<App> {
+async fn create_app(bed: &Testbed, spec: FleetSpec, template: &Template, index: usize) -> Result<App> {
     let name = format!("app-{index}");
     // Headless, because allocating a cluster IP takes longer the more Services there are.
     let mut service = manifests::service(&name);
     service["spec"]["clusterIP"] = "None".into();
-    let app = App::with_service(bed, Fleet::NAMESPACE, &name, service)
-        .await?
-        .with_pod_size(spec.pod_size);
+    let app = App::with_service(bed, Fleet::NAMESPACE, &name, service).await?.with_pod_size(spec.pod_size);
     let pods: Vec<_> = (0..spec.pods_each)
         .map(|_| {
             let (name, ip) = bed.site.next_pod(&name);
-            PodRef {
-                name,
-                ip,
-                uid: random_uid(),
-            }
+            PodRef { name, ip, uid: random_uid() }
         })
         .collect();
-    let objects = pods
-        .iter()
-        .map(|pod| (pod.name.clone(), template.fill(&name, pod)))
-        .collect();
+    let objects = pods.iter().map(|pod| (pod.name.clone(), template.fill(&name, pod))).collect();
     bed.cluster.seed_pods(Fleet::NAMESPACE, objects).await?;
     app.publish(&pods).await?;
     if spec.preregistered {
@@ -99,14 +80,10 @@ impl Template {
     async fn create(bed: &Testbed, size: PodSize) -> Result<Self> {
         let api = Api::<Pod>::namespaced(bed.cluster.client(), Fleet::NAMESPACE);
         let mut pod = pod::create(&api, Self::APP, Self::NAME, Self::IP, size).await?;
-        api.delete(Self::NAME, &DeleteParams::default().grace_period(0))
-            .await?;
+        api.delete(Self::NAME, &DeleteParams::default().grace_period(0)).await?;
         pod.metadata.resource_version = None;
         let json = serde_json::to_string(&pod)?;
-        Ok(Self {
-            json,
-            uid: pod.metadata.uid.context("a created pod has no UID")?,
-        })
+        Ok(Self { json, uid: pod.metadata.uid.context("a created pod has no UID")? })
     }
 
     fn fill(&self, app: &str, pod: &PodRef) -> String {
@@ -120,12 +97,5 @@ impl Template {
 
 fn random_uid() -> String {
     let hex = format!("{:032x}", fastrand::u128(..));
-    format!(
-        "{}-{}-4{}-8{}-{}",
-        &hex[..8],
-        &hex[8..12],
-        &hex[13..16],
-        &hex[17..20],
-        &hex[20..]
-    )
+    format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])
 }

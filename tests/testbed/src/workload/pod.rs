@@ -40,13 +40,9 @@ pub enum PodSize {
 /// Creates a running, ready pod. That takes two requests, since a create ignores the status.
 pub async fn create(api: &Api<Pod>, app: &str, name: &str, ip: &str, size: PodSize) -> Result<Pod> {
     let pod = from_value(manifest(app, name, size))?;
-    api.create(&PostParams::default(), &pod)
-        .await
-        .with_context(|| format!("creating pod {name}"))?;
+    api.create(&PostParams::default(), &pod).await.with_context(|| format!("creating pod {name}"))?;
     let status = Patch::Merge(json!({"status": status(ip, size)}));
-    Ok(api
-        .patch_status(name, &PatchParams::default(), &status)
-        .await?)
+    Ok(api.patch_status(name, &PatchParams::default(), &status).await?)
 }
 
 fn manifest(app: &str, name: &str, size: PodSize) -> Value {
@@ -94,10 +90,9 @@ fn manifest(app: &str, name: &str, size: PodSize) -> Value {
 
 fn status(ip: &str, size: PodSize) -> Value {
     let now = format!("{:.0}", Timestamp::now());
-    let conditions = ["Ready", "ContainersReady"]
-        .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now}));
-    let mut status =
-        json!({"phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}], "conditions": conditions});
+    let conditions =
+        ["Ready", "ContainersReady"].map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now}));
+    let mut status = json!({"phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}], "conditions": conditions});
     if size == PodSize::Realistic {
         status["containerStatuses"] = json!([{
             "name": "app",

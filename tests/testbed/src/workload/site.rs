@@ -27,13 +27,7 @@ pub struct Site {
 
 impl Site {
     pub fn new(client: Client, aws: Aws) -> Self {
-        Self {
-            client,
-            aws,
-            node: OnceCell::new(),
-            namespaces: Mutex::default(),
-            pods: AtomicU32::new(0),
-        }
+        Self { client, aws, node: OnceCell::new(), namespaces: Mutex::default(), pods: AtomicU32::new(0) }
     }
 
     /// Creates the node and `namespace`, unless they exist.
@@ -41,9 +35,7 @@ impl Site {
         let params = PostParams::default();
         let nodes = Api::<Node>::all(self.client.clone());
         let node = from_value(manifests::node())?;
-        self.node
-            .get_or_try_init(|| nodes.create(&params, &node))
-            .await?;
+        self.node.get_or_try_init(|| nodes.create(&params, &node)).await?;
 
         let mut known = self.namespaces.lock().await;
         if !known.contains(namespace) {

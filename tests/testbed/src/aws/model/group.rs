@@ -46,9 +46,7 @@ impl Entry {
             }
             Phase::Checking { .. } => TargetState::Registered(Health::Healthy),
             Phase::Fixed(health) => TargetState::Registered(health),
-            Phase::Draining { since } if now - since < settings.deregistration_delay => {
-                TargetState::Draining
-            }
+            Phase::Draining { since } if now - since < settings.deregistration_delay => TargetState::Draining,
             Phase::Draining { .. } => TargetState::NotRegistered,
         }
     }
@@ -56,12 +54,7 @@ impl Entry {
 
 impl Group {
     pub fn new(spec: GroupSpec) -> Self {
-        Self {
-            spec,
-            deleted: None,
-            targets: BTreeMap::new(),
-            recent: Vec::new(),
-        }
+        Self { spec, deleted: None, targets: BTreeMap::new(), recent: Vec::new() }
     }
 
     /// Registers targets, each with its zone. A draining one starts over; a member stays as it is.
@@ -74,8 +67,7 @@ impl Group {
         self.forget_old(now, settings);
         targets.retain(|target, _| !self.targets.get(target).is_some_and(Entry::is_member));
         let staying = self.targets.iter().filter(|(target, entry)| {
-            entry.is_member()
-                || (settings.draining_counts_against_quota && !targets.contains_key(target))
+            entry.is_member() || (settings.draining_counts_against_quota && !targets.contains_key(target))
         });
         if !targets.is_empty() && staying.count() + targets.len() > settings.targets_per_group {
             let message = format!(
@@ -85,14 +77,7 @@ impl Group {
             return Err(ApiError::new(400, "TooManyTargets", message));
         }
         for (target, zone) in targets {
-            self.write(
-                now,
-                target,
-                Entry {
-                    zone,
-                    phase: Phase::Checking { since: now },
-                },
-            );
+            self.write(now, target, Entry { zone, phase: Phase::Checking { since: now } });
         }
         Ok(())
     }
@@ -103,32 +88,15 @@ impl Group {
         for target in targets {
             if let Some(entry) = self.targets.get(&target).filter(|entry| entry.is_member()) {
                 let zone = entry.zone.clone();
-                self.write(
-                    now,
-                    target,
-                    Entry {
-                        zone,
-                        phase: Phase::Draining { since: now },
-                    },
-                );
+                self.write(now, target, Entry { zone, phase: Phase::Draining { since: now } });
             }
         }
     }
 
     /// The health of the `asked` targets, or if there are none of all that are listed.
-    pub fn health(
-        &self,
-        now: Instant,
-        asked: Vec<Target>,
-        settings: &Settings,
-    ) -> Vec<TargetHealth> {
+    pub fn health(&self, now: Instant, asked: Vec<Target>, settings: &Settings) -> Vec<TargetHealth> {
         let mut visible: BTreeMap<&Target, &Entry> = self.targets.iter().collect();
-        for write in self
-            .recent
-            .iter()
-            .rev()
-            .take_while(|write| now - write.at < settings.read_lag)
-        {
+        for write in self.recent.iter().rev().take_while(|write| now - write.at < settings.read_lag) {
             match &write.before {
                 Some(entry) => visible.insert(&write.target, entry),
                 None => visible.remove(&write.target),
@@ -139,15 +107,12 @@ impl Group {
             TargetHealth {
                 target: target.clone(),
                 zone: entry.and_then(|entry| entry.zone.clone()),
-                state: entry.map_or(TargetState::NotRegistered, |entry| {
-                    entry.state(now, settings)
-                }),
+                state: entry.map_or(TargetState::NotRegistered, |entry| entry.state(now, settings)),
             }
         };
         if asked.is_empty() {
             let all = visible.keys().map(|target| describe(target));
-            all.filter(|health| health.state != TargetState::NotRegistered)
-                .collect()
+            all.filter(|health| health.state != TargetState::NotRegistered).collect()
         } else {
             asked.iter().map(describe).collect()
         }
@@ -165,22 +130,14 @@ impl Group {
     pub fn set_members(&mut self, targets: impl IntoIterator<Item = Target>) {
         let wanted: BTreeSet<_> = targets.into_iter().collect();
         self.recent.clear();
-        self.targets
-            .retain(|target, entry| entry.is_member() == wanted.contains(target));
+        self.targets.retain(|target, entry| entry.is_member() == wanted.contains(target));
         for target in wanted {
-            self.targets.entry(target).or_insert(Entry {
-                zone: None,
-                phase: Phase::Fixed(Health::Healthy),
-            });
+            self.targets.entry(target).or_insert(Entry { zone: None, phase: Phase::Fixed(Health::Healthy) });
         }
     }
 
     pub fn set_health(&mut self, target: &Target, health: Health) {
-        match self
-            .targets
-            .get_mut(target)
-            .filter(|entry| entry.is_member())
-        {
+        match self.targets.get_mut(target).filter(|entry| entry.is_member()) {
             Some(entry) => entry.phase = Phase::Fixed(health),
             None => panic!("{target:?} is not registered in {}", self.spec.name),
         }
@@ -192,11 +149,7 @@ impl Group {
     }
 
     fn select(&self, keep: impl Fn(&Entry) -> bool) -> BTreeSet<Target> {
-        self.targets
-            .iter()
-            .filter(|(_, entry)| keep(entry))
-            .map(|(target, _)| target.clone())
-            .collect()
+        self.targets.iter().filter(|(_, entry)| keep(entry)).map(|(target, _)| target.clone()).collect()
     }
 
     fn write(&mut self, at: Instant, target: Target, entry: Entry) {
@@ -205,9 +158,7 @@ impl Group {
     }
 
     fn forget_old(&mut self, now: Instant, settings: &Settings) {
-        self.recent
-            .retain(|write| now - write.at < settings.read_lag);
-        self.targets
-            .retain(|_, entry| entry.state(now, settings) != TargetState::NotRegistered);
+        self.recent.retain(|write| now - write.at < settings.read_lag);
+        self.targets.retain(|_, entry| entry.state(now, settings) != TargetState::NotRegistered);
     }
 }

@@ -23,18 +23,11 @@ impl Inventory {
     /// As in AWS, repeating a creation returns the same group, and a reused name gets a new ARN.
     pub fn create(&mut self, spec: GroupSpec) -> String {
         if let Some(arn) = self.live_names.get(&spec.name) {
-            assert_eq!(
-                self.known(arn).spec,
-                spec,
-                "a different group has this name"
-            );
+            assert_eq!(self.known(arn).spec, spec, "a different group has this name");
             return arn.clone();
         }
         let serial = self.groups.len() + 1;
-        let arn = format!(
-            "arn:aws:elasticloadbalancing:{REGION}:{ACCOUNT}:targetgroup/{}/{serial:016x}",
-            spec.name
-        );
+        let arn = format!("arn:aws:elasticloadbalancing:{REGION}:{ACCOUNT}:targetgroup/{}/{serial:016x}", spec.name);
         self.live_names.insert(spec.name.clone(), arn.clone());
         self.groups.insert(arn.clone(), Group::new(spec));
         arn
@@ -47,14 +40,11 @@ impl Inventory {
 
     /// For a test's own look-ups, where an unknown ARN is a bug.
     pub fn known(&self, arn: &str) -> &Group {
-        self.get(arn)
-            .unwrap_or_else(|| panic!("{arn} was never created"))
+        self.get(arn).unwrap_or_else(|| panic!("{arn} was never created"))
     }
 
     pub fn known_mut(&mut self, arn: &str) -> &mut Group {
-        self.groups
-            .get_mut(arn)
-            .unwrap_or_else(|| panic!("{arn} was never created"))
+        self.groups.get_mut(arn).unwrap_or_else(|| panic!("{arn} was never created"))
     }
 
     pub fn get(&self, arn: &str) -> Option<&Group> {
@@ -63,25 +53,16 @@ impl Inventory {
 
     /// For API calls, where an unknown ARN is the caller's problem.
     pub fn live(&self, arn: &str) -> Result<&Group, ApiError> {
-        self.get(arn)
-            .filter(|group| group.deleted.is_none())
-            .ok_or_else(|| missing(arn))
+        self.get(arn).filter(|group| group.deleted.is_none()).ok_or_else(|| missing(arn))
     }
 
     pub fn live_mut(&mut self, arn: &str) -> Result<&mut Group, ApiError> {
-        self.groups
-            .get_mut(arn)
-            .filter(|group| group.deleted.is_none())
-            .ok_or_else(|| missing(arn))
+        self.groups.get_mut(arn).filter(|group| group.deleted.is_none()).ok_or_else(|| missing(arn))
     }
 
     /// Every group, deleted or not, whose ARN sorts after `cursor`.
-    pub fn after<'a>(
-        &'a self,
-        cursor: &str,
-    ) -> impl Iterator<Item = (&'a String, &'a Group)> + use<'a> {
-        self.groups
-            .range::<str, _>((Bound::Excluded(cursor), Bound::Unbounded))
+    pub fn after<'a>(&'a self, cursor: &str) -> impl Iterator<Item = (&'a String, &'a Group)> + use<'a> {
+        self.groups.range::<str, _>((Bound::Excluded(cursor), Bound::Unbounded))
     }
 
     pub fn describe_groups(
@@ -100,58 +81,33 @@ impl Inventory {
         let chosen: Option<Vec<&String>> = match filter {
             GroupFilter::All => None,
             GroupFilter::Arns(arns) => Some(batch(arns, |arn| self.live(arn).map(|_| arn))?),
-            GroupFilter::Names(names) => Some(batch(names, |name| {
-                self.live_names.get(name).ok_or_else(not_found)
-            })?),
+            GroupFilter::Names(names) => Some(batch(names, |name| self.live_names.get(name).ok_or_else(not_found))?),
             GroupFilter::LoadBalancer(arn) => {
-                return Err(ApiError::new(
-                    400,
-                    "LoadBalancerNotFound",
-                    format!("Load balancer '{arn}' not found"),
-                ));
+                return Err(ApiError::new(400, "LoadBalancerNotFound", format!("Load balancer '{arn}' not found")));
             }
         };
-        let mut matching = self
-            .after(marker.unwrap_or_default())
-            .filter(|(arn, group)| {
-                group.deleted.is_none() && chosen.as_ref().is_none_or(|chosen| chosen.contains(arn))
-            });
-        let groups: Vec<_> = matching
-            .by_ref()
-            .take(page_size)
-            .map(|(arn, group)| (arn.clone(), group.spec.clone()))
-            .collect();
-        let next_marker = matching
-            .next()
-            .and(groups.last())
-            .map(|(arn, _)| arn.clone());
-        Ok(Reply::TargetGroups {
-            groups,
-            next_marker,
-        })
+        let mut matching = self.after(marker.unwrap_or_default()).filter(|(arn, group)| {
+            group.deleted.is_none() && chosen.as_ref().is_none_or(|chosen| chosen.contains(arn))
+        });
+        let groups: Vec<_> =
+            matching.by_ref().take(page_size).map(|(arn, group)| (arn.clone(), group.spec.clone())).collect();
+        let next_marker = matching.next().and(groups.last()).map(|(arn, _)| arn.clone());
+        Ok(Reply::TargetGroups { groups, next_marker })
     }
 
     pub fn describe_tags(&self, arns: &[String]) -> Result<Reply, ApiError> {
         let describe = |arn: &String| {
             let tags = self.live(arn)?.spec.tags.clone().unwrap_or_default();
-            Ok(TaggedResource {
-                arn: arn.clone(),
-                tags,
-            })
+            Ok(TaggedResource { arn: arn.clone(), tags })
         };
         batch(arns, describe).map(Reply::Tags)
     }
 }
 
 /// One key that cannot be found fails them all.
-fn batch<'a, T>(
-    keys: &'a [String],
-    find: impl Fn(&'a String) -> Result<T, ApiError>,
-) -> Result<Vec<T>, ApiError> {
+fn batch<'a, T>(keys: &'a [String], find: impl Fn(&'a String) -> Result<T, ApiError>) -> Result<Vec<T>, ApiError> {
     if !(1..=MAX_BATCH).contains(&keys.len()) {
-        return Err(ApiError::validation(
-            "Between 1 and 20 resources can be described at a time",
-        ));
+        return Err(ApiError::validation("Between 1 and 20 resources can be described at a time"));
     }
     keys.iter().map(find).collect()
 }
@@ -165,9 +121,5 @@ fn missing(arn: &str) -> ApiError {
 }
 
 fn not_found() -> ApiError {
-    ApiError::new(
-        400,
-        "TargetGroupNotFound",
-        "One or more target groups not found",
-    )
+    ApiError::new(400, "TargetGroupNotFound", "One or more target groups not found")
 }

@@ -66,23 +66,15 @@ impl Model {
                 let targets = validate::identities(&group.spec, targets)?;
                 Ok(Reply::TargetHealth(group.health(now, targets, settings)))
             }
-            Request::DescribeTargetGroups {
-                filter,
-                marker,
-                page_size,
-            } => self
-                .inventory
-                .describe_groups(filter, marker.as_deref(), *page_size),
-            Request::DescribeTags { arns } => self.inventory.describe_tags(arns),
-            Request::GetResources(query) => {
-                tagging::get_resources(&self.inventory, query, settings, self.epoch, now)
+            Request::DescribeTargetGroups { filter, marker, page_size } => {
+                self.inventory.describe_groups(filter, marker.as_deref(), *page_size)
             }
+            Request::DescribeTags { arns } => self.inventory.describe_tags(arns),
+            Request::GetResources(query) => tagging::get_resources(&self.inventory, query, settings, self.epoch, now),
             Request::DescribeVpcs { ids } => match ids.iter().find(|id| *id != VPC_ID) {
-                Some(id) => Err(ApiError::new(
-                    400,
-                    "InvalidVpcID.NotFound",
-                    format!("The vpc ID '{id}' does not exist"),
-                )),
+                Some(id) => {
+                    Err(ApiError::new(400, "InvalidVpcID.NotFound", format!("The vpc ID '{id}' does not exist")))
+                }
                 None => Ok(Reply::Vpc),
             },
             Request::DescribeSecurityGroups => Ok(Reply::NoSecurityGroups),

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::Model;
 use crate::aws::{
-    Action, ApiError, GroupSpec, Health, Reply, Request, ResourceQuery, Settings, Target,
-    TargetDescription, TargetState,
+    Action, ApiError, GroupSpec, Health, Reply, Request, ResourceQuery, Settings, Target, TargetDescription,
+    TargetState,
 };
 
 const WRITE: Action = Action::RegisterTargets;
@@ -34,61 +34,38 @@ impl Account {
 
     /// How many calls get through before the first is throttled.
     fn burst(&mut self, action: Action) -> usize {
-        (0..1000)
-            .take_while(|_| self.model.admit(self.now, action).is_ok())
-            .count()
+        (0..1000).take_while(|_| self.model.admit(self.now, action).is_ok()).count()
     }
 
     fn apply(&mut self, request: Request) -> Result<Reply, String> {
-        self.model
-            .apply(self.now, &request)
-            .map_err(|ApiError { code, .. }| code)
+        self.model.apply(self.now, &request).map_err(|ApiError { code, .. }| code)
     }
 
     fn register(&mut self, hosts: &[u8]) -> Result<Reply, String> {
-        self.apply(Request::RegisterTargets {
-            group: self.group.clone(),
-            targets: targets(hosts),
-        })
+        self.apply(Request::RegisterTargets { group: self.group.clone(), targets: targets(hosts) })
     }
 
     fn deregister(&mut self, hosts: &[u8]) {
-        self.apply(Request::DeregisterTargets {
-            group: self.group.clone(),
-            targets: targets(hosts),
-        })
-        .unwrap();
+        self.apply(Request::DeregisterTargets { group: self.group.clone(), targets: targets(hosts) }).unwrap();
     }
 
     fn states(&mut self) -> Vec<TargetState> {
-        match self.apply(Request::DescribeTargetHealth {
-            group: self.group.clone(),
-            targets: Vec::new(),
-        }) {
+        match self.apply(Request::DescribeTargetHealth { group: self.group.clone(), targets: Vec::new() }) {
             Ok(Reply::TargetHealth(targets)) => targets.iter().map(|target| target.state).collect(),
             other => panic!("{other:?}"),
         }
     }
 
     fn resources(&mut self, token: Option<String>) -> Result<(usize, Option<String>), String> {
-        match self.apply(Request::GetResources(ResourceQuery {
-            token,
-            ..ResourceQuery::default()
-        }))? {
-            Reply::Resources {
-                resources,
-                next_token,
-            } => Ok((resources.len(), next_token)),
+        match self.apply(Request::GetResources(ResourceQuery { token, ..ResourceQuery::default() }))? {
+            Reply::Resources { resources, next_token } => Ok((resources.len(), next_token)),
             other => panic!("{other:?}"),
         }
     }
 }
 
 fn targets(hosts: &[u8]) -> Vec<TargetDescription> {
-    hosts
-        .iter()
-        .map(|host| Target::new(format!("10.0.0.{host}"), 80).into())
-        .collect()
+    hosts.iter().map(|host| Target::new(format!("10.0.0.{host}"), 80).into()).collect()
 }
 
 #[test]
@@ -134,9 +111,7 @@ fn hammering_starves_only_if_throttled_calls_cost_tokens() {
 fn lifting_and_restoring_the_limits_leaves_full_buckets() {
     let mut account = Account::new(|settings| *settings = Settings::unlimited());
     assert_eq!(account.burst(WRITE), 1000);
-    account
-        .model
-        .configure(account.now, |settings| *settings = Settings::default());
+    account.model.configure(account.now, |settings| *settings = Settings::default());
     assert_eq!(account.burst(WRITE), 20);
 }
 
@@ -163,10 +138,7 @@ fn draining_targets_count_against_the_quota_only_if_set() {
             settings.targets_per_group = 2;
             settings.draining_counts_against_quota = counts;
         });
-        assert_eq!(
-            account.register(&[1, 2, 3]),
-            Err("TooManyTargets".to_owned())
-        );
+        assert_eq!(account.register(&[1, 2, 3]), Err("TooManyTargets".to_owned()));
         assert_eq!(account.states(), []);
         account.register(&[1, 2]).unwrap();
         account.deregister(&[1, 2]);
@@ -205,8 +177,5 @@ fn a_page_can_be_empty_and_its_token_expires() {
     assert_eq!(count, 0);
     assert_eq!(account.resources(token.clone()), Ok((1, None)));
     account.pass(16 * 60_000);
-    assert_eq!(
-        account.resources(token),
-        Err("PaginationTokenExpiredException".to_owned())
-    );
+    assert_eq!(account.resources(token), Err("PaginationTokenExpiredException".to_owned()));
 }

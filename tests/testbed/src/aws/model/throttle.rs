@@ -19,20 +19,12 @@ enum Bucket {
 }
 
 impl Bucket {
-    const ALL: [Self; 6] = [
-        Self::Account,
-        Self::Registration,
-        Self::Reads,
-        Self::Tagging,
-        Self::Vpcs,
-        Self::SecurityGroups,
-    ];
+    const ALL: [Self; 6] =
+        [Self::Account, Self::Registration, Self::Reads, Self::Tagging, Self::Vpcs, Self::SecurityGroups];
 
     fn charged_for(action: Action) -> &'static [Self] {
         match action {
-            Action::RegisterTargets | Action::DeregisterTargets => {
-                &[Self::Account, Self::Registration]
-            }
+            Action::RegisterTargets | Action::DeregisterTargets => &[Self::Account, Self::Registration],
             Action::DescribeTargetHealth | Action::DescribeTargetGroups | Action::DescribeTags => {
                 &[Self::Account, Self::Reads]
             }
@@ -62,36 +54,21 @@ pub(super) struct Throttle {
 
 impl Throttle {
     pub fn new(now: Instant) -> Self {
-        Self {
-            epoch: now,
-            refilled: now,
-            spent: Default::default(),
-        }
+        Self { epoch: now, refilled: now, spent: Default::default() }
     }
 
-    pub fn admit(
-        &mut self,
-        now: Instant,
-        action: Action,
-        settings: &Settings,
-    ) -> Result<(), ApiError> {
+    pub fn admit(&mut self, now: Instant, action: Action, settings: &Settings) -> Result<(), ApiError> {
         self.refill(now, settings);
-        let mut limited = Bucket::charged_for(action).iter().filter_map(|&bucket| {
-            Some((bucket as usize, f64::from(bucket.quota(settings)?.capacity)))
-        });
-        let admitted = limited
-            .clone()
-            .all(|(bucket, capacity)| self.spent[bucket] + 1.0 <= capacity + TOLERANCE);
+        let mut limited = Bucket::charged_for(action)
+            .iter()
+            .filter_map(|&bucket| Some((bucket as usize, f64::from(bucket.quota(settings)?.capacity))));
+        let admitted = limited.clone().all(|(bucket, capacity)| self.spent[bucket] + 1.0 <= capacity + TOLERANCE);
         if admitted || settings.throttled_calls_cost_tokens {
             for (bucket, capacity) in &mut limited {
                 self.spent[bucket] = (self.spent[bucket] + 1.0).min(capacity);
             }
         }
-        if admitted {
-            Ok(())
-        } else {
-            Err(throttled(action, settings))
-        }
+        if admitted { Ok(()) } else { Err(throttled(action, settings)) }
     }
 
     pub fn refill(&mut self, now: Instant, settings: &Settings) {
@@ -103,19 +80,15 @@ impl Throttle {
         };
         self.refilled = now;
         for (spent, bucket) in self.spent.iter_mut().zip(Bucket::ALL) {
-            *spent = bucket.quota(settings).map_or(0.0, |quota| {
-                (spent.min(quota.capacity.into()) - seconds * quota.per_second).max(0.0)
-            });
+            *spent = bucket
+                .quota(settings)
+                .map_or(0.0, |quota| (spent.min(quota.capacity.into()) - seconds * quota.per_second).max(0.0));
         }
     }
 
     pub fn empty(&mut self, now: Instant, settings: &Settings) {
         self.refilled = now;
-        self.spent = Bucket::ALL.map(|bucket| {
-            bucket
-                .quota(settings)
-                .map_or(0.0, |quota| quota.capacity.into())
-        });
+        self.spent = Bucket::ALL.map(|bucket| bucket.quota(settings).map_or(0.0, |quota| quota.capacity.into()));
     }
 
     pub fn fill(&mut self, now: Instant) {

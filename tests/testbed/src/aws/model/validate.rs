@@ -18,16 +18,9 @@ pub(super) fn registration(
         .iter()
         .map(|description| Ok((identity(group, description)?, zone(description)?)))
         .collect::<Result<_, ApiError>>()?;
-    let invalid: Vec<_> = checked
-        .keys()
-        .map(|target| target.id.as_str())
-        .filter(|id| refused.contains(*id))
-        .collect();
+    let invalid: Vec<_> = checked.keys().map(|target| target.id.as_str()).filter(|id| refused.contains(*id)).collect();
     if !invalid.is_empty() {
-        let message = format!(
-            "The following targets are not valid: '{}'",
-            invalid.join("', '")
-        );
+        let message = format!("The following targets are not valid: '{}'", invalid.join("', '"));
         return Err(ApiError::new(400, "InvalidTarget", message));
     }
     Ok(checked)
@@ -40,14 +33,8 @@ pub(super) fn not_empty(targets: &[TargetDescription]) -> Result<(), ApiError> {
     Ok(())
 }
 
-pub(super) fn identities(
-    group: &GroupSpec,
-    targets: &[TargetDescription],
-) -> Result<Vec<Target>, ApiError> {
-    targets
-        .iter()
-        .map(|description| identity(group, description))
-        .collect()
+pub(super) fn identities(group: &GroupSpec, targets: &[TargetDescription]) -> Result<Vec<Target>, ApiError> {
+    targets.iter().map(|description| identity(group, description)).collect()
 }
 
 /// Two spellings of one IPv6 address are one target.
@@ -58,24 +45,17 @@ fn identity(group: &GroupSpec, description: &TargetDescription) -> Result<Target
     }
     match (group.target_type, group.family, id.parse::<IpAddr>()) {
         (TargetType::Instance, ..) if is_instance_id(&id) => Ok(Target { id, port }),
-        (TargetType::Instance, ..) => Err(ApiError::validation(format!(
-            "Instance ID '{id}' is not valid"
-        ))),
+        (TargetType::Instance, ..) => Err(ApiError::validation(format!("Instance ID '{id}' is not valid"))),
         (_, Family::Ipv4, Ok(ip @ IpAddr::V4(_))) | (_, Family::Ipv6, Ok(ip @ IpAddr::V6(_))) => {
             Ok(Target::new(ip, port))
         }
-        (_, Family::Ipv4, _) => Err(ApiError::validation(format!(
-            "The IP address '{id}' is not a valid IPv4 address"
-        ))),
-        (_, Family::Ipv6, _) => Err(ApiError::validation(format!(
-            "The IP address '{id}' is not a valid IPv6 address"
-        ))),
+        (_, Family::Ipv4, _) => Err(ApiError::validation(format!("The IP address '{id}' is not a valid IPv4 address"))),
+        (_, Family::Ipv6, _) => Err(ApiError::validation(format!("The IP address '{id}' is not a valid IPv6 address"))),
     }
 }
 
 fn is_instance_id(id: &str) -> bool {
-    id.strip_prefix("i-")
-        .is_some_and(|digits| !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_hexdigit()))
+    id.strip_prefix("i-").is_some_and(|digits| !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_hexdigit()))
 }
 
 fn zone(description: &TargetDescription) -> Result<Option<String>, ApiError> {
@@ -102,8 +82,7 @@ fn zone(description: &TargetDescription) -> Result<Option<String>, ApiError> {
 }
 
 fn is_zone(zone: &str) -> bool {
-    zone.strip_prefix(REGION)
-        .is_some_and(|letter| matches!(letter.as_bytes(), [b'a'..=b'f']))
+    zone.strip_prefix(REGION).is_some_and(|letter| matches!(letter.as_bytes(), [b'a'..=b'f']))
 }
 
 enum Place {

@@ -35,11 +35,7 @@ pub(super) fn decode(operation: &str, body: &[u8]) -> Result<Request, ApiError> 
     Ok(Request::GetResources(ResourceQuery {
         arns: input.resource_arn_list,
         types: input.resource_type_filters,
-        tag_filters: input
-            .tag_filters
-            .into_iter()
-            .map(|Filter { key, values }| TagFilter { key, values })
-            .collect(),
+        tag_filters: input.tag_filters.into_iter().map(|Filter { key, values }| TagFilter { key, values }).collect(),
         per_page: input.resources_per_page,
         token: input.pagination_token.filter(|token| !token.is_empty()),
     }))
@@ -48,11 +44,7 @@ pub(super) fn decode(operation: &str, body: &[u8]) -> Result<Request, ApiError> 
 /// The last page carries an empty token, not none.
 pub(super) fn resources(resources: &[TaggedResource], next_token: Option<&str>) -> String {
     let mapping = |resource: &TaggedResource| {
-        let tags: Vec<_> = resource
-            .tags
-            .iter()
-            .map(|(key, value)| json!({"Key": key, "Value": value}))
-            .collect();
+        let tags: Vec<_> = resource.tags.iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect();
         json!({"ResourceARN": resource.arn, "Tags": tags})
     };
     json!({

@@ -42,8 +42,7 @@ impl Protocol {
     }
 
     pub fn encode_error(self, error: &ApiError) -> Response {
-        let status =
-            StatusCode::from_u16(error.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let status = StatusCode::from_u16(error.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         match self {
             Self::Elb => respond(status, XML, xml::elb_error(error)),
             Self::Ec2 => respond(status, XML, xml::ec2_error(error)),
@@ -57,15 +56,9 @@ pub(super) fn encode(action: Action, reply: &Reply) -> Response {
     let (content_type, body) = match reply {
         Reply::Done => elb(String::new()),
         Reply::TargetHealth(targets) => elb(xml::target_health(targets)),
-        Reply::TargetGroups {
-            groups,
-            next_marker,
-        } => elb(xml::target_groups(groups, next_marker.as_deref())),
+        Reply::TargetGroups { groups, next_marker } => elb(xml::target_groups(groups, next_marker.as_deref())),
         Reply::Tags(resources) => elb(xml::tags(resources)),
-        Reply::Resources {
-            resources,
-            next_token,
-        } => (JSON, json::resources(resources, next_token.as_deref())),
+        Reply::Resources { resources, next_token } => (JSON, json::resources(resources, next_token.as_deref())),
         Reply::Vpc => (XML, xml::ec2_response(action, &xml::vpc())),
         Reply::NoSecurityGroups => (XML, xml::ec2_response(action, "<securityGroupInfo/>")),
     };
@@ -77,13 +70,7 @@ pub(super) fn caller(headers: &HeaderMap) -> Result<String, ApiError> {
     credential(headers)
         .and_then(|credential| credential.rsplitn(5, '/').nth(4))
         .map(str::to_owned)
-        .ok_or_else(|| {
-            ApiError::new(
-                403,
-                "MissingAuthenticationToken",
-                "The request is not signed",
-            )
-        })
+        .ok_or_else(|| ApiError::new(403, "MissingAuthenticationToken", "The request is not signed"))
 }
 
 /// `KEY/DATE/REGION/SERVICE/aws4_request`

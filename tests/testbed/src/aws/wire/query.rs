@@ -7,31 +7,18 @@ use crate::aws::api::{ApiError, GroupFilter, Request, TargetDescription};
 
 pub(super) fn decode_elb(body: &[u8]) -> Result<Request, ApiError> {
     let form = Form::parse(body);
-    let group = || {
-        form.text("TargetGroupArn")
-            .ok_or_else(|| ApiError::validation("A target group ARN must be specified"))
-    };
+    let group =
+        || form.text("TargetGroupArn").ok_or_else(|| ApiError::validation("A target group ARN must be specified"));
     Ok(match form.action() {
-        "RegisterTargets" => Request::RegisterTargets {
-            group: group()?,
-            targets: form.targets()?,
-        },
-        "DeregisterTargets" => Request::DeregisterTargets {
-            group: group()?,
-            targets: form.targets()?,
-        },
-        "DescribeTargetHealth" => Request::DescribeTargetHealth {
-            group: group()?,
-            targets: form.targets()?,
-        },
+        "RegisterTargets" => Request::RegisterTargets { group: group()?, targets: form.targets()? },
+        "DeregisterTargets" => Request::DeregisterTargets { group: group()?, targets: form.targets()? },
+        "DescribeTargetHealth" => Request::DescribeTargetHealth { group: group()?, targets: form.targets()? },
         "DescribeTargetGroups" => Request::DescribeTargetGroups {
             filter: form.group_filter()?,
             marker: form.text("Marker"),
             page_size: form.number("PageSize")?,
         },
-        "DescribeTags" => Request::DescribeTags {
-            arns: form.list("ResourceArns.member"),
-        },
+        "DescribeTags" => Request::DescribeTags { arns: form.list("ResourceArns.member") },
         other => return Err(unknown_action(other)),
     })
 }
@@ -39,20 +26,14 @@ pub(super) fn decode_elb(body: &[u8]) -> Result<Request, ApiError> {
 pub(super) fn decode_ec2(body: &[u8]) -> Result<Request, ApiError> {
     let form = Form::parse(body);
     match form.action() {
-        "DescribeVpcs" => Ok(Request::DescribeVpcs {
-            ids: form.list("VpcId"),
-        }),
+        "DescribeVpcs" => Ok(Request::DescribeVpcs { ids: form.list("VpcId") }),
         "DescribeSecurityGroups" => Ok(Request::DescribeSecurityGroups),
         other => Err(unknown_action(other)),
     }
 }
 
 fn unknown_action(action: &str) -> ApiError {
-    ApiError::new(
-        400,
-        "InvalidAction",
-        format!("The simulator has no action '{action}'"),
-    )
+    ApiError::new(400, "InvalidAction", format!("The simulator has no action '{action}'"))
 }
 
 struct Form(HashMap<String, String>);
@@ -72,17 +53,13 @@ impl Form {
 
     fn number<T: FromStr>(&self, key: &str) -> Result<Option<T>, ApiError> {
         let parse = |text: &String| {
-            text.parse().map_err(|_| {
-                ApiError::validation(format!("Value '{text}' at '{key}' is out of range"))
-            })
+            text.parse().map_err(|_| ApiError::validation(format!("Value '{text}' at '{key}' is out of range")))
         };
         self.0.get(key).map(parse).transpose()
     }
 
     fn list(&self, prefix: &str) -> Vec<String> {
-        (1..)
-            .map_while(|n| self.text(&format!("{prefix}.{n}")))
-            .collect()
+        (1..).map_while(|n| self.text(&format!("{prefix}.{n}"))).collect()
     }
 
     fn targets(&self) -> Result<Vec<TargetDescription>, ApiError> {
@@ -101,11 +78,7 @@ impl Form {
     fn group_filter(&self) -> Result<GroupFilter, ApiError> {
         let arns = self.list("TargetGroupArns.member");
         let names = self.list("Names.member");
-        match (
-            arns.is_empty(),
-            names.is_empty(),
-            self.text("LoadBalancerArn"),
-        ) {
+        match (arns.is_empty(), names.is_empty(), self.text("LoadBalancerArn")) {
             (true, true, None) => Ok(GroupFilter::All),
             (false, true, None) => Ok(GroupFilter::Arns(arns)),
             (true, false, None) => Ok(GroupFilter::Names(names)),

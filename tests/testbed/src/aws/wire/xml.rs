@@ -10,9 +10,7 @@ const EC2_NAMESPACE: &str = "http://ec2.amazonaws.com/doc/2016-11-15/";
 pub(super) fn elb_response(action: Action, result: &str) -> String {
     let result = element(&format!("{action:?}Result"), result);
     let metadata = element("ResponseMetadata", &request_id("RequestId"));
-    format!(
-        r#"<{action:?}Response xmlns="{ELB_NAMESPACE}">{result}{metadata}</{action:?}Response>"#
-    )
+    format!(r#"<{action:?}Response xmlns="{ELB_NAMESPACE}">{result}{metadata}</{action:?}Response>"#)
 }
 
 pub(super) fn ec2_response(action: Action, result: &str) -> String {
@@ -21,11 +19,7 @@ pub(super) fn ec2_response(action: Action, result: &str) -> String {
 }
 
 pub(super) fn elb_error(error: &ApiError) -> String {
-    let side = if error.status < 500 {
-        "Sender"
-    } else {
-        "Receiver"
-    };
+    let side = if error.status < 500 { "Sender" } else { "Receiver" };
     let error = element("Error", &(text("Type", side) + &code_and_message(error)));
     let id = request_id("RequestId");
     format!(r#"<ErrorResponse xmlns="{ELB_NAMESPACE}">{error}{id}</ErrorResponse>"#)
@@ -40,18 +34,12 @@ pub(super) fn target_health(targets: &[TargetHealth]) -> String {
     list("TargetHealthDescriptions", targets, |entry| {
         let port = entry.target.port.to_string();
         let (state, reason) = state_and_reason(entry.state);
-        let target = [
-            text("Id", &entry.target.id),
-            text("Port", &port),
-            optional("AvailabilityZone", entry.zone.as_deref()),
-        ];
+        let target =
+            [text("Id", &entry.target.id), text("Port", &port), optional("AvailabilityZone", entry.zone.as_deref())];
         [
             element("Target", &target.concat()),
             text("HealthCheckPort", &port),
-            element(
-                "TargetHealth",
-                &(text("State", state) + &optional("Reason", reason)),
-            ),
+            element("TargetHealth", &(text("State", state) + &optional("Reason", reason))),
         ]
         .concat()
     })
@@ -83,9 +71,7 @@ pub(super) fn target_groups(groups: &[(String, GroupSpec)], next_marker: Option<
 
 pub(super) fn tags(resources: &[TaggedResource]) -> String {
     list("TagDescriptions", resources, |resource| {
-        let tags = list("Tags", &resource.tags, |(key, value)| {
-            text("Key", key) + &text("Value", value)
-        });
+        let tags = list("Tags", &resource.tags, |(key, value)| text("Key", key) + &text("Value", value));
         text("ResourceArn", &resource.arn) + &tags
     })
 }
@@ -93,10 +79,7 @@ pub(super) fn tags(resources: &[TaggedResource]) -> String {
 pub(super) fn vpc() -> String {
     let association = |field: &str, cidr: &str| {
         let state = element(&format!("{field}State"), &text("state", "associated"));
-        element(
-            &format!("{field}AssociationSet"),
-            &element("item", &(text(field, cidr) + &state)),
-        )
+        element(&format!("{field}AssociationSet"), &element("item", &(text(field, cidr) + &state)))
     };
     let vpc = [
         text("vpcId", VPC_ID),
@@ -132,10 +115,7 @@ fn request_id(name: &str) -> String {
 }
 
 fn list<T>(name: &str, items: impl IntoIterator<Item = T>, member: impl Fn(T) -> String) -> String {
-    let members: String = items
-        .into_iter()
-        .map(|item| element("member", &member(item)))
-        .collect();
+    let members: String = items.into_iter().map(|item| element("member", &member(item))).collect();
     element(name, &members)
 }
 
@@ -144,13 +124,7 @@ fn optional(name: &str, value: Option<&str>) -> String {
 }
 
 fn text(name: &str, value: &str) -> String {
-    element(
-        name,
-        &value
-            .replace('&', "&amp;")
-            .replace('<', "&lt;")
-            .replace('>', "&gt;"),
-    )
+    element(name, &value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"))
 }
 
 fn element(name: &str, markup: &str) -> String {

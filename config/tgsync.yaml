@@ -1,0 +1,100 @@
+# Every key of tgsync's config file, at its default. Only clusterName is required.
+# Check a file with `tgsync config check FILE`. Durations look like 500ms, 6s or 1m30s.
+
+# Names this cluster in logs and in the tgsync_build_info metric.
+clusterName: prod
+
+# `own`: tgsync is the only controller of the bindings in its scope.
+mode: own
+
+# Which bindings this install serves. One that leaves the scope keeps its targets.
+scope:
+  # Empty means every namespace.
+  namespaces: []
+  # A label selector on bindings. Empty means every binding.
+  bindingSelector:
+    matchLabels: {}
+    matchExpressions: []
+
+leader:
+  # Where the Lease lives. Unset means POD_NAMESPACE, or else the kubeconfig's namespace.
+  namespace: null
+  # Installs with different scopes need different Leases.
+  leaseName: tgsync
+  # How long standbys wait after the last renewal. This is the failover time after a crash.
+  leaseDuration: 6s
+  renewInterval: 1s
+  # A leader that has not renewed for this long stops writing and stands by.
+  renewDeadline: 4s
+
+admin:
+  # Serves /metrics, /healthz and /readyz.
+  listen: 0.0.0.0:9090
+
+log:
+  # error, warn, info or debug.
+  level: info
+  # text or json.
+  format: text
+
+# AWS's buckets are shared by everything in the account and region. The rates below are AWS's
+# own, and the bursts a little under. Lower them to leave a fixed share to others.
+rateLimits:
+  # Every load-balancing call, on top of its own bucket.
+  account: {perSecond: 10, burst: 36}
+  # DescribeTargetHealth and DescribeTargetGroups.
+  reads: {perSecond: 10, burst: 36}
+  # RegisterTargets and DeregisterTargets.
+  registration: {perSecond: 4, burst: 18}
+  # GetResources. Every replica has this bucket, and AWS allows 15 a second in all.
+  tagging: {perSecond: 5, burst: 5}
+  # The part of each burst that first reads, audits and listings leave for changes.
+  reservePercent: 25
+  # Throttling lowers a rate, but not below this part of it.
+  floorPercent: 25
+  # The tokens that a new leader starts with, since the last one may have spent AWS's.
+  takeoverBurst: 4
+
+sync:
+  # When no endpoint is ready, keep pods whose node has stopped reporting.
+  failOpen: true
+  # How long a group must go without a write before its intent is closed.
+  quietPeriod: 1s
+  # How long a target is kept when its endpoint may only be moving to another slice.
+  moveGrace: 1s
+
+# Rereads groups in the background, to repair what others changed in AWS.
+audit:
+  enabled: true
+  # The least time between two audits of one group.
+  interval: 1m
+  # The most of rateLimits.reads that audits may use.
+  readPercent: 20
+
+# What every replica knows of the account's target groups.
+cache:
+  # Poll the tagging API, which costs no load-balancing quota. When this is off, or the API is
+  # out of reach, DescribeTargetGroups is polled.
+  taggingApi: true
+  refreshInterval: 5m
+  maxGroups: 50000
+
+aws:
+  # The limit for a call on one group. Listings get five times as long.
+  callTimeout: 3s
+  # How long after a write a read may still not show it.
+  readLag: 2s
+  # The most targets in one call.
+  batchSize: 200
+
+kubernetes:
+  requestTimeout: 5s
+  # Objects in one page of a list. Memory at start grows with this, and with the size of a pod.
+  pageSize: 500
+
+# The delay after a failure doubles each time, up to these.
+retry:
+  # Timeouts, server errors and broken connections.
+  outageMaxDelay: 5s
+  # Denied access, missing groups and refused targets.
+  refusalMaxDelay: 5m

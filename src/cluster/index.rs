@@ -1,0 +1,386 @@
+//! The cluster as the watches report it, and which Services each change touches.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    binding::Binding,
+    objects::{Node, Pod, Service, Slice, StoredRecord},
+    table::Table,
+    watch::Event,
+};
+use crate::{
+    api::record::Record,
+    model::{Name, ObjectKey, Relation, Version},
+    plan::View,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::EnumIter)]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    Binding,
+    Record,
+    Service,
+    Slice,
+    Pod,
+    Node,
+}
+
+/// One watch: a kind, in one namespace or in all.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Feed {
+    pub kind: Kind,
+    pub namespace: Option<Name>,
+}
+
+impl Feed {
+    /// The watches that cover `namespaces`, or the whole cluster if there are none.
+    pub fn all(namespaces: &[Name]) -> BTreeSet<Self> {
+        let feeds = |kind| match (kind, namespaces) {
+            (Kind::Node, _) | (_, []) => vec![Self { kind, namespace: None }],
+            _ => namespaces.iter().map(|name| Self { kind, namespace: Some(name.clone()) }).collect(),
+        };
+        <Kind as strum::IntoEnumIterator>::iter().flat_map(feeds).collect()
+    }
+}
+
+#[derive(Debug)]
+pub enum Change {
+    Binding(Event<Binding>),
+    Record(Event<StoredRecord>),
+    Service(Event<Service>),
+    Slice(Event<Slice>),
+    Pod(Event<Pod>),
+    Node(Event<Node>),
+}
+
+impl Change {
+    /// The kind that is being listed, if this is the start of a list.
+    pub fn starts_list(&self) -> Option<Kind> {
+        match self {
+            Self::Binding(Event::Relisting) => Some(Kind::Binding),
+            Self::Record(Event::Relisting) => Some(Kind::Record),
+            Self::Service(Event::Relisting) => Some(Kind::Service),
+            Self::Slice(Event::Relisting) => Some(Kind::Slice),
+            Self::Pod(Event::Relisting) => Some(Kind::Pod),
+            Self::Node(Event::Relisting) => Some(Kind::Node),
+            _ => None,
+        }
+    }
+}
+
+/// What has changed since the caller last looked.
+#[derive(Debug, Default)]
+pub struct Touched {
+    pub bindings: BTreeSet<ObjectKey>,
+    pub records: BTreeSet<ObjectKey>,
+    pub services: BTreeSet<ObjectKey>,
+    pub nodes: BTreeSet<Name>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct FeedState {
+    listed_once: bool,
+    live: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Index {
+    bindings: Table<Binding>,
+    records: Table<StoredRecord>,
+    services: Table<Service>,
+    slices: Table<Slice>,
+    pods: Table<Pod>,
+    nodes: Table<Node>,
+    slices_of_service: Relation<ObjectKey, Name>,
+    slices_of_pod: Relation<ObjectKey, Name>,
+    feeds: BTreeMap<Feed, FeedState>,
+    synced: bool,
+    current: bool,
+    touched: Touched,
+}
+
+/// How one kind is kept.
+trait Indexed: Sized {
+    const KIND: Kind;
+
+    fn table(index: &mut Index) -> &mut Table<Self>;
+
+    /// Called after the table has changed from `old` to what it now holds.
+    fn changed(index: &mut Index, key: &ObjectKey, old: Option<Self>);
+
+    /// Kinds that tgsync writes learn new versions from replies too, ahead of the watch.
+    fn version(&self) -> Option<Version> {
+        None
+    }
+}
+
+impl Index {
+    pub fn new(feeds: BTreeSet<Feed>) -> Self {
+        Self { feeds: feeds.into_iter().map(|feed| (feed, FeedState::default())).collect(), ..Self::default() }
+    }
+
+    /// Every kind has been listed in full at least once.
+    pub fn is_synced(&self) -> bool {
+        self.synced
+    }
+
+    /// No watch is failing or halfway through a list.
+    pub fn is_current(&self) -> bool {
+        self.current
+    }
+
+    /// The kinds that keep the index from being current.
+    pub fn lagging(&self) -> BTreeSet<Kind> {
+        self.feeds.iter().filter(|(_, state)| !state.live).map(|(feed, _)| feed.kind).collect()
+    }
+
+    pub fn take_touched(&mut self) -> Touched {
+        std::mem::take(&mut self.touched)
+    }
+
+    pub fn binding(&self, key: &ObjectKey) -> Option<&Binding> {
+        self.bindings.get(key.namespace.as_str(), key.name.as_str())
+    }
+
+    pub fn stored_record(&self, key: &ObjectKey) -> Option<&StoredRecord> {
+        self.records.get(key.namespace.as_str(), key.name.as_str())
+    }
+
+    pub fn record(&self, key: &ObjectKey) -> Option<&Record> {
+        self.stored_record(key)?.record.as_deref()
+    }
+
+    pub fn apply(&mut self, namespace: Option<&Name>, change: Change) {
+        match change {
+            Change::Binding(event) => self.on(namespace, event),
+            Change::Record(event) => self.on(namespace, event),
+            Change::Service(event) => self.on(namespace, event),
+            Change::Slice(event) => self.on(namespace, event),
+            Change::Pod(event) => self.on(namespace, event),
+            Change::Node(event) => self.on(namespace, event),
+        }
+    }
+
+    /// Takes in the API server's reply about a record, unless the watch is already past it.
+    pub fn learn_record(&mut self, key: &ObjectKey, stored: Option<StoredRecord>) {
+        self.advance(key, stored.as_ref().and_then(Indexed::version), stored);
+    }
+
+    /// Takes in the reply to a patch. It never adds a binding, which may have left the scope.
+    pub fn learn_binding(&mut self, key: &ObjectKey, binding: Binding) {
+        if self.binding(key).is_some_and(|known| known.uid == binding.uid) {
+            self.advance(key, binding.version(), Some(binding));
+        }
+    }
+
+    fn on<T: Indexed + PartialEq>(&mut self, namespace: Option<&Name>, event: Event<T>) {
+        let mut feed = |change: fn(&mut FeedState)| {
+            self.feeds.entry(Feed { kind: T::KIND, namespace: namespace.cloned() }).and_modify(change);
+            self.synced = self.feeds.values().all(|state| state.listed_once);
+            self.current = self.feeds.values().all(|state| state.live);
+        };
+        match event {
+            Event::Relisting => {
+                feed(|state| state.live = false);
+                T::table(self).mark_stale(namespace);
+            }
+            Event::Listed(key, object) => self.set(&key, Some(object)),
+            Event::Relisted => {
+                feed(|state| *state = FeedState { listed_once: true, live: true });
+                for key in T::table(self).stale_keys(namespace) {
+                    self.set::<T>(&key, None);
+                }
+            }
+            Event::Applied(key, object) => self.advance(&key, object.version(), Some(object)),
+            Event::Deleted(key, version) => self.advance::<T>(&key, Some(version), None),
+            Event::Live => feed(|state| state.live = true),
+            Event::Failed => feed(|state| state.live = false),
+        }
+    }
+
+    fn advance<T: Indexed + PartialEq>(&mut self, key: &ObjectKey, version: Option<Version>, object: Option<T>) {
+        let known = T::table(self).get(key.namespace.as_str(), key.name.as_str()).and_then(T::version);
+        // A reply can carry the very version at which its object was deleted.
+        if known.zip(version).is_none_or(|(known, version)| version >= known) {
+            self.set(key, object);
+        }
+    }
+
+    fn set<T: Indexed + PartialEq>(&mut self, key: &ObjectKey, object: Option<T>) {
+        let table = T::table(self);
+        let old = table.set(key, object);
+        if old.as_ref() != table.get(key.namespace.as_str(), key.name.as_str()) {
+            T::changed(self, key, old);
+        }
+    }
+}
+
+impl View for Index {
+    fn service(&self, key: &ObjectKey) -> Option<&Service> {
+        self.services.get(key.namespace.as_str(), key.name.as_str())
+    }
+
+    fn slices(&self, service: &ObjectKey) -> Vec<&Slice> {
+        let names = self.slices_of_service.get(service);
+        names.filter_map(|name| self.slices.get(service.namespace.as_str(), name.as_str())).collect()
+    }
+
+    fn pod(&self, namespace: &Name, name: &Name) -> Option<&Pod> {
+        self.pods.get(namespace.as_str(), name.as_str())
+    }
+
+    fn node(&self, name: &Name) -> Option<&Node> {
+        self.nodes.get("", name.as_str())
+    }
+}
+
+impl Indexed for Binding {
+    const KIND: Kind = Kind::Binding;
+
+    fn table(index: &mut Index) -> &mut Table<Self> {
+        &mut index.bindings
+    }
+
+    fn changed(index: &mut Index, key: &ObjectKey, _: Option<Self>) {
+        index.touched.bindings.insert(key.clone());
+    }
+
+    fn version(&self) -> Option<Version> {
+        Some(self.version)
+    }
+}
+
+impl Indexed for StoredRecord {
+    const KIND: Kind = Kind::Record;
+
+    fn table(index: &mut Index) -> &mut Table<Self> {
+        &mut index.records
+    }
+
+    fn changed(index: &mut Index, key: &ObjectKey, _: Option<Self>) {
+        index.touched.records.insert(key.clone());
+    }
+
+    fn version(&self) -> Option<Version> {
+        Some(self.version)
+    }
+}
+
+impl Indexed for Service {
+    const KIND: Kind = Kind::Service;
+
+    fn table(index: &mut Index) -> &mut Table<Self> {
+        &mut index.services
+    }
+
+    fn changed(index: &mut Index, key: &ObjectKey, _: Option<Self>) {
+        index.touched.services.insert(key.clone());
+    }
+}
+
+impl Indexed for Slice {
+    const KIND: Kind = Kind::Slice;
+
+    fn table(index: &mut Index) -> &mut Table<Self> {
+        &mut index.slices
+    }
+
+    fn changed(index: &mut Index, key: &ObjectKey, old: Option<Self>) {
+        type Link = fn(&mut Relation<ObjectKey, Name>, &ObjectKey, &Name);
+        let new = index.slices.get(key.namespace.as_str(), key.name.as_str());
+        for (slice, link) in [(old.as_ref(), Relation::remove as Link), (new, Relation::insert)] {
+            let Some((slice, service)) = slice.and_then(|slice| Some((slice, slice.service.as_ref()?))) else {
+                continue;
+            };
+            link(&mut index.slices_of_service, &key.sibling(service), &key.name);
+            for endpoint in &slice.endpoints {
+                link(&mut index.slices_of_pod, &key.sibling(&endpoint.pod), &key.name);
+            }
+            index.touched.services.insert(key.sibling(service));
+        }
+    }
+}
+
+impl Indexed for Pod {
+    const KIND: Kind = Kind::Pod;
+
+    fn table(index: &mut Index) -> &mut Table<Self> {
+        &mut index.pods
+    }
+
+    fn changed(index: &mut Index, key: &ObjectKey, _: Option<Self>) {
+        let slices = index.slices_of_pod.get(key);
+        let services =
+            slices.filter_map(|name| index.slices.get(key.namespace.as_str(), name.as_str())?.service.as_ref());
+        index.touched.services.extend(services.map(|service| key.sibling(service)));
+    }
+}
+
+impl Indexed for Node {
+    const KIND: Kind = Kind::Node;
+
+    fn table(index: &mut Index) -> &mut Table<Self> {
+        &mut index.nodes
+    }
+
+    fn changed(index: &mut Index, key: &ObjectKey, _: Option<Self>) {
+        index.touched.nodes.insert(key.name.clone());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::objects::Truth;
+
+    fn node(name: &str) -> (ObjectKey, Node) {
+        (ObjectKey::new("", name), Node { ready: Truth::True })
+    }
+
+    fn list(index: &mut Index, names: &[&str]) {
+        index.apply(None, Change::Node(Event::Relisting));
+        for (key, node) in names.iter().map(|name| node(name)) {
+            index.apply(None, Change::Node(Event::Listed(key, node)));
+        }
+    }
+
+    #[test]
+    fn a_relist_that_starts_over_removes_nothing_early_and_forgets_no_removal() {
+        let mut index = Index::new([Feed { kind: Kind::Node, namespace: None }].into());
+        list(&mut index, &["a", "b", "c"]);
+        assert!(!index.is_synced());
+        index.apply(None, Change::Node(Event::Relisted));
+        index.take_touched();
+
+        list(&mut index, &["a", "b"]);
+        list(&mut index, &["a"]);
+        assert!(index.is_synced() && !index.is_current());
+        assert!(index.node(&"c".into()).is_some());
+
+        index.apply(None, Change::Node(Event::Relisted));
+        assert!(index.is_current());
+        assert_eq!(index.take_touched().nodes, ["b".into(), "c".into()].into());
+        assert!(index.node(&"a".into()).is_some() && index.node(&"b".into()).is_none());
+    }
+
+    #[test]
+    fn a_relist_of_one_namespace_leaves_the_others() {
+        let mut index = Index::default();
+        let key = ObjectKey::new("other", "web");
+        index.apply(None, Change::Service(Event::Applied(key.clone(), Service::default())));
+        index.apply(Some(&"shop".into()), Change::Service(Event::Relisting));
+        index.apply(Some(&"shop".into()), Change::Service(Event::Relisted));
+        assert!(index.service(&key).is_some());
+    }
+
+    #[test]
+    fn a_late_watch_event_does_not_undo_a_reply() {
+        let mut index = Index::default();
+        let key = ObjectKey::new("shop", "web");
+        let stored = |version| StoredRecord { version: Version(version), record: None };
+        index.learn_record(&key, Some(stored(9)));
+        index.apply(None, Change::Record(Event::Deleted(key.clone(), Version(7))));
+        index.apply(None, Change::Record(Event::Applied(key.clone(), stored(8))));
+        assert_eq!(index.stored_record(&key), Some(&stored(9)));
+    }
+}

@@ -1,0 +1,11 @@
+//! Everything that touches the Kubernetes API, and the index that the watches fill.
+
+pub mod binding;
+mod connect;
+pub mod index;
+pub mod objects;
+pub mod requests;
+mod table;
+pub mod watch;
+
+pub use connect::connect;

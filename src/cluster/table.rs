@@ -1,0 +1,69 @@
+//! The objects of one kind, with relists applied in place.
+
+use std::collections::HashMap;
+
+use crate::model::{Name, ObjectKey};
+
+/// A relist marks every row stale, refreshes those it meets and sweeps the rest, so that it
+/// needs no second copy and can start over at any point.
+#[derive(Debug)]
+pub struct Table<T> {
+    namespaces: HashMap<Name, HashMap<Name, Row<T>>>,
+}
+
+#[derive(Debug)]
+struct Row<T> {
+    value: T,
+    stale: bool,
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self { namespaces: HashMap::new() }
+    }
+}
+
+impl<T> Table<T> {
+    pub fn get(&self, namespace: &str, name: &str) -> Option<&T> {
+        Some(&self.namespaces.get(namespace)?.get(name)?.value)
+    }
+
+    /// Stores or, given `None`, removes an object. Returns what was there.
+    pub fn set(&mut self, key: &ObjectKey, value: Option<T>) -> Option<T> {
+        let old = match value {
+            Some(value) => {
+                let rows = self.namespaces.entry(key.namespace.clone()).or_default();
+                rows.insert(key.name.clone(), Row { value, stale: false })
+            }
+            None => {
+                let rows = self.namespaces.get_mut(&key.namespace)?;
+                let old = rows.remove(&key.name);
+                if rows.is_empty() {
+                    self.namespaces.remove(&key.namespace);
+                }
+                old
+            }
+        };
+        old.map(|row| row.value)
+    }
+
+    /// Starts a relist of one namespace, or of all.
+    pub fn mark_stale(&mut self, only: Option<&Name>) {
+        for (namespace, rows) in &mut self.namespaces {
+            if only.is_none_or(|only| only == namespace) {
+                rows.values_mut().for_each(|row| row.stale = true);
+            }
+        }
+    }
+
+    /// The objects that a finished relist did not mention.
+    pub fn stale_keys(&self, only: Option<&Name>) -> Vec<ObjectKey> {
+        let relisted = self.namespaces.iter().filter(|(namespace, _)| only.is_none_or(|only| only == *namespace));
+        relisted
+            .flat_map(|(namespace, rows)| {
+                let stale = rows.iter().filter(|(_, row)| row.stale);
+                stale.map(|(name, _)| ObjectKey { namespace: namespace.clone(), name: name.clone() })
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,268 @@
+//! One list-and-watch loop.
+//!
+//! kube's own watcher cannot say when a failed watch is live again, which the rule "no removal
+//! from a failed cache" needs, and its guard against bad objects buffers each one whole.
+
+use std::time::Duration;
+
+use futures::{AsyncBufReadExt, StreamExt};
+use kube::{
+    Client,
+    api::{ListParams, WatchParams},
+    core::{Request, Status},
+};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::{sync::mpsc, time::timeout};
+use tracing::{info, warn};
+
+use super::objects::{Compact, Meta};
+use crate::model::{ObjectKey, Version};
+
+/// Watches are renewed this often, which bounds how long a silently dead one goes unnoticed.
+const WATCH_SECONDS: u32 = 55;
+/// Allowed for a list page, and for a watch to outlive its term.
+const PATIENCE: Duration = Duration::from_secs(30);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+pub enum Event<T> {
+    /// A list starts, or starts over.
+    Relisting,
+    Listed(ObjectKey, T),
+    /// The list is complete: whatever it did not mention is gone.
+    Relisted,
+    Applied(ObjectKey, T),
+    Deleted(ObjectKey, Version),
+    /// Events are flowing.
+    Live,
+    Failed,
+}
+
+/// What to watch.
+#[derive(Clone, Debug, Default)]
+pub struct Source {
+    pub path: String,
+    pub labels: Option<String>,
+    pub fields: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the API server answered {}: {}{}", .0.code, .0.message, advice(.0))]
+    Refused(Box<Status>),
+    #[error("{0}")]
+    Transport(String),
+    #[error("the API server did not answer in time")]
+    TimedOut,
+    #[error("this replica no longer leads")]
+    Fenced,
+    #[error("the API server's answer does not parse: {0}")]
+    Malformed(#[from] serde_json::Error),
+}
+
+fn advice(status: &Status) -> &'static str {
+    match status.code {
+        403 => " (grant this to tgsync's service account)",
+        404 => " (are the CRDs installed? See `tgsync crds --help`)",
+        _ => "",
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused(status),
+            other => Self::Transport(format!("{:#}", anyhow::Error::from(other))),
+        }
+    }
+}
+
+impl From<kube::core::request::Error> for Error {
+    fn from(error: kube::core::request::Error) -> Self {
+        Self::Transport(error.to_string())
+    }
+}
+
+impl From<tokio::time::error::Elapsed> for Error {
+    fn from(_: tokio::time::error::Elapsed) -> Self {
+        Self::TimedOut
+    }
+}
+
+impl Error {
+    pub fn has_code(&self, code: u16) -> bool {
+        matches!(self, Self::Refused(status) if status.code == code)
+    }
+
+    /// The watch cannot resume: its version is too old, or, after a restore of etcd, too new.
+    fn needs_relist(&self) -> bool {
+        self.has_code(410)
+            || matches!(self, Self::Refused(status) if status.message.contains("Too large resource version"))
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Page<'a> {
+    metadata: PageMeta,
+    #[serde(borrow)]
+    pub items: Vec<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PageMeta {
+    resource_version: Version,
+    #[serde(rename = "continue")]
+    next: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Line<'a> {
+    #[serde(rename = "type")]
+    kind: LineKind,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "UPPERCASE")]
+enum LineKind {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
+}
+
+pub struct Watch<M, F> {
+    pub client: Client,
+    pub source: Source,
+    pub page_size: u32,
+    pub sink: mpsc::Sender<M>,
+    /// Wraps an event for `sink`.
+    pub wrap: F,
+}
+
+impl<M, F> Watch<M, F> {
+    /// Runs until the receiver is gone.
+    pub async fn run<T: Compact>(self)
+    where
+        F: Fn(Event<T>) -> M,
+    {
+        let path = &self.source.path;
+        let mut position = None;
+        let mut failures = 0;
+        while !self.sink.is_closed() {
+            let began = tokio::time::Instant::now();
+            let outcome = match &mut position {
+                None => self.list().await.map(|version| position = Some(version)),
+                Some(version) => self.follow(version).await,
+            };
+            if began.elapsed() > PATIENCE {
+                failures = 0;
+            }
+            let Err(error) = outcome else {
+                // A server that ends every watch at once must not be asked in a tight loop.
+                tokio::time::sleep_until(began + FIRST_RETRY).await;
+                continue;
+            };
+            self.send(Event::Failed).await;
+            if error.needs_relist() {
+                info!(path, "the watch expired; listing again");
+                position = None;
+            } else if failures % 16 == 0 {
+                warn!(path, error = error.to_string(), "the watch failed; retrying");
+            }
+            let delay = (FIRST_RETRY * 2u32.pow(failures.min(8))).min(LAST_RETRY);
+            failures += 1;
+            tokio::time::sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        }
+    }
+
+    async fn send<T>(&self, event: Event<T>)
+    where
+        F: Fn(Event<T>) -> M,
+    {
+        // A closed channel ends `run` at its next turn.
+        let _ = self.sink.send((self.wrap)(event)).await;
+    }
+
+    /// One object that does not parse must not hide the others.
+    fn parse<T: Compact>(&self, meta: &Meta, json: &str) -> Option<T> {
+        T::parse(meta, json)
+            .inspect_err(|error| {
+                let (path, object) = (&self.source.path, meta.key().to_string());
+                warn!(path, object, error = error.to_string(), "ignoring an object that does not parse");
+            })
+            .ok()
+    }
+
+    async fn list<T: Compact>(&self) -> Result<Version, Error>
+    where
+        F: Fn(Event<T>) -> M,
+    {
+        let mut params = ListParams {
+            label_selector: self.source.labels.clone(),
+            field_selector: self.source.fields.clone(),
+            limit: Some(self.page_size),
+            ..ListParams::default()
+        };
+        loop {
+            let request = Request::new(&self.source.path).list(&params)?;
+            let text = timeout(PATIENCE, self.client.request_text(request)).await??;
+            let page: Page = serde_json::from_str(&text)?;
+            if params.continue_token.is_none() {
+                self.send(Event::Relisting).await;
+            }
+            for item in page.items {
+                let meta = Meta::of(item.get())?;
+                if let Some(object) = self.parse(&meta, item.get()) {
+                    self.send(Event::Listed(meta.key(), object)).await;
+                }
+            }
+            params.continue_token = page.metadata.next.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                self.send(Event::Relisted).await;
+                return Ok(page.metadata.resource_version);
+            }
+        }
+    }
+
+    async fn follow<T: Compact>(&self, position: &mut Version) -> Result<(), Error>
+    where
+        F: Fn(Event<T>) -> M,
+    {
+        let params = WatchParams {
+            label_selector: self.source.labels.clone(),
+            field_selector: self.source.fields.clone(),
+            timeout: Some(WATCH_SECONDS + fastrand::u32(..20)),
+            ..WatchParams::default()
+        };
+        let term = Duration::from_secs(params.timeout.unwrap_or_default().into());
+        let deadline = tokio::time::Instant::now() + term + LAST_RETRY * 2;
+        let request = Request::new(&self.source.path).watch(&params, &String::from(*position))?;
+        let body = timeout(PATIENCE, self.client.request_stream(request)).await??;
+        let mut lines = std::pin::pin!(body.lines());
+        self.send(Event::Live).await;
+        while let Some(text) = tokio::time::timeout_at(deadline, lines.next()).await? {
+            let text = text.map_err(|error| Error::Transport(error.to_string()))?;
+            let line: Line = serde_json::from_str(&text)?;
+            let json = line.object.get();
+            if line.kind == LineKind::Error {
+                return Err(Error::Refused(serde_json::from_str(json)?));
+            }
+            let meta = Meta::of(json)?;
+            *position = meta.resource_version;
+            if line.kind == LineKind::Deleted {
+                self.send(Event::Deleted(meta.key(), meta.resource_version)).await;
+            } else if line.kind != LineKind::Bookmark
+                && let Some(object) = self.parse(&meta, json)
+            {
+                self.send(Event::Applied(meta.key(), object)).await;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,228 @@
+//! The config file. `config/tgsync.yaml` explains every key, and a test keeps it at the defaults.
+
+mod load;
+mod selector;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    num::NonZeroU32,
+};
+
+pub use load::load;
+use selector::Selector;
+use serde::{Deserialize, Deserializer, Serialize};
+use values::{ClusterName, Count, DnsLabel, Listen, Percent, Rate, Span};
+
+use crate::model::Name;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Config {
+    pub cluster_name: ClusterName,
+    #[serde(default, deserialize_with = "or_default")]
+    pub mode: Mode,
+    #[serde(default, deserialize_with = "or_default")]
+    pub scope: Scope,
+    #[serde(default, deserialize_with = "or_default")]
+    pub leader: Leader,
+    #[serde(default, deserialize_with = "or_default")]
+    pub admin: Admin,
+    #[serde(default, deserialize_with = "or_default")]
+    pub log: Log,
+    #[serde(default, deserialize_with = "or_default")]
+    pub rate_limits: RateLimits,
+    #[serde(default, deserialize_with = "or_default")]
+    pub sync: Sync,
+    #[serde(default, deserialize_with = "or_default")]
+    pub audit: Audit,
+    #[serde(default, deserialize_with = "or_default")]
+    pub cache: Cache,
+    #[serde(default, deserialize_with = "or_default")]
+    pub aws: Aws,
+    #[serde(default, deserialize_with = "or_default")]
+    pub kubernetes: Kubernetes,
+    #[serde(default, deserialize_with = "or_default")]
+    pub retry: Retry,
+}
+
+/// A key with nothing under it, as is left when all its entries are commented out, means no change.
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+/// Declares a section of the file, with each key's default beside it.
+macro_rules! section {
+    ($name:ident { $($(#[$attribute:meta])* $key:ident: $type:ty = $default:expr),* $(,)? }) => {
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+        pub struct $name {
+            $($(#[$attribute])* pub $key: $type,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($key: $default,)* }
+            }
+        }
+    };
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Own,
+    Assist,
+    Observe,
+}
+
+section!(Scope {
+    #[serde(deserialize_with = "or_default")]
+    namespaces: Vec<DnsLabel> = Vec::new(),
+    #[serde(deserialize_with = "or_default")]
+    binding_selector: Selector = Selector::default(),
+});
+
+impl Scope {
+    pub fn namespaces(&self) -> Vec<Name> {
+        self.namespaces.iter().map(|namespace| namespace.0.clone()).collect()
+    }
+}
+
+section!(Leader {
+    namespace: Option<DnsLabel> = None,
+    lease_name: DnsLabel = DnsLabel("tgsync".into()),
+    lease_duration: Span = Span::seconds(6),
+    renew_interval: Span = Span::seconds(1),
+    renew_deadline: Span = Span::seconds(4),
+});
+
+section!(Admin { listen: Listen = Listen(SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), 9090)) });
+
+section!(Log { level: LogLevel = LogLevel::Info, format: LogFormat = LogFormat::Text });
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+section!(RateLimits {
+    #[serde(deserialize_with = "or_default")]
+    account: CallBucket = CallBucket::default(),
+    #[serde(deserialize_with = "or_default")]
+    reads: CallBucket = CallBucket::default(),
+    #[serde(deserialize_with = "or_default")]
+    registration: WriteBucket = WriteBucket::default(),
+    #[serde(deserialize_with = "or_default")]
+    tagging: TaggingBucket = TaggingBucket::default(),
+    reserve_percent: Percent<0, 90> = Percent::new(25),
+    floor_percent: Percent<1, 100> = Percent::new(25),
+    takeover_burst: Count<0, 1_000_000> = Count(4),
+});
+
+/// Each bucket has defaults of its own, so that a file may give one of its keys and not the other.
+macro_rules! bucket {
+    ($name:ident, $rate:literal, $burst:literal) => {
+        section!($name {
+            per_second: Rate = Rate($rate),
+            burst: Count<1, 1_000_000> = Count($burst),
+        });
+
+        impl $name {
+            /// Tokens a second, and the most that can be saved up.
+            pub fn size(&self) -> (f64, NonZeroU32) {
+                (self.per_second.0, NonZeroU32::new(*self.burst).unwrap_or(NonZeroU32::MIN))
+            }
+        }
+    };
+}
+
+bucket!(CallBucket, 10.0, 36);
+bucket!(WriteBucket, 4.0, 18);
+bucket!(TaggingBucket, 5.0, 5);
+
+section!(Sync {
+    fail_open: bool = true,
+    quiet_period: Span<0> = Span::seconds(1),
+    move_grace: Span<0> = Span::seconds(1),
+});
+
+section!(Audit {
+    enabled: bool = true,
+    interval: Span = Span::seconds(60),
+    read_percent: Percent<1, 100> = Percent::new(20),
+});
+
+section!(Cache {
+    tagging_api: bool = true,
+    refresh_interval: Span = Span::seconds(300),
+    max_groups: Count<1_000, 10_000_000> = Count(50_000),
+});
+
+section!(Aws {
+    call_timeout: Span = Span::seconds(3),
+    read_lag: Span<0> = Span::seconds(2),
+    batch_size: Count<1, 1000> = Count(200),
+});
+
+section!(Kubernetes {
+    request_timeout: Span = Span::seconds(5),
+    page_size: Count<1, 10_000> = Count(500),
+});
+
+section!(Retry { outage_max_delay: Span = Span::seconds(5), refusal_max_delay: Span = Span::seconds(300) });
+
+/// Keys whose values are each fine, but cannot hold together.
+struct Contradiction {
+    /// The keys involved. The first that the file sets is the one reported.
+    keys: &'static [&'static str],
+    message: String,
+}
+
+impl Config {
+    fn contradiction(&self) -> Option<Contradiction> {
+        let Leader { lease_duration: lease, renew_interval: interval, renew_deadline: deadline, .. } = &self.leader;
+        let timeout = &self.aws.call_timeout;
+        let (keys, message): (&[_], _) = if self.mode != Mode::Own {
+            (&["mode"], "this release runs only as the sole controller; use `own`".into())
+        } else if **deadline >= **lease {
+            (
+                &["leader.renewDeadline", "leader.leaseDuration"],
+                format!(
+                    "renewDeadline ({deadline}) must be shorter than leaseDuration ({lease}), or two replicas could lead at once; lower the first or raise the second"
+                ),
+            )
+        } else if **interval * 2 > **deadline {
+            (
+                &["leader.renewInterval", "leader.renewDeadline"],
+                format!(
+                    "renewInterval ({interval}) must be at most half of renewDeadline ({deadline}), or one slow renewal would end the term; lower the first or raise the second"
+                ),
+            )
+        } else if **timeout >= **lease {
+            (
+                &["aws.callTimeout", "leader.leaseDuration"],
+                format!(
+                    "aws.callTimeout ({timeout}) must be shorter than leader.leaseDuration ({lease}), or a write could outlive its leader's Lease; lower the first or raise the second"
+                ),
+            )
+        } else {
+            return None;
+        };
+        Some(Contradiction { keys, message })
+    }
+}

@@ -1,0 +1,113 @@
+//! Feeds the engine, and carries out its commands.
+
+use anyhow::Context;
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+};
+
+use crate::{
+    admin::Question,
+    aws::{self, Call},
+    cluster::{requests::Requests, watch::Error},
+    leader::Leadership,
+    model::Now,
+    schedule::Cursor,
+    sync::{Command, Engine, Input},
+};
+
+/// Events taken in before the engine steps again, so that a relist cannot hold up a write.
+const BATCH: usize = 256;
+
+pub struct Driver {
+    pub engine: Engine,
+    pub aws: aws::Client,
+    pub kube: Requests,
+    pub calls: JoinSet<Input>,
+    pub events: mpsc::Receiver<Input>,
+    pub questions: mpsc::Receiver<Question>,
+    pub leadership: watch::Receiver<Option<Leadership>>,
+    pub lease_cursor: watch::Receiver<Option<Cursor>>,
+    pub eligible: watch::Sender<bool>,
+    pub own_cursor: watch::Sender<Option<Cursor>>,
+}
+
+impl Driver {
+    pub fn handle(&mut self, input: Input) {
+        self.engine.handle(input, Now::read());
+    }
+
+    /// Safe to cancel: nothing is held across its one await.
+    pub async fn run_until(&mut self, done: fn(&Engine) -> bool) -> anyhow::Result<()> {
+        loop {
+            let (commands, wake) = self.engine.step(Now::read());
+            commands.into_iter().for_each(|command| self.start(command));
+            self.eligible.send_if_modified(|eligible| std::mem::replace(eligible, self.engine.is_warm()) != *eligible);
+            self.own_cursor.send_replace(self.engine.cursor().cloned());
+            if done(&self.engine) {
+                return Ok(());
+            }
+            let timer = async {
+                match wake {
+                    Some(at) => tokio::time::sleep_until(at).await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                Ok(()) = self.lease_cursor.changed() => self.follow_cursor(),
+                Ok(()) = self.leadership.changed() => {
+                    // The last leader's final cursor must be in before this replica moves it.
+                    self.follow_cursor();
+                    let leadership = self.leadership.borrow_and_update().clone();
+                    self.handle(Input::Leadership(leadership));
+                }
+                Some(reply) = self.calls.join_next() => self.handle(reply.context("a call failed unexpectedly")?),
+                Some(event) = self.events.recv() => self.handle(event),
+                Some(question) = self.questions.recv() => self.answer(question),
+                () = timer => {}
+            }
+            for _ in 0..BATCH {
+                let Ok(event) = self.events.try_recv() else { break };
+                self.handle(event);
+            }
+        }
+    }
+
+    fn follow_cursor(&mut self) {
+        let cursor = self.lease_cursor.borrow_and_update().clone();
+        cursor.into_iter().for_each(|cursor| self.handle(Input::Cursor(cursor)));
+    }
+
+    /// A failed send means that the asker has given up.
+    fn answer(&self, question: Question) {
+        match question {
+            Question::Alive(reply) => drop(reply.send(())),
+            Question::Blockers(reply) => drop(reply.send(self.engine.blockers())),
+            Question::Report(reply) => drop(reply.send(self.engine.report(Now::read()))),
+        }
+    }
+
+    fn start(&mut self, command: Command) {
+        match command {
+            Command::Aws(job) => {
+                let aws = self.aws.clone();
+                self.calls.spawn(async move {
+                    let call = || Box::pin(aws.send(&job.call));
+                    let result = match (&job.call, &job.leadership) {
+                        (Call::Write(..), Some(leadership)) => leadership.fence.guard(call()).await,
+                        (Call::Write(..), None) => None,
+                        _ => Some(call().await),
+                    };
+                    Input::Aws(job, result.unwrap_or_else(|| Err(aws::Error::fenced())))
+                })
+            }
+            Command::Kube(job, ask, fence) => {
+                let kube = self.kube.clone();
+                self.calls.spawn(async move {
+                    let result = fence.guard(Box::pin(kube.send(&job.key, job.uid, ask, Now::read().wall))).await;
+                    Input::Kube(job, result.unwrap_or(Err(Error::Fenced)))
+                })
+            }
+        };
+    }
+}

@@ -1,0 +1,165 @@
+//! Wires the engine to the world, and sees the process from start to exit.
+
+mod driver;
+mod logs;
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use driver::Driver;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    sync::{mpsc, watch},
+    task::JoinSet,
+};
+use tracing::{info, warn};
+
+use crate::{
+    admin::Admin,
+    aws,
+    cluster::{
+        self,
+        index::{Change, Feed, Kind},
+        objects::Compact,
+        requests::{self, Requests},
+        watch::{Event, Source, Watch},
+    },
+    config::Config,
+    leader::{Elector, Signals},
+    metrics::Metrics,
+    model::{Instant, Name, ObjectKey},
+    sync::{Engine, Input},
+};
+
+/// Events that may wait for the engine. A full channel slows the watches down, and bounds memory.
+const BACKLOG: usize = 1024;
+
+/// Runs until SIGTERM or SIGINT. An error is a bad start, or the death of an internal task.
+pub fn run(config: Config) -> anyhow::Result<()> {
+    logs::init(&config.log)?;
+    // The engine has the main thread. The workers only wait on sockets and parse.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let outcome = runtime.block_on(serve(Arc::new(config)));
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn serve(config: Arc<Config>) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let client = cluster::connect().await?;
+    let aws = aws::Client::from_env(*config.aws.call_timeout).await?;
+    let address = config.admin.listen.0;
+    let listener =
+        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}: change admin.listen"))?;
+    let (identity, lease) = (identity(), lease_key(&config, &client)?);
+    info!(
+        version = env!("CARGO_PKG_VERSION"), cluster = config.cluster_name.0, identity,
+        lease = lease.to_string(), admin = %listener.local_addr()?, "starting"
+    );
+
+    let metrics = Arc::new(Metrics::new(&config.cluster_name.0)?);
+    let mut tasks = JoinSet::new();
+    let (events_in, events) = mpsc::channel(BACKLOG);
+    for feed in Feed::all(&config.scope.namespaces()) {
+        Watcher { tasks: &mut tasks, client: &client, config: &config, sink: &events_in }.spawn(feed);
+    }
+
+    let (eligible_in, eligible) = watch::channel(false);
+    let (cursor_in, own_cursor) = watch::channel(None);
+    let (stop_in, stop) = watch::channel(false);
+    let (leadership, leadership_out) = watch::channel(None);
+    let (lease_cursor, lease_cursor_out) = watch::channel(None);
+    let (watching, watching_lease) = watch::channel(false);
+    let signals = Signals { eligible, own_cursor, stop, leadership, lease_cursor, watching };
+    // Its own client, so that a renewal never queues behind other requests.
+    let elector = Elector::new(cluster::connect().await?, identity, lease, &config.leader, signals, metrics.clone());
+    let mut elector = tokio::spawn(elector.run());
+
+    let (engine, questions) = mpsc::channel(16);
+    let router = Admin { engine, metrics: metrics.clone(), watching_lease }.router();
+    tasks.spawn(async move { drop(axum::serve(listener, router).await) });
+
+    let mut driver = Driver {
+        engine: Engine::new(config.clone(), metrics, Instant::now()),
+        aws,
+        kube: Requests { client, timeout: *config.kubernetes.request_timeout },
+        calls: JoinSet::new(),
+        events,
+        questions,
+        leadership: leadership_out,
+        lease_cursor: lease_cursor_out,
+        eligible: eligible_in,
+        own_cursor: cursor_in,
+    };
+    tokio::select! {
+        outcome = driver.run_until(|_| false) => outcome?,
+        _ = tasks.join_next() => bail!("a watch or the admin server ended unexpectedly"),
+        _ = &mut elector => bail!("the election ended unexpectedly"),
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+
+    info!("stopping");
+    driver.handle(Input::Stop);
+    // An intent that cannot be closed in time only costs the next leader two reads.
+    let patience = *config.aws.call_timeout + *config.leader.renew_interval;
+    match tokio::time::timeout(patience, driver.run_until(Engine::is_drained)).await {
+        Ok(outcome) => outcome?,
+        Err(_) => warn!("leaving intents open for the next leader"),
+    }
+    stop_in.send_replace(true);
+    Ok(elector.await?)
+}
+
+/// The suffix keeps a restarted pod from mistaking its predecessor's Lease for its own.
+fn identity() -> String {
+    let pod = std::env::var("POD_NAME").ok().filter(|name| !name.is_empty());
+    let name = pod.unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into_owned());
+    format!("{name}_{:012x}", fastrand::u64(..1 << 48))
+}
+
+fn lease_key(config: &Config, client: &kube::Client) -> anyhow::Result<ObjectKey> {
+    let namespace = match &config.leader.namespace {
+        Some(namespace) => namespace.0.clone(),
+        None => {
+            let pod = std::env::var("POD_NAMESPACE").ok().filter(|name| !name.is_empty());
+            let name = pod.as_deref().unwrap_or(client.default_namespace());
+            Name::label(name)
+                .with_context(|| format!("{name:?} is no namespace for the Lease: set leader.namespace"))?
+        }
+    };
+    Ok(ObjectKey { namespace, name: config.leader.lease_name.0.clone() })
+}
+
+struct Watcher<'a> {
+    tasks: &'a mut JoinSet<()>,
+    client: &'a kube::Client,
+    config: &'a Config,
+    sink: &'a mpsc::Sender<Input>,
+}
+
+impl Watcher<'_> {
+    fn spawn(self, feed: Feed) {
+        match feed.kind {
+            Kind::Binding => self.spawn_as(feed, Change::Binding),
+            Kind::Record => self.spawn_as(feed, Change::Record),
+            Kind::Service => self.spawn_as(feed, Change::Service),
+            Kind::Slice => self.spawn_as(feed, Change::Slice),
+            Kind::Pod => self.spawn_as(feed, Change::Pod),
+            Kind::Node => self.spawn_as(feed, Change::Node),
+        }
+    }
+
+    fn spawn_as<T: Compact + Send + 'static>(self, feed: Feed, change: fn(Event<T>) -> Change) {
+        let labels = self.config.scope.binding_selector.query().filter(|_| feed.kind == Kind::Binding);
+        let watch = Watch {
+            client: self.client.clone(),
+            source: Source { path: requests::path(feed.kind, feed.namespace.as_ref()), labels, fields: None },
+            page_size: *self.config.kubernetes.page_size,
+            sink: self.sink.clone(),
+            wrap: move |event| Input::Cluster(feed.namespace.clone(), change(event)),
+        };
+        self.tasks.spawn(watch.run());
+    }
+}

@@ -1,0 +1,220 @@
+//! The election's rules, with no I/O. All times are this process's own monotonic ones.
+
+use std::time::Duration;
+
+use super::{Fence, Leadership};
+use crate::{
+    config,
+    model::{Instant, Term, Timestamp, Version},
+    schedule::Cursor,
+};
+
+/// The parts of the Lease that the election reads.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lease {
+    pub version: Version,
+    pub holder: Option<String>,
+    pub duration: Option<Duration>,
+    pub transitions: i32,
+    pub acquired_at: Option<Timestamp>,
+    pub cursor: Option<Cursor>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Next {
+    /// Write our name into the Lease, over the version last seen.
+    Claim,
+    Wait(Option<Instant>),
+}
+
+#[derive(Debug)]
+pub struct Election {
+    identity: String,
+    duration: Duration,
+    renew_interval: Duration,
+    renew_deadline: Duration,
+    /// `None` until the Lease has been looked for; then the Lease, if there is one.
+    seen: Option<Option<Lease>>,
+    /// Until then, another replica may believe that it leads.
+    taken_until: Instant,
+    /// When another replica last showed life.
+    rival_seen_at: Option<Instant>,
+    leadership: Option<Leadership>,
+    terms: u64,
+    next_write: Instant,
+}
+
+impl Election {
+    pub fn new(identity: String, config: &config::Leader, now: Instant) -> Self {
+        Self {
+            identity,
+            duration: *config.lease_duration,
+            renew_interval: *config.renew_interval,
+            renew_deadline: *config.renew_deadline,
+            seen: None,
+            taken_until: now,
+            rival_seen_at: None,
+            leadership: None,
+            terms: 0,
+            next_write: now,
+        }
+    }
+
+    pub fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    pub fn lease(&self) -> Option<&Lease> {
+        self.seen.as_ref()?.as_ref()
+    }
+
+    pub fn holds_lease(&self) -> bool {
+        self.lease().is_some_and(|lease| lease.holder.as_deref() == Some(&self.identity))
+    }
+
+    pub fn leadership(&self, now: Instant) -> Option<&Leadership> {
+        self.leadership.as_ref().filter(|leadership| leadership.fence.is_open(now))
+    }
+
+    /// How long nobody was seen to lead, asked at the start of a term.
+    pub fn take_gap(&mut self, now: Instant) -> Option<Duration> {
+        self.rival_seen_at.take().map(|at| now - at)
+    }
+
+    /// A watch event, which may be older than a reply already seen.
+    pub fn watched(&mut self, version: Version, lease: Option<Lease>, now: Instant) {
+        if self.lease().is_none_or(|known| version > known.version) {
+            self.observe(lease, now);
+        }
+    }
+
+    /// The Lease as it is, or `None` if there is none.
+    pub fn observe(&mut self, lease: Option<Lease>, now: Instant) {
+        if self.seen.as_ref() == Some(&lease) {
+            return;
+        }
+        let rival = |lease: &&Lease| lease.holder.as_ref().is_some_and(|holder| *holder != self.identity);
+        let was_held_for = self.lease().filter(rival).map(|held| held.duration.unwrap_or(self.duration));
+        match &lease {
+            Some(lease) => {
+                let held_for = Some(lease).filter(rival).map(|held| held.duration.unwrap_or(self.duration));
+                self.taken_until = now + held_for.unwrap_or_default();
+                if held_for.or(was_held_for).is_some() {
+                    self.rival_seen_at = Some(now);
+                }
+                if lease.holder.as_ref() != Some(&self.identity) {
+                    self.resign();
+                }
+            }
+            // Its holder may not know yet. If that is us, we put it back at once.
+            None => {
+                self.taken_until = self.taken_until.max(now + was_held_for.unwrap_or_default());
+                self.next_write = now;
+            }
+        }
+        self.seen = Some(lease);
+    }
+
+    /// `eligible` says whether this replica could do a leader's work. It never ends a term.
+    pub fn next(&self, eligible: bool, now: Instant) -> Next {
+        let (at, deadline) = match self.leadership(now) {
+            Some(leadership) => (self.next_write, leadership.fence.deadline(now)),
+            None if eligible && self.seen.is_some() => (self.next_write.max(self.taken_until), None),
+            None => return Next::Wait(None),
+        };
+        if at <= now { Next::Claim } else { Next::Wait(Some(deadline.map_or(at, |deadline| deadline.min(at)))) }
+    }
+
+    /// A claim that left at `sent` was stored. The deadline counts from `sent`, since rivals
+    /// cannot have seen the claim, and started their own count, any earlier.
+    pub fn claimed(&mut self, lease: Lease, sent: Instant, now: Instant) {
+        self.observe(Some(lease), now);
+        self.next_write = sent + self.renew_interval;
+        let deadline = sent + self.renew_deadline;
+        if let Some(leadership) = &self.leadership {
+            leadership.fence.extend(deadline, now);
+        }
+        if self.leadership(now).is_none() {
+            self.terms += 1;
+            let term = Term::new(&self.identity, self.terms);
+            self.leadership = Some(Leadership { term, fence: Fence::new(deadline) });
+        }
+    }
+
+    pub fn claim_failed(&mut self, now: Instant) {
+        self.next_write = now + self.renew_interval / 5;
+    }
+
+    pub fn resign(&mut self) {
+        if let Some(leadership) = self.leadership.take() {
+            leadership.fence.shut();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lease(version: u64, holder: Option<&str>) -> Lease {
+        Lease {
+            version: Version(version),
+            holder: holder.map(Into::into),
+            duration: Some(Duration::from_secs(6)),
+            transitions: 0,
+            acquired_at: None,
+            cursor: None,
+        }
+    }
+
+    fn start() -> (Election, impl Fn(u64) -> Instant) {
+        let origin = Instant::now();
+        let election = Election::new("me".into(), &config::Leader::default(), origin);
+        (election, move |seconds| origin + Duration::from_secs(seconds))
+    }
+
+    #[test]
+    fn a_held_lease_expires_its_duration_after_the_last_change_seen() {
+        let (mut election, at) = start();
+        assert_eq!(election.next(true, at(0)), Next::Wait(None));
+        election.observe(Some(lease(1, Some("rival"))), at(0));
+        election.observe(Some(lease(2, Some("rival"))), at(1));
+        election.observe(Some(lease(2, Some("rival"))), at(5));
+        assert_eq!(election.next(true, at(6)), Next::Wait(Some(at(7))));
+        assert_eq!(election.next(true, at(7)), Next::Claim);
+        assert_eq!(election.next(false, at(7)), Next::Wait(None));
+    }
+
+    #[test]
+    fn a_released_lease_is_free_at_once_but_a_deleted_one_is_waited_out() {
+        let (mut election, at) = start();
+        election.observe(Some(lease(1, Some("rival"))), at(0));
+        election.watched(Version(2), None, at(3));
+        assert_eq!(election.next(true, at(3)), Next::Wait(Some(at(9))));
+        election.watched(Version(3), Some(lease(3, None)), at(4));
+        assert_eq!(election.next(true, at(4)), Next::Claim);
+    }
+
+    #[test]
+    fn the_deadline_counts_from_the_send_and_a_late_renewal_starts_a_new_term() {
+        let (mut election, at) = start();
+        election.claimed(lease(1, Some("me")), at(0), at(3));
+        let first = election.leadership(at(3)).unwrap().clone();
+        assert_eq!(first.fence.deadline(at(3)), Some(at(4)));
+
+        election.claimed(lease(2, Some("me")), at(3), at(5));
+        assert!(!first.fence.is_open(at(5)));
+        assert_ne!(election.leadership(at(5)).unwrap().term, first.term);
+    }
+
+    #[test]
+    fn a_newer_holder_ends_the_term_and_an_older_event_does_not() {
+        let (mut election, at) = start();
+        election.claimed(lease(5, Some("me")), at(0), at(0));
+        let fence = election.leadership(at(0)).unwrap().fence.clone();
+        election.watched(Version(4), Some(lease(4, Some("rival"))), at(1));
+        assert!(fence.is_open(at(1)));
+        election.watched(Version(6), Some(lease(6, Some("rival"))), at(1));
+        assert!(!fence.is_open(at(1)));
+    }
+}

@@ -1,0 +1,217 @@
+//! Every metric. All label values come from enums, so no series grows with the cluster.
+
+use std::time::Duration;
+
+use prometheus::{
+    Gauge, GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, TextEncoder,
+    core::Collector,
+};
+use strum::IntoEnumIterator;
+
+use crate::{
+    aws::{Action, ErrorKind},
+    cluster::index::Kind,
+    model::Operation,
+    plan::{Pass, Skip, Verdict},
+    schedule::{Class, Lane},
+    sync::{BindingState, Chore, Purpose, Report},
+};
+
+const SECONDS: &[f64] = &[0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0];
+
+pub struct Metrics {
+    registry: Registry,
+    leader: Gauge,
+    terms: IntCounter,
+    takeover: Gauge,
+    lag: HistogramVec,
+    queue_depth: GaugeVec,
+    queue_oldest: GaugeVec,
+    skips: IntCounterVec,
+    passes: IntCounterVec,
+    aws_calls: IntCounterVec,
+    aws_seconds: HistogramVec,
+    token_wait: HistogramVec,
+    rate_limit: GaugeVec,
+    cache_groups: GaugeVec,
+    cache_age: GaugeVec,
+    cache_lookups: IntCounterVec,
+    bindings: GaugeVec,
+    drift: IntCounter,
+    contested: Gauge,
+    kube_requests: IntCounterVec,
+    lists: IntCounterVec,
+    watch_live: GaugeVec,
+}
+
+struct Builder(Registry);
+
+impl Builder {
+    fn add<M: Collector + Clone + 'static>(&self, metric: prometheus::Result<M>) -> prometheus::Result<M> {
+        let metric = metric?;
+        self.0.register(Box::new(metric.clone()))?;
+        Ok(metric)
+    }
+
+    fn gauges(&self, name: &str, labels: &[&str], help: &str) -> prometheus::Result<GaugeVec> {
+        self.add(GaugeVec::new(Opts::new(name, help), labels))
+    }
+
+    fn counters(&self, name: &str, labels: &[&str], help: &str) -> prometheus::Result<IntCounterVec> {
+        self.add(IntCounterVec::new(Opts::new(name, help), labels))
+    }
+
+    fn seconds(&self, name: &str, labels: &[&str], help: &str) -> prometheus::Result<HistogramVec> {
+        self.add(HistogramVec::new(HistogramOpts::new(name, help).buckets(SECONDS.into()), labels))
+    }
+}
+
+fn label(value: impl Into<&'static str>) -> [&'static str; 1] {
+    [value.into()]
+}
+
+impl Metrics {
+    pub fn new(cluster: &str) -> prometheus::Result<Self> {
+        let new = Builder(Registry::new_custom(Some("tgsync".into()), None)?);
+        let build = new.gauges("build_info", &["version", "cluster_name"], "Always 1.")?;
+        build.with_label_values(&[env!("CARGO_PKG_VERSION"), cluster]).set(1.0);
+        let metrics = Self {
+            leader: new.add(Gauge::new("leader", "1 while this replica leads."))?,
+            terms: new.add(IntCounter::new("leader_terms_total", "Times that this replica became the leader."))?,
+            takeover: new.add(Gauge::new(
+                "takeover_seconds",
+                "From the last leader's last sign of life to this replica's latest term.",
+            ))?,
+            lag: new.seconds(
+                "sync_lag_seconds",
+                &["operation"],
+                "From an endpoint change to AWS's reply, for the oldest target of each write.",
+            )?,
+            queue_depth: new.gauges("queue_depth", &["class"], "Calls that are waiting for their turn.")?,
+            queue_oldest: new.gauges(
+                "queue_oldest_seconds",
+                &["class"],
+                "How long the oldest work of the class has waited.",
+            )?,
+            skips: new.counters("skips_total", &["reason"], "Bindings that were looked at and needed nothing.")?,
+            passes: new.counters(
+                "passes_total",
+                &["reason"],
+                "Bindings that were looked at and could not be skipped.",
+            )?,
+            aws_calls: new.counters("aws_calls_total", &["action", "outcome", "purpose"], "Attempts at AWS calls.")?,
+            aws_seconds: new.seconds("aws_call_seconds", &["action"], "How long AWS calls took.")?,
+            token_wait: new.seconds(
+                "token_wait_seconds",
+                &["bucket"],
+                "How long the call at the head of a queue waited for tokens.",
+            )?,
+            rate_limit: new.gauges(
+                "rate_limit_per_second",
+                &["bucket"],
+                "The rate in force, which throttling lowers.",
+            )?,
+            cache_groups: new.gauges("cache_groups", &["source"], "Target groups in the cache.")?,
+            cache_age: new.gauges(
+                "cache_age_seconds",
+                &["source"],
+                "Time since the source was last listed in full.",
+            )?,
+            cache_lookups: new.counters(
+                "cache_lookups_total",
+                &["result"],
+                "Looks in the cache for a binding's group.",
+            )?,
+            bindings: new.gauges("bindings", &["state"], "Bindings in scope.")?,
+            drift: new.add(IntCounter::new("drift_total", "Audits that found a group changed by someone else."))?,
+            contested: new.add(Gauge::new("contested_groups", "Groups that someone else keeps changing."))?,
+            kube_requests: new.counters(
+                "kube_requests_total",
+                &["request", "outcome"],
+                "Requests to Kubernetes about bindings.",
+            )?,
+            lists: new.counters("watch_relists_total", &["kind"], "Full lists, the first included.")?,
+            watch_live: new.gauges(
+                "watch_live",
+                &["kind"],
+                "1 while the kind's watches are complete and connected.",
+            )?,
+            registry: new.0,
+        };
+        // A series that exists from the start lets `rate()` see its first increase.
+        Skip::iter().for_each(|reason| drop(metrics.skips.with_label_values(&label(reason))));
+        Pass::iter().for_each(|reason| drop(metrics.passes.with_label_values(&label(reason))));
+        Operation::iter().for_each(|operation| drop(metrics.lag.with_label_values(&label(operation))));
+        Lane::iter().for_each(|lane| drop(metrics.token_wait.with_label_values(&label(lane))));
+        ["hit", "miss"].iter().for_each(|result| drop(metrics.cache_lookups.with_label_values(&[result])));
+        for (action, outcome) in Operation::iter().map(Action::from).flat_map(|it| [(it, "ok"), (it, "throttled")]) {
+            metrics.aws_calls.with_label_values(&[action.into(), outcome, Purpose::Change.into()]);
+        }
+        Ok(metrics)
+    }
+
+    pub fn took_over(&self, gap: Option<Duration>) {
+        self.terms.inc();
+        self.takeover.set(gap.unwrap_or_default().as_secs_f64());
+    }
+
+    pub fn applied(&self, operation: Operation, lag: Duration) {
+        self.lag.with_label_values(&label(operation)).observe(lag.as_secs_f64());
+    }
+
+    pub fn judged(&self, verdict: Verdict) {
+        match verdict {
+            Verdict::Skip(reason) => self.skips.with_label_values(&label(reason)).inc(),
+            Verdict::Pass(reason) => self.passes.with_label_values(&label(reason)).inc(),
+        }
+    }
+
+    pub fn called_aws(&self, action: Action, purpose: Purpose, error: Option<ErrorKind>, took: Duration) {
+        self.aws_calls.with_label_values(&[action.into(), error.map_or("ok", Into::into), purpose.into()]).inc();
+        self.aws_seconds.with_label_values(&label(action)).observe(took.as_secs_f64());
+    }
+
+    pub fn called_kube(&self, chore: Chore, answered: bool) {
+        self.kube_requests.with_label_values(&[chore.into(), if answered { "ok" } else { "error" }]).inc();
+    }
+
+    pub fn waited_for_token(&self, lane: Lane, wait: Duration) {
+        self.token_wait.with_label_values(&label(lane)).observe(wait.as_secs_f64());
+    }
+
+    pub fn looked_up(&self, hit: bool) {
+        self.cache_lookups.with_label_values(&[if hit { "hit" } else { "miss" }]).inc();
+    }
+
+    pub fn found_drift(&self) {
+        self.drift.inc();
+    }
+
+    pub fn listed(&self, kind: Kind) {
+        self.lists.with_label_values(&label(kind)).inc();
+    }
+
+    /// The text that Prometheus scrapes, with the gauges set from `report`.
+    pub fn render(&self, report: &Report) -> prometheus::Result<String> {
+        self.leader.set(u8::from(report.leading).into());
+        self.contested.set(report.contested as f64);
+        for (state, count) in BindingState::iter().zip(report.bindings) {
+            self.bindings.with_label_values(&label(state)).set(count as f64);
+        }
+        for (class, (depth, oldest)) in Class::iter().zip(report.queues) {
+            self.queue_depth.with_label_values(&label(class)).set(depth as f64);
+            self.queue_oldest.with_label_values(&label(class)).set(oldest.as_secs_f64());
+        }
+        for (lane, rate) in &report.rates {
+            self.rate_limit.with_label_values(&label(*lane)).set(*rate);
+        }
+        for (source, size, age) in report.cache {
+            self.cache_groups.with_label_values(&label(source)).set(size as f64);
+            age.iter().for_each(|age| self.cache_age.with_label_values(&label(source)).set(age.as_secs_f64()));
+        }
+        for kind in Kind::iter() {
+            self.watch_live.with_label_values(&label(kind)).set(u8::from(!report.lagging.contains(&kind)).into());
+        }
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}

@@ -1,0 +1,54 @@
+//! Why a binding is not in sync, in the words that its record and events use.
+
+/// The `reason` of a condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+pub enum Reason {
+    Synced,
+    Syncing,
+    InvalidSpec,
+    Unsupported,
+    Conflict,
+    BackendNotFound,
+    TargetGroupNotFound,
+    TargetGroupMismatch,
+    TargetsRefused,
+    AccessDenied,
+    AwsError,
+    RepeatedDrift,
+}
+
+/// A reason with its cause and fix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub reason: Reason,
+    pub message: Box<str>,
+}
+
+impl Problem {
+    /// Messages quote users and AWS, and end up in logs, events and terminals.
+    const MAX_CHARS: usize = 900;
+
+    pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
+        let printable = |c: char| if c.is_control() { ' ' } else { c };
+        let message = message.as_ref().chars().take(Self::MAX_CHARS).map(printable).collect();
+        Self { reason, message }
+    }
+
+    pub fn unsupported(what: &str) -> Self {
+        let message = format!(
+            "tgsync does not support {what} and leaves this binding and its group alone: serve it with another controller"
+        );
+        Self::new(Reason::Unsupported, message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_is_one_bounded_printable_line() {
+        assert_eq!(&*Problem::new(Reason::AwsError, "a\n\x1b[2Jb").message, "a  [2Jb");
+        assert_eq!(Problem::new(Reason::AwsError, "é".repeat(5000)).message.chars().count(), 900);
+    }
+}

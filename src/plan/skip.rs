@@ -1,0 +1,66 @@
+//! The skip rule: whether a binding's record shows that nothing needs doing.
+
+use super::Desired;
+use crate::{api::record::Record, cluster::binding::Binding, model::Arn};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Skip(Skip),
+    Pass(Pass),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter)]
+#[strum(serialize_all = "snake_case")]
+pub enum Skip {
+    /// The endpoints predate the last reconcile, and the sets agree.
+    OlderTimestamp,
+    /// The endpoints were written since, or have no time, but give the same set.
+    SameTargets,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter)]
+#[strum(serialize_all = "snake_case")]
+pub enum Pass {
+    Deleting,
+    NoRecord,
+    BindingChanged,
+    OpenIntent,
+    TargetsDiffer,
+    /// The timestamp alone would have skipped a real change.
+    TargetsDifferDespiteTimestamp,
+}
+
+/// Timestamps run backwards, vanish and tie, so the sets decide and the time only names the case.
+pub fn verdict(binding: &Binding, arn: &Arn, record: Option<&Record>, desired: &Desired) -> Verdict {
+    if binding.deleting {
+        return Verdict::Pass(Pass::Deleting);
+    }
+    let record = record.filter(|record| record.spec.binding_uid == binding.uid);
+    let Some((record, targets)) = record.and_then(|record| Some((record, record.status.targets.as_ref()?))) else {
+        return Verdict::Pass(Pass::NoRecord);
+    };
+    let same_group = record.spec.target_group.as_ref().is_some_and(|group| group.arn == *arn);
+    if !same_group || record.spec.binding_generation != binding.generation {
+        return Verdict::Pass(Pass::BindingChanged);
+    }
+    if record.status.intent.is_some() {
+        return Verdict::Pass(Pass::OpenIntent);
+    }
+    let older = desired.changed_at.is_some_and(|time| time < record.status.reconciled_at);
+    match (targets.iter().eq(&desired.targets), older) {
+        (true, true) => Verdict::Skip(Skip::OlderTimestamp),
+        (true, false) => Verdict::Skip(Skip::SameTargets),
+        (false, true) => Verdict::Pass(Pass::TargetsDifferDespiteTimestamp),
+        (false, false) => Verdict::Pass(Pass::TargetsDiffer),
+    }
+}
+
+/// Whether the record's writer may have seen a later cluster than `binding` and `desired` show.
+///
+/// A slice that the record has and we lack was either deleted or has not reached us yet.
+pub fn is_behind(binding: &Binding, record: &Record, desired: &Desired) -> bool {
+    let caught_up = record.status.slices.iter().all(|recorded| {
+        desired.slices.iter().any(|ours| ours.uid == recorded.uid && ours.generation >= recorded.generation)
+    });
+    record.spec.binding_uid != binding.uid || record.spec.binding_generation > binding.generation || !caught_up
+}

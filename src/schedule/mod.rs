@@ -1,0 +1,14 @@
+//! Who goes next, and when: queues, ranks and token buckets.
+
+mod audit;
+mod backoff;
+mod bucket;
+mod queue;
+mod quota;
+mod rank;
+
+pub use audit::{Audit, Cursor};
+pub use backoff::{Backoff, Pace};
+pub use queue::Queue;
+pub use quota::{Lane, Quota, Served, Ticket, Urgency};
+pub use rank::{Class, ReadRank, WriteRank};

@@ -1,0 +1,237 @@
+//! The buckets of one account and region. Every attempt at a call passes through `admit`.
+
+use std::time::Duration;
+
+use super::bucket::Bucket;
+use crate::{config::RateLimits, model::Instant};
+
+/// How many calls a burst opens with. If others have emptied AWS's bucket, only these are refused.
+const OPENING: f64 = 2.0;
+/// A call slower than this stops holding up others, so that a hanging group delays nobody.
+const PATIENCE: Duration = Duration::from_millis(500);
+/// After this long without pressure, the next burst opens narrowly again.
+const LULL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter)]
+pub enum Lane {
+    #[strum(serialize = "registration")]
+    Write,
+    #[strum(serialize = "reads")]
+    Read,
+    /// The tagging API, which is outside the load-balancing quota.
+    #[strum(serialize = "tagging")]
+    Tagging,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    Foreground,
+    /// Leaves the reserve in each bucket, and stands back after any throttling.
+    Background,
+}
+
+/// Whether AWS counted a call against its bucket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Served {
+    Yes,
+    Throttled,
+    Unknown,
+}
+
+/// Proof that a call has its tokens. Hand it back with the outcome.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    pub lane: Lane,
+    pub sent: Instant,
+}
+
+#[derive(Debug)]
+struct LaneState {
+    bucket: Bucket,
+    /// When each call in flight left.
+    in_flight: Vec<Instant>,
+    width: f64,
+    /// When the calls in flight last filled the width.
+    pressed_at: Instant,
+}
+
+impl LaneState {
+    fn width(&self, now: Instant) -> f64 {
+        if now - self.pressed_at > LULL { OPENING } else { self.width }
+    }
+
+    fn recent(&self, now: Instant) -> impl Iterator<Item = Instant> {
+        self.in_flight.iter().copied().filter(move |sent| now - *sent < PATIENCE)
+    }
+
+    fn is_full(&self, now: Instant) -> bool {
+        self.recent(now).count() >= self.width(now) as usize
+    }
+}
+
+#[derive(Debug)]
+pub struct Quota {
+    account: Bucket,
+    lanes: [LaneState; 3],
+    reserve: f64,
+    floor: f64,
+    takeover_burst: f64,
+    background_from: Instant,
+}
+
+impl Quota {
+    pub fn new(limits: &RateLimits, now: Instant) -> Self {
+        let lane = |(rate, burst)| LaneState {
+            bucket: Bucket::new(rate, burst, now),
+            in_flight: Vec::new(),
+            width: OPENING,
+            pressed_at: now,
+        };
+        let (rate, burst) = limits.account.size();
+        Self {
+            account: Bucket::new(rate, burst, now),
+            lanes: [limits.registration.size(), limits.reads.size(), limits.tagging.size()].map(lane),
+            reserve: limits.reserve_percent.share(),
+            floor: limits.floor_percent.share(),
+            takeover_burst: (*limits.takeover_burst).into(),
+            background_from: now,
+        }
+    }
+
+    /// The last leader may have just spent AWS's tokens, so a new one starts with few.
+    pub fn take_over(&mut self, now: Instant) {
+        self.account.drain_to(self.takeover_burst * 2.0, now);
+        for lane in [Lane::Write, Lane::Read] {
+            self.lanes[lane as usize].bucket.drain_to(self.takeover_burst, now);
+        }
+    }
+
+    /// Takes the tokens for one call, or says when to ask again. A reply may free a place sooner.
+    pub fn admit(&mut self, lane: Lane, urgency: Urgency, now: Instant) -> Result<Ticket, Instant> {
+        let state = &mut self.lanes[lane as usize];
+        let background = urgency == Urgency::Background && lane != Lane::Tagging;
+        let ready_at = |bucket: &Bucket| {
+            let reserve = if background { f64::from(bucket.burst()) * self.reserve } else { 0.0 };
+            bucket.ready_at(1 + reserve as u32, now)
+        };
+        let waits = [
+            Some(ready_at(&state.bucket)),
+            (lane != Lane::Tagging).then(|| ready_at(&self.account)),
+            background.then_some(self.background_from),
+            state.recent(now).min().filter(|_| state.is_full(now)).map(|sent| sent + PATIENCE),
+        ];
+        if let Some(later) = waits.into_iter().flatten().max().filter(|at| *at > now) {
+            return Err(later);
+        }
+        if !(state.bucket.take(now) && (lane == Lane::Tagging || self.account.take(now))) {
+            return Err(now + Duration::from_millis(1));
+        }
+        state.width = state.width(now);
+        state.in_flight.push(now);
+        if state.is_full(now) {
+            state.pressed_at = now;
+        }
+        Ok(Ticket { lane, sent: now })
+    }
+
+    pub fn settle(&mut self, ticket: Ticket, served: Served, now: Instant) {
+        let state = &mut self.lanes[ticket.lane as usize];
+        if let Some(position) = state.in_flight.iter().position(|sent| *sent == ticket.sent) {
+            state.in_flight.swap_remove(position);
+        }
+        match served {
+            // One call wider for each round that succeeds.
+            Served::Yes if ticket.sent <= state.pressed_at => state.width += 1.0 / state.width.floor(),
+            Served::Yes | Served::Unknown => {}
+            Served::Throttled => {
+                state.width = 1.0;
+                state.pressed_at = now;
+                state.bucket.throttled(ticket.sent, self.floor, now);
+                // AWS does not say which bucket was empty, and it may be the one that writes share.
+                if ticket.lane != Lane::Tagging {
+                    self.background_from = now + LULL;
+                }
+            }
+        }
+    }
+
+    /// How many writes could leave in the next moments. Only these are worth an intent yet.
+    pub fn lookahead(&self, now: Instant) -> usize {
+        let state = &self.lanes[Lane::Write as usize];
+        state.bucket.level(now).min(state.width(now)) as usize + 3
+    }
+
+    pub fn writes_in_flight(&self) -> usize {
+        self.lanes[Lane::Write as usize].in_flight.len()
+    }
+
+    pub fn rate(&self, lane: Lane, now: Instant) -> f64 {
+        self.lanes[lane as usize].bucket.rate(now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Calls that succeed at once, until the quota says to wait.
+    fn spend(quota: &mut Quota, lane: Lane, urgency: Urgency, now: Instant) -> usize {
+        std::iter::from_fn(|| {
+            let ticket = quota.admit(lane, urgency, now).ok()?;
+            quota.settle(ticket, Served::Yes, now);
+            Some(())
+        })
+        .count()
+    }
+
+    fn quota() -> (Quota, Instant) {
+        let now = Instant::now();
+        (Quota::new(&RateLimits::default(), now), now)
+    }
+
+    #[test]
+    fn background_reads_leave_a_reserve_for_changes() {
+        let (mut quota, now) = quota();
+        assert_eq!(spend(&mut quota, Lane::Read, Urgency::Background, now), 27);
+        assert_eq!(spend(&mut quota, Lane::Write, Urgency::Foreground, now), 9);
+        assert_eq!(spend(&mut quota, Lane::Read, Urgency::Foreground, now), 0);
+        assert_eq!(spend(&mut quota, Lane::Tagging, Urgency::Background, now), 5);
+    }
+
+    #[test]
+    fn a_new_leader_starts_with_a_few_tokens() {
+        let (mut quota, now) = quota();
+        quota.take_over(now);
+        assert_eq!(spend(&mut quota, Lane::Read, Urgency::Background, now), 0);
+        assert_eq!(spend(&mut quota, Lane::Write, Urgency::Foreground, now), 4);
+    }
+
+    #[test]
+    fn a_burst_opens_narrowly_and_widens_as_it_succeeds() {
+        let (mut quota, now) = quota();
+        let mut round = || {
+            let tickets: Vec<_> =
+                std::iter::from_fn(|| quota.admit(Lane::Write, Urgency::Foreground, now).ok()).collect();
+            tickets.iter().for_each(|ticket| quota.settle(*ticket, Served::Yes, now));
+            tickets.len()
+        };
+        assert_eq!([round(), round()], [2, 3]);
+    }
+
+    #[test]
+    fn hanging_calls_stop_holding_up_others() {
+        let (mut quota, now) = quota();
+        let mut admit = |at| quota.admit(Lane::Write, Urgency::Foreground, at).map(|_| ());
+        assert_eq!([admit(now), admit(now), admit(now)], [Ok(()), Ok(()), Err(now + PATIENCE)]);
+        assert_eq!(admit(now + PATIENCE), Ok(()));
+    }
+
+    #[test]
+    fn a_throttled_write_pauses_background_reads_only() {
+        let (mut quota, now) = quota();
+        let ticket = quota.admit(Lane::Write, Urgency::Foreground, now).unwrap();
+        quota.settle(ticket, Served::Throttled, now);
+        assert_eq!(quota.admit(Lane::Read, Urgency::Background, now).unwrap_err(), now + LULL);
+        assert!(quota.admit(Lane::Read, Urgency::Foreground, now).is_ok());
+    }
+}

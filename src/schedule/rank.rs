@@ -1,0 +1,83 @@
+//! The order of work.
+
+use std::{cmp::Reverse, time::Duration};
+
+use crate::model::{Instant, Timestamp};
+
+/// The most that harm can move a change ahead. Being bounded, it lets nothing starve.
+const HEAD_START: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WriteRank {
+    /// A registration for a group in which no registered target is still wanted.
+    NoLiveTarget(Instant),
+    /// Any other change, by the time at which its turn comes.
+    Change(Instant),
+}
+
+impl WriteRank {
+    /// Ranks a change by age, and by the share of the group (`wrong` of `size`) that it concerns.
+    pub fn change(since: Instant, wrong: usize, size: usize) -> Self {
+        let harm = (wrong as f64 / size.max(1) as f64).min(1.0);
+        Self::Change(since + HEAD_START.mul_f64(1.0 - harm))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ReadRank {
+    /// A write of unknown fate may have leaked a target.
+    Recovery(Instant),
+    /// A change is waiting for this read.
+    Change(Instant),
+    /// Nothing is known to have changed. The newest endpoints are the likeliest to have.
+    First(Reverse<Timestamp>),
+    /// The last attempt was refused, and the next will probably be too.
+    Retry(Instant),
+}
+
+/// The kinds of waiting work, as metrics name them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter, strum::EnumCount)]
+#[strum(serialize_all = "snake_case")]
+pub enum Class {
+    NoLiveTarget,
+    Recovery,
+    Change,
+    FirstRead,
+    Retry,
+    Audit,
+}
+
+impl From<WriteRank> for Class {
+    fn from(rank: WriteRank) -> Self {
+        match rank {
+            WriteRank::NoLiveTarget(_) => Self::NoLiveTarget,
+            WriteRank::Change(_) => Self::Change,
+        }
+    }
+}
+
+impl From<ReadRank> for Class {
+    fn from(rank: ReadRank) -> Self {
+        match rank {
+            ReadRank::Recovery(_) => Self::Recovery,
+            ReadRank::Change(_) => Self::Change,
+            ReadRank::First(_) => Self::FirstRead,
+            ReadRank::Retry(_) => Self::Retry,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn harm_gives_a_head_start_that_age_overcomes() {
+        let start = Instant::now();
+        let small = WriteRank::change(start, 1, 100);
+        let large = |later| WriteRank::change(start + Duration::from_secs(later), 90, 100);
+        assert!(large(1) < small);
+        assert!(small < large(6));
+        assert!(WriteRank::NoLiveTarget(start + Duration::from_secs(600)) < small);
+    }
+}

@@ -1,0 +1,278 @@
+//! A binding's requests to Kubernetes. Each is worked out from the present state when it starts.
+
+use std::time::Duration;
+
+use strum::IntoEnumIterator;
+use tracing::{info, warn};
+
+use super::{Command, Engine, bound::Bound, record};
+use crate::{
+    api::binding::FINALIZER,
+    cluster::{
+        binding::Binding,
+        requests::{Answer, Ask, Notice, NoticeReason},
+        watch::Error,
+    },
+    model::{Instant, Now, ObjectKey, Problem, Reason, Uid},
+    schedule::{Backoff, Pace},
+};
+
+/// A request slower than this is taken to hang.
+const SLOW: Duration = Duration::from_millis(500);
+/// Events are best effort, and a binding keeps only its latest few.
+const NOTICES_KEPT: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumCount, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Chore {
+    Finalizer,
+    Snapshot,
+    Record,
+    Checkpoint,
+    Status,
+    Event,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Haste {
+    /// Intents and deletions.
+    Urgent,
+    Routine,
+}
+
+impl Haste {
+    /// Adopting thousands of bindings must not flood the API server, nor delay an intent.
+    fn most_in_flight(self) -> usize {
+        match self {
+            Self::Urgent => 32,
+            Self::Routine => 6,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Attempt {
+    started: Option<Instant>,
+    pub backoff: Backoff,
+}
+
+impl Attempt {
+    pub fn is_running(&self) -> bool {
+        self.started.is_some()
+    }
+
+    pub fn is_slow(&self, now: Instant) -> bool {
+        self.started.is_some_and(|started| now - started > SLOW)
+    }
+
+    fn can_start(&self, now: Instant) -> bool {
+        !self.is_running() && self.backoff.waiting(now).is_none()
+    }
+}
+
+#[derive(Debug)]
+pub struct KubeJob {
+    pub key: ObjectKey,
+    pub uid: Uid,
+    chore: Chore,
+    /// Events to publish if it succeeds.
+    notices: Vec<Notice>,
+}
+
+impl Engine {
+    /// Queues a binding if it has chores, and sets its timer.
+    pub(super) fn review(&mut self, key: &ObjectKey, now: Now) {
+        let Some(bound) = self.bindings.get(key) else { return };
+        let haste = Chore::iter().filter_map(|chore| Some(self.due(key, bound, chore, now)?.0)).min();
+        let since = self.chores.rank(key).map_or(now.mono, |(_, since)| since);
+        let retries = bound.attempts.iter().filter_map(|attempt| attempt.backoff.waiting(now.mono));
+        let timers = retries.chain(bound.held.iter().map(|(_, until)| *until)).chain(bound.proof.expires_at());
+        self.binding_timers.set(key, timers.filter(|at| *at > now.mono).min());
+        self.chores.set(key, haste.map(|haste| (haste, since)));
+    }
+
+    pub(super) fn start_chores(&mut self, now: Now) {
+        while let Some(((haste, _), key)) = self.chores.first().filter(|_| self.leadership.is_some()) {
+            if self.chores_in_flight >= haste.most_in_flight() || (self.stopping && haste == Haste::Routine) {
+                return;
+            }
+            let key = key.clone();
+            self.chores.set(&key, None);
+            for chore in Chore::iter() {
+                if self.bindings.get(&key).is_some_and(|bound| self.due(&key, bound, chore, now).is_some()) {
+                    self.start_chore(&key, chore, now);
+                }
+            }
+        }
+    }
+
+    /// Starts a chore at once, unless it is running, backing off or not needed.
+    pub(super) fn start_chore(&mut self, key: &ObjectKey, chore: Chore, now: Now) {
+        let Some((bound, leadership)) = self.bindings.get(key).zip(self.leadership.as_ref()) else { return };
+        let ask = match chore {
+            Chore::Snapshot if bound.attempt(chore).can_start(now.mono) => self.snapshot_request(key, bound),
+            _ => self.due(key, bound, chore, now).map(|(_, ask)| ask),
+        };
+        let Some((ask, bound)) = ask.zip(self.bindings.get_mut(key)) else { return };
+        let notices = match &ask {
+            Ask::PutRecord { record, .. } => record::notices(self.index.record(key), record),
+            Ask::ReportFailedCleanup(message) => {
+                vec![Notice { reason: NoticeReason::FailedCleanup, message: message.clone() }]
+            }
+            _ => Vec::new(),
+        };
+        match chore {
+            Chore::Snapshot => bound.proof.asked(),
+            Chore::Event => drop(bound.notices.pop_front()),
+            _ => {}
+        }
+        bound.attempts[chore as usize].started = Some(now.mono);
+        self.chores_in_flight += 1;
+        let job = KubeJob { key: key.clone(), uid: bound.uid, chore, notices };
+        self.commands.push(Command::Kube(job, ask, leadership.fence.clone()));
+    }
+
+    fn due(&self, key: &ObjectKey, bound: &Bound, chore: Chore, now: Now) -> Option<(Haste, Ask)> {
+        let binding = self.index.binding(key).filter(|_| bound.attempt(chore).can_start(now.mono))?;
+        let recorded = || {
+            let current = |record: &&crate::api::record::Record| {
+                (record.spec.binding_uid, record.spec.binding_generation) == (binding.uid, binding.generation)
+            };
+            self.index.record(key).filter(current).filter(|_| self.record_update(key, bound, now).is_none())
+        };
+        let routine = |ask| Some((Haste::Routine, ask));
+        match chore {
+            Chore::Finalizer => self.finalizer_change(key, binding, bound),
+            // A record that is ahead of the index is evidence, and is not overwritten unchecked.
+            Chore::Snapshot if !self.is_behind_record(key, bound) => None,
+            Chore::Snapshot => self
+                .record_update(key, bound, now)
+                .and(self.snapshot_request(key, bound))
+                .map(|ask| (Haste::Urgent, ask)),
+            Chore::Record if self.is_behind_record(key, bound) => None,
+            Chore::Record => {
+                let record = Box::new(self.record_update(key, bound, now)?);
+                let stored = self.index.record(key);
+                let intent = record.status.intent.is_some() || stored.is_some_and(|it| it.status.intent.is_some());
+                let over = self.index.stored_record(key).map(|stored| stored.version);
+                Some((if intent { Haste::Urgent } else { Haste::Routine }, Ask::PutRecord { record, over }))
+            }
+            // Only once the record is good again, as the checkpoint is what shows that it was not.
+            // And only once, or a controller that is still running would be fought for it.
+            Chore::Checkpoint if binding.checkpointed && !bound.checkpoint_emptied => {
+                self.group_of(bound).filter(|group| group.is_owned_by(key))?.members.known()?;
+                recorded().and(routine(Ask::EmptyCheckpoint))
+            }
+            Chore::Status if binding.deleting => {
+                let problem =
+                    self.problem(key, bound).filter(|_| !binding.cleanup_failed && !self.may_release(key, bound))?;
+                (problem.reason != Reason::Unsupported)
+                    .then_some(Ask::ReportFailedCleanup(problem.message))
+                    .and_then(routine)
+            }
+            Chore::Status if binding.observed_generation != Some(binding.generation) => {
+                self.group_of(bound).filter(|group| group.is_in_sync())?;
+                let ready = recorded().filter(|record| record.status.intent.is_none())?.ready()?;
+                let done = ready.has_reason(Reason::Synced) || ready.has_reason(Reason::BackendNotFound);
+                done.then_some(Ask::SetObservedGeneration(binding.generation)).and_then(routine)
+            }
+            Chore::Event => bound.notices.front().cloned().map(Ask::Publish).and_then(routine),
+            Chore::Checkpoint | Chore::Status => None,
+        }
+    }
+
+    fn finalizer_change(&self, key: &ObjectKey, binding: &Binding, bound: &Bound) -> Option<(Haste, Ask)> {
+        let others = binding.finalizers.iter().filter(|finalizer| ***finalizer != *FINALIZER).cloned();
+        let manages = bound.frozen.is_none() && self.group_of(bound).is_some_and(|group| group.is_owned_by(key));
+        let (haste, finalizers) = match (binding.deleting, binding.has_finalizer()) {
+            (false, false) if manages => (Haste::Routine, others.chain([FINALIZER.into()]).collect()),
+            (true, true) if self.may_release(key, bound) => (Haste::Urgent, others.collect()),
+            _ => return None,
+        };
+        Some((haste, Ask::SetFinalizers { finalizers, over: binding.version }))
+    }
+
+    /// Whether a deleted binding has left nothing behind that tgsync could still remove.
+    fn may_release(&self, key: &ObjectKey, bound: &Bound) -> bool {
+        let because = |problem: &Option<Problem>, reason| problem.as_ref().is_some_and(|it| it.reason == reason);
+        if because(&bound.frozen, Reason::Unsupported) {
+            return false;
+        }
+        let no_group = bound.frozen.is_some()
+            || bound.dropped.is_some()
+            || because(&bound.unresolved, Reason::TargetGroupNotFound);
+        if bound.claim.is_some() { self.has_left(key, bound) } else { no_group }
+    }
+
+    pub(super) fn on_kube(&mut self, job: KubeJob, result: Result<Answer, Error>, now: Now) {
+        let KubeJob { key, uid, chore, mut notices } = job;
+        self.chores_in_flight -= 1;
+        self.metrics.called_kube(chore, result.is_ok());
+        if self.bindings.get(&key).is_none_or(|bound| bound.uid != uid) {
+            return;
+        }
+        if chore == Chore::Snapshot {
+            // The snapshot is compared with the plan, which must be of everything seen so far.
+            self.settle(now);
+        }
+        let outcome = result.map(|answer| self.absorb(&key, answer, now));
+        let Some(bound) = self.bindings.get_mut(&key) else { return };
+        let attempt = &mut bound.attempts[chore as usize];
+        attempt.started = None;
+        match &outcome {
+            Ok(true) => attempt.backoff = Backoff::default(),
+            _ => attempt.backoff.fail(now.mono, Pace::Quick, &self.config.retry),
+        }
+        if !matches!(outcome, Ok(true)) {
+            notices.clear();
+        }
+        if let Err(error) = &outcome
+            && attempt.backoff.failures() == 1
+        {
+            warn!(
+                binding = key.to_string(),
+                request = <&str>::from(chore),
+                error = error.to_string(),
+                "a Kubernetes request failed"
+            );
+            let reason = match chore {
+                Chore::Finalizer if bound.leaving => Some(NoticeReason::FailedRemoveFinalizer),
+                Chore::Finalizer => Some(NoticeReason::FailedAddFinalizer),
+                Chore::Status | Chore::Record => Some(NoticeReason::FailedUpdateStatus),
+                Chore::Snapshot | Chore::Checkpoint | Chore::Event => None,
+            };
+            let message = Problem::new(Reason::Syncing, error.to_string()).message;
+            notices.extend(reason.map(|reason| Notice { reason, message }));
+        }
+        match chore {
+            // A lost race leaves the doubt: the earlier write may be what it lost to, or may not.
+            Chore::Record if !matches!(outcome, Ok(false)) => bound.record_in_doubt = outcome.is_err(),
+            Chore::Checkpoint => bound.checkpoint_emptied = matches!(outcome, Ok(true)),
+            _ => {}
+        }
+        for notice in notices {
+            if notice.reason != NoticeReason::SuccessfullyReconciled {
+                info!(binding = key.to_string(), detail = &*notice.message, "{}", <&str>::from(notice.reason));
+            }
+            bound.notices.push_back(notice);
+        }
+        bound.notices.drain(..bound.notices.len().saturating_sub(NOTICES_KEPT));
+        self.dirty_bindings.insert(key);
+    }
+
+    /// Returns whether the request did what it was for.
+    fn absorb(&mut self, key: &ObjectKey, answer: Answer, now: Now) -> bool {
+        match answer {
+            Answer::Record { applied, current } => {
+                self.index.learn_record(key, current);
+                applied
+            }
+            Answer::Binding { applied, current } => {
+                current.into_iter().for_each(|binding| self.index.learn_binding(key, *binding));
+                applied
+            }
+            Answer::Published => true,
+            Answer::Snapshot(snapshot) => self.on_snapshot(key, &snapshot, now),
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Checks the index against the API server before a write that a lagging watch could make wrong.
+//!
+//! The watches run apart from each other and from the last leader's. So what the index lacks
+//! may only be late, and a write that rests on such a lack is confirmed by fresh reads first.
+
+use std::time::Duration;
+
+use super::{Engine, bound::Bound, group::Group};
+use crate::{
+    cluster::{
+        index::Index,
+        objects::{Node, Pod, Service, Slice},
+        requests::{Ask, Snapshot},
+    },
+    model::{Instant, Name, Now, ObjectKey, Operation, Target},
+    plan::{self, Backend, Desired, View},
+};
+
+/// How long fresh reads stand in for an index that has not caught up with them.
+const OVERRULE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Default)]
+pub struct Proof {
+    state: State,
+    /// The index has changed since the last snapshot was asked for.
+    spoiled: bool,
+    /// Pods that the last snapshot showed to matter, and did not include.
+    more_pods: Vec<Name>,
+}
+
+#[derive(Debug, Default)]
+enum State {
+    #[default]
+    Unproven,
+    Proven,
+    Overruled(Box<Desired>, Instant),
+}
+
+impl Proof {
+    pub fn is_given(&self) -> bool {
+        !matches!(self.state, State::Unproven)
+    }
+
+    pub fn overruling(&self) -> Option<&Desired> {
+        match &self.state {
+            State::Overruled(desired, _) => Some(desired),
+            _ => None,
+        }
+    }
+
+    pub fn expires_at(&self) -> Option<Instant> {
+        match self.state {
+            State::Overruled(_, until) => Some(until),
+            _ => None,
+        }
+    }
+
+    pub fn expire(&mut self, now: Instant) {
+        if self.expires_at().is_some_and(|at| at <= now) {
+            self.spoil();
+        }
+    }
+
+    pub fn spoil(&mut self) {
+        self.state = State::Unproven;
+        self.spoiled = true;
+    }
+
+    pub fn asked(&mut self) {
+        self.spoiled = false;
+    }
+}
+
+/// A snapshot, with the index filling in the pods and nodes that it leaves out.
+struct Fresh<'a>(&'a Snapshot, &'a Index);
+
+impl Fresh<'_> {
+    fn fetched(&self, name: &Name) -> Option<&Option<Pod>> {
+        self.0.pods.iter().find(|(fetched, _)| fetched == name).map(|(_, pod)| pod)
+    }
+}
+
+impl View for Fresh<'_> {
+    fn service(&self, _: &ObjectKey) -> Option<&Service> {
+        self.0.service.as_ref()
+    }
+
+    fn slices(&self, _: &ObjectKey) -> Vec<&Slice> {
+        self.0.slices.iter().collect()
+    }
+
+    fn pod(&self, namespace: &Name, name: &Name) -> Option<&Pod> {
+        self.fetched(name).map_or_else(|| self.1.pod(namespace, name), Option::as_ref)
+    }
+
+    fn node(&self, name: &Name) -> Option<&Node> {
+        self.1.node(name)
+    }
+}
+
+/// Pods that a slice lists, whose targets are registered, and that `desired` would remove.
+fn pods_at_stake<'a>(desired: &'a Desired, group: Option<&'a Group>) -> impl Iterator<Item = &'a Name> {
+    let members = group.and_then(|group| group.members.known());
+    let registered = desired.excluded.iter().filter(move |each| members.is_some_and(|all| all.contains(&each.target)));
+    registered.map(|excluded| &excluded.pod)
+}
+
+impl Engine {
+    /// The record shows a later cluster than the index, and no snapshot has settled which is right.
+    pub(super) fn is_behind_record(&self, key: &ObjectKey, bound: &Bound) -> bool {
+        let both = self.index.binding(key).zip(self.index.record(key));
+        !bound.proof.is_given()
+            && both.is_some_and(|(binding, record)| plan::is_behind(binding, record, &bound.indexed))
+    }
+
+    pub(super) fn needs_proof(
+        &self,
+        key: &ObjectKey,
+        bound: &Bound,
+        group: &Group,
+        write: (Operation, &[Target]),
+    ) -> bool {
+        let desired = &bound.indexed;
+        let for_lack_of_a_pod =
+            || desired.excluded.iter().any(|each| each.pod_unknown && write.1.contains(&each.target));
+        let doubtful_removal = write.0 == Operation::Deregister
+            && (!group.vouched
+                || bound.leaving
+                || desired.backend != Backend::Found
+                || desired.slices.is_empty()
+                || for_lack_of_a_pod());
+        (doubtful_removal && !bound.proof.is_given()) || self.is_behind_record(key, bound)
+    }
+
+    pub(super) fn snapshot_request(&self, key: &ObjectKey, bound: &Bound) -> Option<Ask> {
+        let service = self.index.binding(key)?.spec.as_ref().ok().map(|spec| spec.service.clone());
+        let mut pods: Vec<Name> =
+            pods_at_stake(&bound.indexed, self.group_of(bound)).chain(&bound.proof.more_pods).cloned().collect();
+        pods.sort();
+        pods.dedup();
+        Some(Ask::Snapshot { service, pods })
+    }
+
+    /// Returns false if the binding itself has moved on, so that only its watch can help.
+    pub(super) fn on_snapshot(&mut self, key: &ObjectKey, snapshot: &Snapshot, now: Now) -> bool {
+        let Some((binding, bound)) = self.index.binding(key).zip(self.bindings.get(key)) else {
+            return false;
+        };
+        let identity = |it: &crate::cluster::binding::Binding| (it.uid, it.generation, it.deleting);
+        if snapshot.binding.as_ref().map(identity) != Some(identity(binding)) {
+            return false;
+        }
+        let view = Fresh(snapshot, &self.index);
+        let fresh = binding.spec.as_ref().map(|spec| self.plan_in(&view, key, spec, bound)).unwrap_or_default();
+        let at_stake: Vec<Name> = pods_at_stake(&fresh, self.group_of(bound)).cloned().collect();
+        let complete = at_stake.iter().all(|pod| view.fetched(pod).is_some());
+        let agrees = (&fresh.targets, &fresh.slices) == (&bound.indexed.targets, &bound.indexed.slices);
+        let Some(bound) = self.bindings.get_mut(key) else { return false };
+        bound.proof.more_pods = if complete { Vec::new() } else { at_stake };
+        // If the index moved while the snapshot was under way, either could be the newer.
+        if complete && (agrees || !bound.proof.spoiled) {
+            bound.proof.state =
+                if agrees { State::Proven } else { State::Overruled(Box::new(fresh), now.mono + OVERRULE) };
+            if agrees && let Some(group) = bound.arn().and_then(|arn| self.groups.get_mut(arn)) {
+                group.vouched = true;
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,87 @@
+//! The engine's state in numbers, counted when someone asks so that nothing can go stale.
+
+use std::time::Duration;
+
+use strum::{EnumCount, IntoEnumIterator};
+
+use super::{Engine, bound::Bound};
+use crate::{
+    aws::Source,
+    cluster::index::Kind,
+    model::{Instant, Now, ObjectKey},
+    schedule::{Class, Lane},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter, strum::EnumCount)]
+#[strum(serialize_all = "snake_case")]
+pub enum BindingState {
+    Synced,
+    Pending,
+    Failed,
+    Deleting,
+}
+
+#[derive(Debug)]
+pub struct Report {
+    pub leading: bool,
+    /// Indexed by [`BindingState`].
+    pub bindings: [usize; BindingState::COUNT],
+    /// Depth and oldest age, indexed by [`Class`].
+    pub queues: [(usize, Duration); Class::COUNT],
+    pub contested: usize,
+    pub rates: Vec<(Lane, f64)>,
+    /// Groups known from each source, and the time since it was last listed in full.
+    pub cache: [(Source, usize, Option<Duration>); 2],
+    pub lagging: Vec<Kind>,
+}
+
+impl Engine {
+    pub fn report(&self, now: Now) -> Report {
+        let mut bindings = [0; BindingState::COUNT];
+        for (key, bound) in &self.bindings {
+            bindings[self.state(key, bound, now.mono) as usize] += 1;
+        }
+        let mut queues = [(0, Duration::ZERO); Class::COUNT];
+        let writes = self.writes.iter().map(|(rank, arn)| (Class::from(rank), Some(arn)));
+        let reads = self.reads.iter().map(|(rank, arn)| (Class::from(rank), Some(arn)));
+        let lookups = self.lookups.queue().iter().map(|(rank, _)| (Class::from(rank), None));
+        for (class, arn) in writes.chain(reads).chain(lookups) {
+            let since = arn.and_then(|arn| self.groups.get(arn)?.waiting_since).unwrap_or(now.mono);
+            let (depth, oldest) = &mut queues[class as usize];
+            (*depth, *oldest) = (*depth + 1, (now.mono - since).max(*oldest));
+        }
+        queues[Class::Audit as usize].0 = self.audit.backlog();
+        let (described, tagged) = self.cache.sizes();
+        let cached = |source, size| (source, size, self.warmer.finished_at(source).map(|at| now.mono - at));
+        Report {
+            leading: self.leadership.as_ref().is_some_and(|leadership| leadership.fence.is_open(now.mono)),
+            bindings,
+            queues,
+            contested: self.groups.values().filter(|group| group.is_contested()).count(),
+            rates: Lane::iter().map(|lane| (lane, self.quota.rate(lane, now.mono))).collect(),
+            cache: [cached(Source::Describe, described), cached(Source::Tagging, tagged)],
+            lagging: self.index.lagging().into_iter().collect(),
+        }
+    }
+
+    /// What keeps this replica from being able to lead.
+    pub fn blockers(&self) -> Vec<String> {
+        let watches = self.index.lagging().into_iter().map(|kind| format!("the {} watch", <&str>::from(kind)));
+        watches.chain(self.stopping.then(|| "this process to exit".into())).collect()
+    }
+
+    fn state(&self, key: &ObjectKey, bound: &Bound, now: Instant) -> BindingState {
+        let busy = self.chores.rank(key).is_some() || bound.attempts.iter().any(|attempt| attempt.is_running());
+        let retrying = bound.attempts.iter().any(|attempt| attempt.backoff.waiting(now).is_some());
+        let quiet = self.group_of(bound).is_some_and(|group| group.is_in_sync() && !group.wants_intent(now));
+        if self.index.binding(key).is_some_and(|binding| binding.deleting) {
+            BindingState::Deleting
+        } else if self.problem(key, bound).is_some() && !(busy && self.leadership.is_some()) {
+            BindingState::Failed
+        } else if quiet && !busy && !retrying {
+            BindingState::Synced
+        } else {
+            BindingState::Pending
+        }
+    }
+}
