@@ -10,7 +10,7 @@ use strum::IntoEnumIterator;
 
 use crate::{
     aws::{Action, ErrorKind},
-    cluster::index::Kind,
+    cluster::feeds::Kind,
     model::Operation,
     plan::{Pass, Skip, Verdict},
     schedule::{Class, Lane},

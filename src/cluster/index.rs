@@ -1,9 +1,10 @@
 //! The cluster as the watches report it, and which Services each change touches.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::{
     binding::Binding,
+    feeds::{Feed, Feeds, Health, Kind},
     objects::{Node, Pod, Service, Slice, StoredRecord},
     table::Table,
     watch::Event,
@@ -13,35 +14,6 @@ use crate::{
     model::{Name, ObjectKey, Relation, Version},
     plan::View,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::EnumIter)]
-#[strum(serialize_all = "snake_case")]
-pub enum Kind {
-    Binding,
-    Record,
-    Service,
-    Slice,
-    Pod,
-    Node,
-}
-
-/// One watch: a kind, in one namespace or in all.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Feed {
-    pub kind: Kind,
-    pub namespace: Option<Name>,
-}
-
-impl Feed {
-    /// The watches that cover `namespaces`, or the whole cluster if there are none.
-    pub fn all(namespaces: &[Name]) -> BTreeSet<Self> {
-        let feeds = |kind| match (kind, namespaces) {
-            (Kind::Node, _) | (_, []) => vec![Self { kind, namespace: None }],
-            _ => namespaces.iter().map(|name| Self { kind, namespace: Some(name.clone()) }).collect(),
-        };
-        <Kind as strum::IntoEnumIterator>::iter().flat_map(feeds).collect()
-    }
-}
 
 #[derive(Debug)]
 pub enum Change {
@@ -75,12 +47,7 @@ pub struct Touched {
     pub records: BTreeSet<ObjectKey>,
     pub services: BTreeSet<ObjectKey>,
     pub nodes: BTreeSet<Name>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct FeedState {
-    listed_once: bool,
-    live: bool,
+    pub feed_came_back: bool,
 }
 
 #[derive(Debug, Default)]
@@ -93,9 +60,7 @@ pub struct Index {
     nodes: Table<Node>,
     slices_of_service: Relation<ObjectKey, Name>,
     slices_of_pod: Relation<ObjectKey, Name>,
-    feeds: BTreeMap<Feed, FeedState>,
-    synced: bool,
-    current: bool,
+    pub feeds: Feeds,
     touched: Touched,
 }
 
@@ -116,22 +81,7 @@ trait Indexed: Sized {
 
 impl Index {
     pub fn new(feeds: BTreeSet<Feed>) -> Self {
-        Self { feeds: feeds.into_iter().map(|feed| (feed, FeedState::default())).collect(), ..Self::default() }
-    }
-
-    /// Every kind has been listed in full at least once.
-    pub fn is_synced(&self) -> bool {
-        self.synced
-    }
-
-    /// No watch is failing or halfway through a list.
-    pub fn is_current(&self) -> bool {
-        self.current
-    }
-
-    /// The kinds that keep the index from being current.
-    pub fn lagging(&self) -> BTreeSet<Kind> {
-        self.feeds.iter().filter(|(_, state)| !state.live).map(|(feed, _)| feed.kind).collect()
+        Self { feeds: Feeds::new(feeds), ..Self::default() }
     }
 
     pub fn take_touched(&mut self) -> Touched {
@@ -174,27 +124,30 @@ impl Index {
     }
 
     fn on<T: Indexed + PartialEq>(&mut self, namespace: Option<&Name>, event: Event<T>) {
-        let mut feed = |change: fn(&mut FeedState)| {
-            self.feeds.entry(Feed { kind: T::KIND, namespace: namespace.cloned() }).and_modify(change);
-            self.synced = self.feeds.values().all(|state| state.listed_once);
-            self.current = self.feeds.values().all(|state| state.live);
-        };
+        let feed = || Feed { kind: T::KIND, namespace: namespace.cloned() };
         match event {
             Event::Relisting => {
-                feed(|state| state.live = false);
+                self.feeds.set(&feed(), Health::Down);
                 T::table(self).mark_stale(namespace);
             }
             Event::Listed(key, object) => self.set(&key, Some(object)),
             Event::Relisted => {
-                feed(|state| *state = FeedState { listed_once: true, live: true });
                 for key in T::table(self).stale_keys(namespace) {
                     self.set::<T>(&key, None);
                 }
+                // A namespace that was forbidden at first joins late.
+                if let Some(namespace) = namespace.filter(|namespace| !self.feeds.has_listed(namespace)) {
+                    self.touched.bindings.extend(self.bindings.keys(namespace));
+                }
+                self.touched.feed_came_back |= self.feeds.set(&feed(), Health::Live);
             }
             Event::Applied(key, object) => self.advance(&key, object.version(), Some(object)),
+            // A binding that left the selector sends no later event, whatever a reply has shown.
+            Event::Deleted(key, _) if T::KIND == Kind::Binding => self.set::<T>(&key, None),
             Event::Deleted(key, version) => self.advance::<T>(&key, Some(version), None),
-            Event::Live => feed(|state| state.live = true),
-            Event::Failed => feed(|state| state.live = false),
+            Event::Live => self.touched.feed_came_back |= self.feeds.set(&feed(), Health::Live),
+            Event::Failed => drop(self.feeds.set(&feed(), Health::Down)),
+            Event::Forbidden => drop(self.feeds.set(&feed(), Health::Forbidden)),
         }
     }
 
@@ -348,17 +301,17 @@ mod tests {
     fn a_relist_that_starts_over_removes_nothing_early_and_forgets_no_removal() {
         let mut index = Index::new([Feed { kind: Kind::Node, namespace: None }].into());
         list(&mut index, &["a", "b", "c"]);
-        assert!(!index.is_synced());
+        assert!(!index.feeds.is_synced());
         index.apply(None, Change::Node(Event::Relisted));
         index.take_touched();
 
         list(&mut index, &["a", "b"]);
         list(&mut index, &["a"]);
-        assert!(index.is_synced() && !index.is_current());
+        assert!(index.feeds.is_synced() && !index.feeds.is_current(&"shop".into()));
         assert!(index.node(&"c".into()).is_some());
 
         index.apply(None, Change::Node(Event::Relisted));
-        assert!(index.is_current());
+        assert!(index.feeds.is_current(&"shop".into()));
         assert_eq!(index.take_touched().nodes, ["b".into(), "c".into()].into());
         assert!(index.node(&"a".into()).is_some() && index.node(&"b".into()).is_none());
     }

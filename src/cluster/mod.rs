@@ -2,6 +2,7 @@
 
 pub mod binding;
 mod connect;
+pub mod feeds;
 pub mod index;
 pub mod objects;
 pub mod requests;

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::{
     binding::Binding,
-    index::Kind,
+    feeds::Kind,
     objects::{Compact, Pod, Service, Slice, StoredRecord},
     watch::{Error, Page},
 };
@@ -126,20 +126,22 @@ impl Requests {
             Ask::PutRecord { record, over } => self.put_record(key, &record, over).await,
             Ask::SetFinalizers { finalizers, over } => {
                 let patch = json!({"metadata": {"resourceVersion": over, "finalizers": finalizers}});
-                self.patch_binding(key, patch).await
+                self.patch_binding(key, patch, |it| it.deleting || it.has_finalizer()).await
             }
             Ask::EmptyCheckpoint => {
-                self.patch_binding(key, json!({"metadata": {"uid": uid, "annotations": {CHECKPOINT: ""}}})).await
+                let patch = json!({"metadata": {"uid": uid, "annotations": {CHECKPOINT: ""}}});
+                self.patch_binding(key, patch, |it| !it.checkpointed).await
             }
             Ask::SetObservedGeneration(generation) => {
-                self.patch_binding(key, status(json!({"observedGeneration": generation}))).await
+                let patch = status(json!({"observedGeneration": generation}));
+                self.patch_binding(key, patch, |it| it.observed_generation == Some(generation)).await
             }
             Ask::ReportFailedCleanup(message) => {
                 let condition = json!({
                     "type": "Ready", "status": "False", "reason": "FailedCleanup",
                     "message": message, "lastTransitionTime": whole_seconds(now),
                 });
-                self.patch_binding(key, status(json!({"conditions": [condition]}))).await
+                self.patch_binding(key, status(json!({"conditions": [condition]})), |it| it.cleanup_failed).await
             }
             Ask::Publish(notice) => self.publish(key, uid, &notice, now).await,
             Ask::Snapshot { service, pods } => self.snapshot(key, service, pods).await,
@@ -195,17 +197,28 @@ impl Requests {
             Some(_) => records.replace(key.name.as_str(), &post_params(), body)?,
             None => records.create(&post_params(), body)?,
         };
-        let (applied, current) = self.swap(&records, &key.name, write).await?;
+        let (applied, current) = self.swap::<StoredRecord>(&records, &key.name, write).await?;
+        if applied && current.as_ref().and_then(|stored| stored.record.as_deref()) != Some(record) {
+            return Err(Error::Pruned);
+        }
         Ok(Answer::Record { applied, current })
     }
 
-    async fn patch_binding(&self, key: &ObjectKey, patch: Value) -> Result<Answer, Error> {
+    async fn patch_binding(
+        &self,
+        key: &ObjectKey,
+        patch: Value,
+        took: impl Fn(&Binding) -> bool,
+    ) -> Result<Answer, Error> {
         let (bindings, name) = (collection(Kind::Binding, key), key.name.as_str());
         let write = match patch.get("status") {
             Some(_) => bindings.patch_subresource("status", name, &patch_params(), &Patch::Merge(patch))?,
             None => bindings.patch(name, &patch_params(), &Patch::Merge(patch))?,
         };
         let (applied, current) = self.swap(&bindings, &key.name, write).await?;
+        if applied && !current.as_ref().is_some_and(took) {
+            return Err(Error::Pruned);
+        }
         Ok(Answer::Binding { applied, current: current.map(Box::new) })
     }
 

@@ -47,6 +47,11 @@ impl<T> Table<T> {
         old.map(|row| row.value)
     }
 
+    pub fn keys(&self, namespace: &Name) -> impl Iterator<Item = ObjectKey> {
+        let names = self.namespaces.get(namespace).into_iter().flat_map(HashMap::keys);
+        names.map(|name| ObjectKey { namespace: namespace.clone(), name: name.clone() })
+    }
+
     /// Starts a relist of one namespace, or of all.
     pub fn mark_stale(&mut self, only: Option<&Name>) {
         for (namespace, rows) in &mut self.namespaces {

@@ -38,6 +38,8 @@ pub enum Event<T> {
     /// Events are flowing.
     Live,
     Failed,
+    /// It failed for lack of the right to watch.
+    Forbidden,
 }
 
 /// What to watch.
@@ -56,6 +58,8 @@ pub enum Error {
     Transport(String),
     #[error("the API server did not answer in time")]
     TimedOut,
+    #[error("the API server dropped part of what was written (is the CRD out of date? See `tgsync crds --help`)")]
+    Pruned,
     #[error("this replica no longer leads")]
     Fenced,
     #[error("the API server's answer does not parse: {0}")]
@@ -168,7 +172,7 @@ impl<M, F> Watch<M, F> {
                 tokio::time::sleep_until(began + FIRST_RETRY).await;
                 continue;
             };
-            self.send(Event::Failed).await;
+            self.send(if error.has_code(403) { Event::Forbidden } else { Event::Failed }).await;
             if error.needs_relist() {
                 info!(path, "the watch expired; listing again");
                 position = None;

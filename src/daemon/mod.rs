@@ -20,7 +20,8 @@ use crate::{
     aws,
     cluster::{
         self,
-        index::{Change, Feed, Kind},
+        feeds::{Feed, Kind},
+        index::Change,
         objects::Compact,
         requests::{self, Requests},
         watch::{Event, Source, Watch},

@@ -99,7 +99,8 @@ impl Election {
             Some(lease) => {
                 let held_for = Some(lease).filter(rival).map(|held| held.duration.unwrap_or(self.duration));
                 self.taken_until = now + held_for.unwrap_or_default();
-                if held_for.or(was_held_for).is_some() {
+                let released = was_held_for.is_some() && lease.holder.is_none();
+                if held_for.is_some() || released {
                     self.rival_seen_at = Some(now);
                 }
                 if lease.holder.as_ref() != Some(&self.identity) {
@@ -183,6 +184,8 @@ mod tests {
         assert_eq!(election.next(true, at(6)), Next::Wait(Some(at(7))));
         assert_eq!(election.next(true, at(7)), Next::Claim);
         assert_eq!(election.next(false, at(7)), Next::Wait(None));
+        election.claimed(lease(3, Some("me")), at(7), at(7));
+        assert_eq!(election.take_gap(at(7)), Some(Duration::from_secs(6)));
     }
 
     #[test]

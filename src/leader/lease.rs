@@ -138,7 +138,7 @@ impl Elector {
             Event::Applied(_, lease) => self.election.watched(lease.version, Some(lease), now),
             Event::Deleted(_, version) => self.election.watched(version, None, now),
             Event::Live => drop(self.signals.watching.send_replace(true)),
-            Event::Failed => drop(self.signals.watching.send_replace(false)),
+            Event::Failed | Event::Forbidden => drop(self.signals.watching.send_replace(false)),
         }
     }
 

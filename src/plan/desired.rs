@@ -1,5 +1,7 @@
 //! From a Service's endpoints to the set of `ip` targets.
 
+use std::net::IpAddr;
+
 use crate::{
     api::record::SliceVersion,
     cluster::{
@@ -32,6 +34,9 @@ pub struct Desired {
     pub backend: Backend,
     /// Endpoints that a slice lists but that are not targets.
     pub excluded: Vec<Excluded>,
+    /// Good endpoints whose slice lacks the Service port's name. A renamed port looks like this
+    /// until the slice controller has caught up.
+    pub portless: Vec<IpAddr>,
     pub slices: Vec<SliceVersion>,
     pub changed_at: Option<Timestamp>,
     /// The nodes whose readiness played a part.
@@ -102,6 +107,11 @@ pub fn desired(view: &impl View, service: &ObjectKey, port: &PortRef, family: Fa
             .iter()
             .filter(|port| service_port.name().is_empty() || port.name() == service_port.name())
             .filter_map(|port| u16::try_from(port.port?).ok().filter(|number| *number > 0));
+        if numbers.clone().next().is_none() {
+            let good =
+                |it: &&Endpoint| matches!(standing(view, &service.namespace, it, &mut desired.nodes), Standing::In);
+            desired.portless.extend(slice.endpoints.iter().filter(good).map(|endpoint| endpoint.address));
+        }
         for (port, endpoint) in numbers.flat_map(|port| slice.endpoints.iter().map(move |each| (port, each))) {
             let target = Target { address: endpoint.address, port };
             let standing = standing(view, &service.namespace, endpoint, &mut desired.nodes);

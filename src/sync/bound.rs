@@ -1,6 +1,6 @@
 //! One binding: which group it manages, and which targets it wants there.
 
-use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
+use std::{cmp::Reverse, collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{
     Engine,
@@ -14,10 +14,15 @@ use crate::{
         binding::{Binding, Spec},
         requests::Notice,
     },
-    model::{Arn, Family, GroupInfo, GroupRef, Instant, Now, ObjectKey, Problem, Reason, Target, Timestamp, Uid},
+    model::{
+        Arn, Family, GroupInfo, GroupRef, Instant, Now, ObjectKey, Problem, Reason, Target, Timestamp, Uid, Version,
+    },
     plan::{self, Backend, Desired, View},
     schedule::ReadRank,
 };
+
+/// How long the slice controller is given to follow a renamed Service port.
+const RENAME_GRACE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
 pub struct Bound {
@@ -45,11 +50,15 @@ pub struct Bound {
     pub unjudged: bool,
     /// Targets that may be moving between slices, and until when they are kept.
     pub held: Vec<(Target, Instant)>,
+    /// Until when the targets of [`Desired::portless`] endpoints are kept.
+    pub portless_until: Option<Instant>,
 
     /// Someone else has written or deleted the record.
     pub record_is_news: bool,
     /// A write of the record failed and may yet land, so the stored copy proves nothing.
     pub record_in_doubt: bool,
+    /// The version of the record that this replica last wrote.
+    pub record_version: Version,
     pub checkpoint_emptied: bool,
     pub notices: VecDeque<Notice>,
     pub attempts: [Attempt; <Chore as strum::EnumCount>::COUNT],
@@ -68,7 +77,14 @@ impl Bound {
         self.claim.as_ref().map(|group| &group.arn)
     }
 
+    /// Whether an unwanted target is to stay a little longer, as its absence may be passing.
+    pub fn holds(&self, target: &Target, now: Instant) -> bool {
+        self.held.iter().any(|(held, until)| held == target && *until > now)
+            || (self.portless_until.is_some_and(|until| until > now) && self.indexed.portless.contains(&target.address))
+    }
+
     pub fn end_term(&mut self) {
+        self.record_version = Version::default();
         self.dropped = None;
         self.record_in_doubt = false;
         self.notices.clear();
@@ -100,7 +116,11 @@ struct Standing {
 impl Engine {
     /// Works out a binding's group and targets afresh, from the index and the cache.
     pub(super) fn replan(&mut self, key: &ObjectKey, now: Now) {
-        let binding = self.index.binding(key).filter(|binding| !binding.is_released()).cloned();
+        let binding = self
+            .index
+            .binding(key)
+            .filter(|it| !it.is_released() && self.index.feeds.has_listed(&key.namespace))
+            .cloned();
         let mut old = self.unbind(key);
         let Some(binding) = binding else {
             self.lookups.forget(old.and_then(|old| old.awaiting).as_ref(), key);
@@ -242,6 +262,8 @@ impl Engine {
         let new = &bound.indexed;
         bound.generation = binding.generation;
         bound.unjudged = true;
+        bound.portless_until =
+            (!new.portless.is_empty()).then(|| bound.portless_until.unwrap_or(now.mono + RENAME_GRACE));
         bound.proof.spoil();
         if !same_group {
             // A change from before this process watched is dated by its slices.

@@ -86,7 +86,10 @@ impl Engine {
         let haste = Chore::iter().filter_map(|chore| Some(self.due(key, bound, chore, now)?.0)).min();
         let since = self.chores.rank(key).map_or(now.mono, |(_, since)| since);
         let retries = bound.attempts.iter().filter_map(|attempt| attempt.backoff.waiting(now.mono));
-        let timers = retries.chain(bound.held.iter().map(|(_, until)| *until)).chain(bound.proof.expires_at());
+        let timers = retries
+            .chain(bound.held.iter().map(|(_, until)| *until))
+            .chain(bound.portless_until)
+            .chain(bound.proof.expires_at());
         self.binding_timers.set(key, timers.filter(|at| *at > now.mono).min());
         self.chores.set(key, haste.map(|haste| (haste, since)));
     }
@@ -221,6 +224,10 @@ impl Engine {
         attempt.started = None;
         match &outcome {
             Ok(true) => attempt.backoff = Backoff::default(),
+            // No target waits on these, and a dead webhook can refuse thousands of them for good.
+            Err(_) if matches!(chore, Chore::Checkpoint | Chore::Status | Chore::Event) => {
+                attempt.backoff.fail(now.mono, Pace::Slow, &self.config.retry);
+            }
             _ => attempt.backoff.fail(now.mono, Pace::Quick, &self.config.retry),
         }
         if !matches!(outcome, Ok(true)) {
@@ -264,6 +271,9 @@ impl Engine {
     fn absorb(&mut self, key: &ObjectKey, answer: Answer, now: Now) -> bool {
         match answer {
             Answer::Record { applied, current } => {
+                if let Some((bound, stored)) = self.bindings.get_mut(key).zip(current.as_ref()) {
+                    bound.record_version = stored.version;
+                }
                 self.index.learn_record(key, current);
                 applied
             }

@@ -72,7 +72,7 @@ impl Engine {
         let needs = [
             (Chore::Finalizer, !binding.has_finalizer()),
             (Chore::Record, !intent_stands && !binding.deleting),
-            (Chore::Snapshot, self.needs_proof(key, bound, group, (write.operation, &write.targets))),
+            (Chore::Snapshot, self.needs_proof(key, bound, group, write.operation)),
         ];
         needs.into_iter().filter_map(|(chore, needed)| needed.then_some(chore)).collect()
     }

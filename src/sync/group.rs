@@ -28,8 +28,8 @@ pub struct Group {
     pub in_flight: Option<InFlight>,
     /// A write is near, or just past. The intent stays open until then.
     pub armed_until: Option<Instant>,
-    /// A snapshot in this term found the index current for this group.
-    pub vouched: bool,
+    /// A snapshot in this term found the index right about this group, after so many watch outages.
+    pub vouched: Option<u64>,
     /// The read that a cleanup starts with has been asked for.
     cleaning: bool,
     pub refusals: Refusals,
@@ -71,7 +71,7 @@ impl Group {
     pub fn end_term(&mut self) {
         self.members.disown();
         self.armed_until = None;
-        self.vouched = false;
+        self.vouched = None;
         self.refusals = Refusals::default();
         self.read_failure = Failure::default();
     }
@@ -84,9 +84,12 @@ impl Engine {
 
     /// Whether a leaving binding has nothing more to remove.
     pub(super) fn has_left(&self, key: &ObjectKey, bound: &Bound) -> bool {
-        self.group_of(bound).is_some_and(|group| {
-            !group.is_owned_by(key) || bound.frozen.is_some() || (group.cleaning && group.is_in_sync())
-        })
+        let Some(group) = self.group_of(bound) else { return false };
+        if group.is_owned_by(key) {
+            return bound.frozen.is_some() || (group.cleaning && group.is_in_sync());
+        }
+        // An heir without the finalizer could vanish too, and then nobody would clean up.
+        self.active_owner(group).is_none_or(|(heir, _)| self.index.binding(heir).is_some_and(|it| it.has_finalizer()))
     }
 
     /// Brings a group's diff, queue entries and timer up to date, and its bindings' chores.
@@ -189,17 +192,26 @@ impl Engine {
 
     /// Works out the next write from the state of this instant.
     pub(super) fn next_write(&self, group: &Group, now: Instant) -> Option<Write> {
-        let (_, bound) = self.active_owner(group).filter(|_| group.in_flight.is_none())?;
+        let (key, bound) = self.active_owner(group).filter(|_| group.in_flight.is_none())?;
         let (members, desired) = (group.members.trusted()?, &bound.desired().targets);
-        let removable = |target: &Target| {
-            self.index.is_current() && !bound.held.iter().any(|(held, until)| held == target && *until > now)
-        };
-        let allowed = |operation, target: &Target| {
-            group.refusals.allows(operation, target, now) && (operation == Operation::Register || removable(target))
-        };
+        let current = self.index.feeds.is_current(&key.namespace);
         let no_live_target = members.is_disjoint(desired);
-        let (operation, since, targets) = group.diff.next(allowed, no_live_target)?;
-        let targets = group.refusals.trim(operation, targets, *self.config.aws.batch_size as usize, now)?;
+        let next = |quarantined: bool| {
+            let allowed = |operation, target: &Target| {
+                group.refusals.allows(operation, target, now)
+                    && group.refusals.is_quarantined(target) == quarantined
+                    && (operation == Operation::Register || (current && !bound.holds(target, now)))
+            };
+            group.diff.next(allowed, no_live_target)
+        };
+        // Targets that were refused before come last, so that they hold nothing back.
+        let (operation, since, mut targets) = next(false).or_else(|| next(true))?;
+        let mut most = group.refusals.batch_limit(operation, &targets, now)?.min(*self.config.aws.batch_size as usize);
+        if group.refusals.is_making_room() {
+            // One old target stays until a new one is in.
+            most = most.min(members.len().saturating_sub(1).max(1));
+        }
+        targets.truncate(most);
         // Work that AWS refuses goes to the back each time, so that it cannot hog the quota.
         let turn = since.max(group.refusals.last_refused_at().unwrap_or(since));
         let rank = if no_live_target && operation == Operation::Register && !group.refusals.are_many() {
@@ -239,7 +251,8 @@ impl Engine {
         self.writes.set(arn, write.as_ref().map(|write| write.rank));
         self.reads.set(arn, read);
         group.waiting_since = write.map(|write| write.since).or(read.map(|_| group.waiting_since.unwrap_or(now.mono)));
-        if !self.index.is_current() && !group.diff.pending(Operation::Deregister).is_empty() {
+        let current = group.owner.as_ref().is_none_or(|key| self.index.feeds.is_current(&key.namespace));
+        if !current && !group.diff.pending(Operation::Deregister).is_empty() {
             self.paused.insert(arn.clone());
         }
         let timers = [

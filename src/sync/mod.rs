@@ -33,7 +33,8 @@ pub use report::{BindingState, Report};
 use crate::{
     aws::{self, Cache, Warmer},
     cluster::{
-        index::{Change, Feed, Index},
+        feeds::Feed,
+        index::{Change, Index},
         requests::{Answer, Ask},
         watch,
     },
@@ -173,7 +174,7 @@ impl Engine {
 
     /// Whether this replica could do a leader's work.
     pub fn is_warm(&self) -> bool {
-        self.index.is_current() && !self.stopping
+        self.index.feeds.is_warm() && !self.stopping
     }
 
     /// After [`Input::Stop`]: no write is in flight, and no intent is left that could be closed.
@@ -240,7 +241,7 @@ impl Engine {
     fn settle(&mut self, now: Now) {
         let touched = self.index.take_touched();
         self.dirty_bindings.extend(touched.bindings);
-        if !self.index.is_synced() {
+        if !self.index.feeds.is_synced() {
             return;
         }
         self.dirty_bindings.extend(touched.services.iter().flat_map(|key| self.by_service.get(key)).cloned());
@@ -248,6 +249,9 @@ impl Engine {
         for key in touched.records {
             let ours = self.index.record(&key).is_some_and(|record| Some(&record.status.writer) == self.term());
             if let Some(bound) = self.bindings.get_mut(&key) {
+                // A relist can bring back a state that we have since overwritten, open intent and all.
+                bound.record_in_doubt |= self.leadership.is_some()
+                    && self.index.stored_record(&key).is_some_and(|stored| stored.version < bound.record_version);
                 if !ours {
                     bound.record_is_news = true;
                     bound.proof.spoil();
@@ -262,7 +266,7 @@ impl Engine {
             self.dirty_groups.insert(arn);
         }
         self.lookups.wake(now.mono);
-        if self.index.is_current() {
+        if touched.feed_came_back {
             self.dirty_groups.append(&mut self.paused);
         }
         // Every binding has joined its group before any group picks its owner.

@@ -12,7 +12,7 @@ use crate::{
         objects::{Node, Pod, Service, Slice},
         requests::{Ask, Snapshot},
     },
-    model::{Instant, Name, Now, ObjectKey, Operation, Target},
+    model::{Instant, Name, Now, ObjectKey, Operation},
     plan::{self, Backend, Desired, View},
 };
 
@@ -98,11 +98,15 @@ impl View for Fresh<'_> {
     }
 }
 
-/// Pods that a slice lists, whose targets are registered, and that `desired` would remove.
+/// Pods that a slice lists and `desired` leaves out, if they are registered or may only be late.
 fn pods_at_stake<'a>(desired: &'a Desired, group: Option<&'a Group>) -> impl Iterator<Item = &'a Name> {
     let members = group.and_then(|group| group.members.known());
-    let registered = desired.excluded.iter().filter(move |each| members.is_some_and(|all| all.contains(&each.target)));
-    registered.map(|excluded| &excluded.pod)
+    let is_member = move |target| members.is_some_and(|all| all.contains(target));
+    desired
+        .excluded
+        .iter()
+        .filter(move |each| each.pod_unknown || is_member(&each.target))
+        .map(|excluded| &excluded.pod)
 }
 
 impl Engine {
@@ -113,23 +117,14 @@ impl Engine {
             && both.is_some_and(|(binding, record)| plan::is_behind(binding, record, &bound.indexed))
     }
 
-    pub(super) fn needs_proof(
-        &self,
-        key: &ObjectKey,
-        bound: &Bound,
-        group: &Group,
-        write: (Operation, &[Target]),
-    ) -> bool {
+    pub(super) fn needs_proof(&self, key: &ObjectKey, bound: &Bound, group: &Group, operation: Operation) -> bool {
         let desired = &bound.indexed;
-        let for_lack_of_a_pod =
-            || desired.excluded.iter().any(|each| each.pod_unknown && write.1.contains(&each.target));
-        let doubtful_removal = write.0 == Operation::Deregister
-            && (!group.vouched
-                || bound.leaving
-                || desired.backend != Backend::Found
-                || desired.slices.is_empty()
-                || for_lack_of_a_pod());
-        (doubtful_removal && !bound.proof.is_given()) || self.is_behind_record(key, bound)
+        let rests_on_a_lack = bound.leaving
+            || desired.backend != Backend::Found
+            || desired.slices.is_empty()
+            || desired.excluded.iter().any(|each| each.pod_unknown);
+        let doubtful = rests_on_a_lack || group.vouched != Some(self.index.feeds.outages());
+        (operation == Operation::Deregister && doubtful && !bound.proof.is_given()) || self.is_behind_record(key, bound)
     }
 
     pub(super) fn snapshot_request(&self, key: &ObjectKey, bound: &Bound) -> Option<Ask> {
@@ -161,8 +156,8 @@ impl Engine {
         if complete && (agrees || !bound.proof.spoiled) {
             bound.proof.state =
                 if agrees { State::Proven } else { State::Overruled(Box::new(fresh), now.mono + OVERRULE) };
-            if agrees && let Some(group) = bound.arn().and_then(|arn| self.groups.get_mut(arn)) {
-                group.vouched = true;
+            if let Some(group) = bound.arn().and_then(|arn| self.groups.get_mut(arn)) {
+                group.vouched = agrees.then(|| self.index.feeds.outages());
             }
         }
         true

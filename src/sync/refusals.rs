@@ -59,21 +59,22 @@ impl Refusals {
         !(set_aside || quarantined || (self.make_room && operation == Operation::Register))
     }
 
-    /// Cuts the pending targets down to the next batch, or to `None` if it is too soon for one.
-    pub fn trim(
-        &self,
-        operation: Operation,
-        mut targets: Vec<Target>,
-        most: usize,
-        now: Instant,
-    ) -> Option<Vec<Target>> {
-        if targets.iter().all(|target| self.quarantine.contains_key(target)) {
-            targets.truncate(1);
-        } else {
-            targets.retain(|target| !self.quarantine.contains_key(target));
-        }
-        targets.truncate(self.search.map_or(most, |(size, _)| size.min(most)));
-        self.operations[operation as usize].backoff.waiting(now).is_none().then_some(targets)
+    pub fn is_quarantined(&self, target: &Target) -> bool {
+        self.quarantine.contains_key(target)
+    }
+
+    pub fn is_making_room(&self) -> bool {
+        self.make_room
+    }
+
+    /// How many of `targets` the next call may carry, or `None` if it is too soon for one.
+    pub fn batch_limit(&self, operation: Operation, targets: &[Target], now: Instant) -> Option<usize> {
+        let searching = self.search.filter(|_| !self.make_room);
+        let limit = match targets.iter().any(|target| self.is_quarantined(target)) {
+            true => 1,
+            false => searching.map_or(usize::MAX, |(size, _)| size),
+        };
+        self.operations[operation as usize].backoff.waiting(now).is_none().then_some(limit)
     }
 
     pub fn succeeded(&mut self, operation: Operation) {
@@ -117,10 +118,11 @@ impl Refusals {
                     self.quarantine.entry(*target).or_default().record(error, action, retry, now);
                 }
             }
-            ErrorKind::TooManyTargets if removable => self.make_room = true,
+
             ErrorKind::Invalid | ErrorKind::TooManyTargets if batch.len() > 1 => {
                 self.search = Some((batch.len() / 2, false));
             }
+            ErrorKind::TooManyTargets if removable => self.make_room = true,
             _ => self.operations[operation as usize].record(error, action, retry, now),
         }
     }

@@ -49,7 +49,12 @@ impl Engine {
             (Call::Write(_, operation, targets), result) => self.on_write(arn, *operation, targets, result.err(), now),
             (_, Ok(Reply::Members(listed))) => {
                 let was_certain = group.members.recheck_at().is_none();
+                let was_known = group.members.known().is_some();
                 let surprises = group.members.read(listed, job.ticket.sent);
+                // A proof covers the pods of the members that were known when it was made.
+                if let Some(owner) = group.owner.as_ref().filter(|_| surprises > 0 || !was_known) {
+                    self.bindings.entry(owner.clone()).and_modify(|bound| bound.proof.spoil());
+                }
                 group.read_failure = Failure::default();
                 self.audit.rest(arn, job.ticket.sent);
                 if job.purpose == Purpose::Audit && was_certain {
@@ -107,6 +112,12 @@ impl Engine {
         for group in groups {
             for reference in GroupRef::all(&group.arn) {
                 self.dirty_bindings.append(&mut self.lookups.found(&reference));
+            }
+            // The name has passed to a new group, so a read of the old one will find it gone.
+            let former = self.cache.get(&GroupRef::Name(group.arn.name())).filter(|former| former.arn != group.arn);
+            if let Some((arn, former)) = former.and_then(|it| Some((it.arn.clone(), self.groups.get_mut(&it.arn)?))) {
+                former.members.require_read();
+                self.dirty_groups.insert(arn);
             }
             self.cache.describe(group);
         }

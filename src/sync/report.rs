@@ -7,7 +7,7 @@ use strum::{EnumCount, IntoEnumIterator};
 use super::{Engine, bound::Bound};
 use crate::{
     aws::Source,
-    cluster::index::Kind,
+    cluster::feeds::Kind,
     model::{Instant, Now, ObjectKey},
     schedule::{Class, Lane},
 };
@@ -60,13 +60,19 @@ impl Engine {
             contested: self.groups.values().filter(|group| group.is_contested()).count(),
             rates: Lane::iter().map(|lane| (lane, self.quota.rate(lane, now.mono))).collect(),
             cache: [cached(Source::Describe, described), cached(Source::Tagging, tagged)],
-            lagging: self.index.lagging().into_iter().collect(),
+            lagging: self.index.feeds.lagging().into_iter().collect(),
         }
     }
 
     /// What keeps this replica from being able to lead.
     pub fn blockers(&self) -> Vec<String> {
-        let watches = self.index.lagging().into_iter().map(|kind| format!("the {} watch", <&str>::from(kind)));
+        let watches = self
+            .index
+            .feeds
+            .lagging()
+            .into_iter()
+            .filter(|_| !self.index.feeds.is_warm())
+            .map(|kind| format!("the {} watch", <&str>::from(kind)));
         watches.chain(self.stopping.then(|| "this process to exit".into())).collect()
     }
 
