@@ -12,23 +12,25 @@ const GET_TIMEOUT: Duration = Duration::from_secs(5);
 const POST_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub async fn get(server: SocketAddr, path: &str) -> Result<(u16, String)> {
-    tokio::time::timeout(GET_TIMEOUT, exchange(server, "GET", path, ""))
+    tokio::time::timeout(GET_TIMEOUT, exchange(server, "GET", path, "", ""))
         .await
         .unwrap_or_else(|elapsed| Err(elapsed.into()))
         .with_context(|| format!("GET http://{server}{path}"))
 }
 
-pub async fn post(server: SocketAddr, path: &str, body: &str) -> Result<(u16, String)> {
-    tokio::time::timeout(POST_TIMEOUT, exchange(server, "POST", path, body))
+/// Each of `headers` ends with CRLF.
+pub async fn post(server: SocketAddr, path: &str, headers: &str, body: &str) -> Result<(u16, String)> {
+    tokio::time::timeout(POST_TIMEOUT, exchange(server, "POST", path, headers, body))
         .await
         .unwrap_or_else(|elapsed| Err(elapsed.into()))
         .with_context(|| format!("POST http://{server}{path}"))
 }
 
 /// In HTTP/1.0 a reply is never chunked and ends with the connection.
-async fn exchange(server: SocketAddr, method: &str, path: &str, body: &str) -> Result<(u16, String)> {
+async fn exchange(server: SocketAddr, method: &str, path: &str, headers: &str, body: &str) -> Result<(u16, String)> {
     let length = body.len();
-    let request = format!("{method} {path} HTTP/1.0\r\nHost: {server}\r\nContent-Length: {length}\r\n\r\n{body}");
+    let request =
+        format!("{method} {path} HTTP/1.0\r\nHost: {server}\r\n{headers}Content-Length: {length}\r\n\r\n{body}");
     let mut stream = TcpStream::connect(server).await?;
     stream.write_all(request.as_bytes()).await?;
     let mut reply = String::new();

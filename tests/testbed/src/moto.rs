@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use crate::tools::{self, Tool};
 use crate::wait::{self, Patience};
@@ -29,6 +29,28 @@ impl Moto {
             process.pause(&patience).await?;
         }
         Ok(Self { _process: process, port })
+    }
+
+    /// Makes an EC2 call, and returns the XML of its reply.
+    pub async fn ec2(&self, action: &str, parameters: &[(&str, &str)]) -> Result<String> {
+        let mut form = form_urlencoded::Serializer::new(String::new());
+        let body = form.extend_pairs([("Action", action), ("Version", "2016-11-15")]).extend_pairs(parameters).finish();
+        // moto checks no signature, but takes the service and region from it.
+        let headers = format!(
+            "Content-Type: application/x-www-form-urlencoded\r\n\
+             Authorization: AWS4-HMAC-SHA256 Credential=test/20260101/{}/ec2/aws4_request, Signature=0\r\n",
+            crate::aws::REGION
+        );
+        let (status, reply) = loopback::post(self.port.address(), "/", &headers, &body).await?;
+        ensure!(status == 200, "moto refused {action}: {reply}");
+        Ok(reply)
+    }
+
+    /// Makes an EC2 call, and returns the text of the first `element` of its reply.
+    pub async fn ec2_value(&self, action: &str, parameters: &[(&str, &str)], element: &str) -> Result<String> {
+        let reply = self.ec2(action, parameters).await?;
+        let value = reply.split_once(&format!("<{element}>")).and_then(|(_, rest)| rest.split('<').next());
+        Ok(value.with_context(|| format!("no {element} in {reply}"))?.to_owned())
     }
 
     /// The value for `AWS_ENDPOINT_URL`.

@@ -82,7 +82,7 @@ impl Etcd {
 
     async fn call(&self, method: &str, request: Value) -> Result<Value> {
         let path = format!("/v3/kv/{method}");
-        let (status, reply) = loopback::post(self.address(), &path, &request.to_string()).await?;
+        let (status, reply) = loopback::post(self.address(), &path, "", &request.to_string()).await?;
         ensure!(status == 200, "etcd answered {method} with {status}: {reply}");
         Ok(serde_json::from_str(&reply)?)
     }

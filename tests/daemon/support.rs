@@ -1,0 +1,180 @@
+//! Shorthands that the tests share.
+
+use std::{collections::BTreeSet, path::Path};
+
+pub use anyhow::Result;
+use k8s_openapi::api::{core::v1::Event, discovery::v1::EndpointSlice};
+use kube::{
+    Api,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams},
+};
+pub use serde_json::{Value, json};
+pub use testbed::{
+    App, Daemon, DaemonOptions, Testbed,
+    aws::{Action, Call, Effect, Fault, GroupSpec, Outcome, Settings, Target},
+    wait::until,
+};
+use testbed::{Crds, Options};
+
+pub const TGSYNC: &str = env!("CARGO_BIN_EXE_tgsync");
+pub const FINALIZER: &str = "elbv2.k8s.aws/resources";
+
+pub async fn bed() -> Result<Testbed> {
+    bed_with(Settings::default()).await
+}
+
+/// `TGSYNC_TEST_BINDING_CRD` names a TargetGroupBinding CRD to install in place of tgsync's own.
+pub async fn bed_with(aws: Settings) -> Result<Testbed> {
+    let crds = match std::env::var_os("TGSYNC_TEST_BINDING_CRD") {
+        Some(path) => Crds::Yaml(std::fs::read_to_string(path)?),
+        None => Crds::Own,
+    };
+    Testbed::start_with(Path::new(TGSYNC), Options { aws, crds }).await
+}
+
+/// With the audit off, nothing but the mechanism under test can make a call or mend a group.
+pub fn no_audit() -> Value {
+    json!({"audit": {"enabled": false}})
+}
+
+/// A bound application with ready pods, in the namespace `shop`.
+pub async fn app(bed: &Testbed, name: &str, pods: usize) -> Result<App> {
+    let app = unbound(bed, name, pods).await?;
+    app.bind().await?;
+    Ok(app)
+}
+
+pub async fn unbound(bed: &Testbed, name: &str, pods: usize) -> Result<App> {
+    let app = App::unbound(bed, "shop", name).await?;
+    app.scale(pods).await?;
+    Ok(app)
+}
+
+/// Applications of two pods whose groups are already right.
+pub async fn fleet(bed: &Testbed, apps: usize) -> Result<Vec<App>> {
+    let spec = testbed::FleetSpec { apps, pods_each: 2, pod_size: testbed::PodSize::Small, preregistered: true };
+    testbed::Fleet::create(bed, spec, |_| {}).await
+}
+
+pub async fn leader(bed: &Testbed, name: &str) -> Result<Daemon> {
+    leader_with(bed, name, no_audit()).await
+}
+
+pub async fn leader_with(bed: &Testbed, name: &str, config: Value) -> Result<Daemon> {
+    let daemon = bed.daemon(name, config).await?;
+    daemon.wait_settled().await?;
+    Ok(daemon)
+}
+
+pub async fn standby(bed: &Testbed, name: &str) -> Result<Daemon> {
+    let daemon = bed.daemon(name, no_audit()).await?;
+    daemon.wait_ready().await?;
+    Ok(daemon)
+}
+
+pub async fn stop(daemon: &Daemon) -> Result<()> {
+    daemon.terminate()?;
+    assert!(daemon.exited().await?.success(), "{}", daemon.log_tail());
+    Ok(())
+}
+
+pub async fn metric(daemon: &Daemon, name: &str, labels: &[(&str, &str)]) -> f64 {
+    daemon.metrics().await.map_or(f64::NAN, |metrics| metrics.sum(name, labels))
+}
+
+/// The calls on one group since the journal had `mark` entries.
+pub fn calls_on(bed: &Testbed, app: &App, mark: usize) -> Vec<Call> {
+    bed.aws.journal_since(mark).into_iter().filter(|call| call.group.as_deref() == Some(app.arn())).collect()
+}
+
+pub fn actions_on(bed: &Testbed, app: &App, mark: usize) -> Vec<Action> {
+    calls_on(bed, app, mark).iter().map(|call| call.action).collect()
+}
+
+pub fn writes(bed: &Testbed, mark: usize) -> Vec<Call> {
+    bed.aws.journal_since(mark).into_iter().filter(|call| call.action.is_write()).collect()
+}
+
+pub async fn wait_members(bed: &Testbed, arn: &str, wanted: impl IntoIterator<Item = Target>) -> Result<()> {
+    let wanted: BTreeSet<Target> = wanted.into_iter().collect();
+    let waited = until("the group has the wanted members", async || bed.aws.members(arn) == wanted).await;
+    waited.map_err(|error| error.context(format!("wanted {wanted:?}, has {:?}", bed.aws.members(arn))))
+}
+
+/// Replaces the application's first pod in one write of its slice.
+pub async fn swap_pod(app: &App) -> Result<()> {
+    let mut pods = app.pods();
+    pods.remove(0);
+    pods.extend(app.add_pods(1).await?);
+    app.publish(&pods).await
+}
+
+pub fn records(bed: &Testbed, app: &App) -> Api<DynamicObject> {
+    let kind = GroupVersionKind::gvk("tgsync.dev", "v1", "TargetGroupSync");
+    Api::namespaced_with(bed.cluster.client(), app.namespace(), &ApiResource::from_gvk(&kind))
+}
+
+/// The object as JSON, or null if there is none.
+pub async fn object(api: &Api<DynamicObject>, name: &str) -> Value {
+    json!(api.get_opt(name).await.expect("the API server answers"))
+}
+
+pub async fn record(bed: &Testbed, app: &App) -> Value {
+    object(&records(bed, app), app.name()).await
+}
+
+pub async fn binding(app: &App) -> Value {
+    object(&app.bindings(), app.name()).await
+}
+
+pub async fn patch<K>(api: &Api<K>, name: &str, patch: Value) -> Result<()>
+where
+    K: Clone + serde::de::DeserializeOwned + std::fmt::Debug,
+{
+    api.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+    Ok(())
+}
+
+pub async fn delete_slice(app: &App, name: &str) -> Result<()> {
+    app.api::<EndpointSlice>().delete(name, &Default::default()).await?;
+    Ok(())
+}
+
+pub async fn delete_binding(app: &App) -> Result<()> {
+    app.bindings().delete(app.name(), &Default::default()).await?;
+    Ok(())
+}
+
+pub async fn wait_binding_gone(app: &App) -> Result<()> {
+    until("the binding is gone", async || binding(app).await.is_null()).await
+}
+
+/// Waits for a condition of the record with this reason, and returns its message.
+pub async fn wait_reason(bed: &Testbed, app: &App, reason: &str) -> Result<String> {
+    let mut message = None;
+    let what = format!("the record of {} says {reason}", app.name());
+    let waited = until(&what, async || {
+        let record = record(bed, app).await;
+        let mut conditions = record["status"]["conditions"].as_array().into_iter().flatten();
+        message = conditions.find(|it| it["reason"] == reason).and_then(|it| Some(it["message"].as_str()?.to_owned()));
+        message.is_some()
+    });
+    if let Err(error) = waited.await {
+        return Err(error.context(record(bed, app).await["status"].to_string()));
+    }
+    Ok(message.unwrap_or_default())
+}
+
+pub async fn wait_event(app: &App, reason: &str) -> Result<Event> {
+    let params = ListParams::default().fields(&format!("involvedObject.name={},reason={reason}", app.name()));
+    let events = app.api::<Event>();
+    until(&format!("there is a {reason} event"), async || {
+        events.list(&params).await.is_ok_and(|it| !it.items.is_empty())
+    })
+    .await?;
+    Ok(events.list(&params).await?.items.remove(0))
+}
+
+pub fn refusal(status: u16, code: &str) -> Fault {
+    Fault::new(Effect::Error { status, code: code.into() })
+}
