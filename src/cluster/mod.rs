@@ -3,6 +3,8 @@
 pub mod binding;
 mod connect;
 pub mod feeds;
+#[cfg(test)]
+pub mod fixtures;
 pub mod index;
 pub mod objects;
 pub mod requests;

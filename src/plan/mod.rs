@@ -6,6 +6,8 @@ mod desired;
 mod diff;
 mod members;
 mod skip;
+#[cfg(test)]
+mod tests;
 
 pub use desired::{Backend, Desired, View, check_group, desired};
 pub use diff::Diff;

@@ -160,3 +160,17 @@ async fn the_older_of_two_bindings_keeps_a_group_and_hands_it_on_without_a_gap()
     assert_eq!(order, [Action::RegisterTargets, Action::DeregisterTargets]);
     Ok(())
 }
+
+#[tokio::test]
+async fn deleting_both_bindings_of_a_group_at_once_still_empties_it() -> Result<()> {
+    let bed = bed().await?;
+    let older = app(&bed, "older", 2).await?;
+    let _daemon = leader(&bed, "a").await?;
+    let heir = unbound(&bed, "heir", 1).await?;
+    heir.bind_with(json!({"targetGroupARN": older.arn()})).await?;
+    wait_reason(&bed, &heir, "Conflict").await?;
+    tokio::try_join!(delete_binding(&older), delete_binding(&heir))?;
+    tokio::try_join!(wait_binding_gone(&older), wait_binding_gone(&heir))?;
+    assert_eq!(bed.aws.members(older.arn()), [].into());
+    Ok(())
+}
