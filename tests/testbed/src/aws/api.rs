@@ -1,5 +1,7 @@
 //! Requests, replies and errors, free of any wire format.
 
+use super::identity::{Credentials, RoleRequest};
+use super::network::{Instance, Interface, Page, Rule, SecurityGroup, Selection, Vpc};
 use super::target::{GROUP_PORT, GroupSpec, Health, Tags, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -12,15 +14,29 @@ pub enum Action {
     GetResources,
     DescribeVpcs,
     DescribeSecurityGroups,
+    DescribeInstances,
+    DescribeNetworkInterfaces,
+    AuthorizeSecurityGroupIngress,
+    RevokeSecurityGroupIngress,
+    AssumeRole,
 }
 
 impl Action {
+    /// Whether it changes a target group's members.
     pub fn is_write(self) -> bool {
         matches!(self, Self::RegisterTargets | Self::DeregisterTargets)
     }
 
     pub(super) fn is_ec2(self) -> bool {
-        matches!(self, Self::DescribeVpcs | Self::DescribeSecurityGroups)
+        matches!(
+            self,
+            Self::DescribeVpcs
+                | Self::DescribeSecurityGroups
+                | Self::DescribeInstances
+                | Self::DescribeNetworkInterfaces
+                | Self::AuthorizeSecurityGroupIngress
+                | Self::RevokeSecurityGroupIngress
+        )
     }
 }
 
@@ -48,10 +64,19 @@ pub enum Request {
         arns: Vec<String>,
     },
     GetResources(ResourceQuery),
-    DescribeVpcs {
-        ids: Vec<String>,
+    DescribeVpcs(Selection),
+    DescribeSecurityGroups(Selection),
+    DescribeInstances(Selection),
+    DescribeNetworkInterfaces(Selection),
+    AuthorizeSecurityGroupIngress {
+        group: String,
+        rules: Vec<Rule>,
     },
-    DescribeSecurityGroups,
+    RevokeSecurityGroupIngress {
+        group: String,
+        rules: Vec<Rule>,
+    },
+    AssumeRole(RoleRequest),
 }
 
 impl Request {
@@ -63,18 +88,36 @@ impl Request {
             Self::DescribeTargetGroups { .. } => Action::DescribeTargetGroups,
             Self::DescribeTags { .. } => Action::DescribeTags,
             Self::GetResources(_) => Action::GetResources,
-            Self::DescribeVpcs { .. } => Action::DescribeVpcs,
-            Self::DescribeSecurityGroups => Action::DescribeSecurityGroups,
+            Self::DescribeVpcs(_) => Action::DescribeVpcs,
+            Self::DescribeSecurityGroups(_) => Action::DescribeSecurityGroups,
+            Self::DescribeInstances(_) => Action::DescribeInstances,
+            Self::DescribeNetworkInterfaces(_) => Action::DescribeNetworkInterfaces,
+            Self::AuthorizeSecurityGroupIngress { .. } => Action::AuthorizeSecurityGroupIngress,
+            Self::RevokeSecurityGroupIngress { .. } => Action::RevokeSecurityGroupIngress,
+            Self::AssumeRole(_) => Action::AssumeRole,
         }
     }
 
-    /// The group and targets, for the three calls that act on one group.
+    /// The group and targets, for the calls that act on one target group or security group.
     pub(super) fn subject(&self) -> Option<(&str, &[TargetDescription])> {
         match self {
             Self::RegisterTargets { group, targets }
             | Self::DeregisterTargets { group, targets }
             | Self::DescribeTargetHealth { group, targets } => Some((group, targets)),
+            Self::AuthorizeSecurityGroupIngress { group, .. } | Self::RevokeSecurityGroupIngress { group, .. } => {
+                Some((group, &[]))
+            }
             _ => None,
+        }
+    }
+
+    /// Whether EC2 charges it to the smaller bucket for listings with neither filter nor paging.
+    pub(super) fn is_unfiltered(&self) -> bool {
+        match self {
+            Self::DescribeSecurityGroups(selection)
+            | Self::DescribeInstances(selection)
+            | Self::DescribeNetworkInterfaces(selection) => selection.asks_for_everything(),
+            _ => false,
         }
     }
 }
@@ -85,6 +128,7 @@ pub struct TargetDescription {
     pub id: String,
     pub port: Option<u16>,
     pub zone: Option<String>,
+    pub quic_id: Option<String>,
 }
 
 impl TargetDescription {
@@ -95,7 +139,7 @@ impl TargetDescription {
 
 impl From<Target> for TargetDescription {
     fn from(target: Target) -> Self {
-        Self { id: target.id, port: Some(target.port), zone: None }
+        Self { id: target.id, port: Some(target.port), zone: None, quic_id: None }
     }
 }
 
@@ -138,14 +182,18 @@ pub enum Reply {
         resources: Vec<TaggedResource>,
         next_token: Option<String>,
     },
-    Vpc,
-    NoSecurityGroups,
+    Vpcs(Page<Vpc>),
+    SecurityGroups(Page<SecurityGroup>),
+    Instances(Page<Instance>),
+    Interfaces(Page<Interface>),
+    Credentials(Credentials),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TargetHealth {
     pub target: Target,
     pub zone: Option<String>,
+    pub quic_id: Option<String>,
     pub state: TargetState,
 }
 
@@ -180,6 +228,14 @@ impl ApiError {
 
     pub(super) fn invalid_parameter(message: impl Into<String>) -> Self {
         Self::new(400, "InvalidParameterException", message)
+    }
+
+    pub(super) fn invalid_value(message: impl Into<String>) -> Self {
+        Self::new(400, "InvalidParameterValue", message)
+    }
+
+    pub(super) fn missing_parameter(name: &str) -> Self {
+        Self::new(400, "MissingParameter", format!("The request must contain the parameter {name}"))
     }
 
     pub fn is_throttling(&self) -> bool {

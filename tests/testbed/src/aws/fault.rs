@@ -46,6 +46,7 @@ impl Fault {
         Self { caller: Some(caller.to_string()), ..self }
     }
 
+    /// Only calls on this target group or security group.
     pub fn group(self, arn: impl ToString) -> Self {
         Self { group: Some(arn.to_string()), ..self }
     }

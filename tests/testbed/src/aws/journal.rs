@@ -3,14 +3,17 @@
 use std::time::Instant;
 
 use super::api::{Action, ApiError, Reply, Request, TargetDescription};
+use super::identity::Identity;
 use super::target::Target;
 
 #[derive(Clone, Debug)]
 pub struct Call {
-    /// The access key id that signed the request.
+    /// The access key id that signed the request, or that assumed the role that did.
     pub caller: String,
+    /// The account it acted in. For AssumeRole that is the caller's, not the role's.
+    pub account: String,
     pub action: Action,
-    /// The ARN, for the calls that act on one group.
+    /// The target group's ARN or the security group's id, for the calls that act on one group.
     pub group: Option<String>,
     pub targets: Vec<Target>,
     pub arrived: Instant,
@@ -20,10 +23,11 @@ pub struct Call {
 }
 
 impl Call {
-    pub(super) fn arriving(caller: String, request: &Request, now: Instant) -> Self {
+    pub(super) fn arriving(who: &Identity, request: &Request, now: Instant) -> Self {
         let (group, targets) = request.subject().unzip();
         Self {
-            caller,
+            caller: who.caller.clone(),
+            account: who.account.clone(),
             action: request.action(),
             group: group.map(str::to_owned),
             targets: targets.unwrap_or_default().iter().map(TargetDescription::target).collect(),

@@ -1,12 +1,15 @@
-//! A simulated AWS account that the real SDKs can talk to.
+//! A simulated AWS that the real SDKs can talk to.
 //!
 //! [`Model`] holds the behaviour. It reads no clock and does no I/O, so a paused-time simulation
 //! can drive it directly. [`Aws`] serves it on loopback, and adds latency, faults and a journal.
 
 mod api;
+mod cidr;
 mod fault;
+mod identity;
 mod journal;
 mod model;
+mod network;
 mod server;
 mod service;
 mod settings;
@@ -21,20 +24,23 @@ pub use api::{
     Action, ApiError, GroupFilter, Reply, Request, ResourceQuery, TagFilter, TaggedResource, TargetDescription,
     TargetHealth, TargetState,
 };
+pub use cidr::Cidr;
 pub use fault::{Effect, Fault, FaultHandle};
+pub use identity::{Credentials, Identity, RoleRequest, Session};
 pub use journal::{Call, Outcome};
 pub use model::Model;
+pub use network::{Filter, Instance, Interface, InterfaceSpec, Page, Rule, SecurityGroup, Selection, Vpc};
 pub use settings::{Quota, Settings};
 pub use target::{Family, GroupSpec, Health, Tags, Target, TargetType};
 
 use server::Server;
 use service::Service;
 
-/// The simulated account.
+/// The home account, in which every caller acts until it assumes a role.
 pub const ACCOUNT: &str = "123456789012";
 /// Its only region.
 pub const REGION: &str = "us-east-1";
-/// The VPC of every target group.
+/// The VPC of every interface and security group, and of target groups that name no other.
 pub const VPC_ID: &str = "vpc-0123456789abcdef0";
 /// The VPC's IPv4 range. Addresses outside it need an availability zone.
 pub const VPC_IPV4_CIDR: &str = "10.0.0.0/8";
@@ -43,7 +49,7 @@ pub const VPC_IPV6_CIDR: &str = "fd00::/8";
 
 /// A running simulator. It stops when the last clone is dropped.
 ///
-/// Methods that take an ARN panic if no such group was ever created: that is a bug in the test.
+/// Methods that take an ARN or an id panic if no such resource was ever created: that is a bug in the test.
 #[derive(Clone)]
 pub struct Aws {
     service: Arc<Service>,
@@ -101,6 +107,16 @@ impl Aws {
         self.service.model().draining(Instant::now(), arn)
     }
 
+    /// The zone that a registered target reports.
+    pub fn zone_of(&self, arn: &str, target: &Target) -> Option<String> {
+        self.service.model().zone_of(arn, target)
+    }
+
+    /// The QUIC server ids under which a target is registered, in order.
+    pub fn quic_ids_of(&self, arn: &str, target: &Target) -> Vec<String> {
+        self.service.model().quic_ids_of(arn, target)
+    }
+
     /// Replaces the members behind everyone's back: no token, no journal entry, no draining.
     pub fn set_members(&self, arn: &str, targets: impl IntoIterator<Item = Target>) {
         let targets: Vec<_> = targets.into_iter().collect();
@@ -122,7 +138,42 @@ impl Aws {
         self.service.model().accept_target(&id.to_string());
     }
 
-    /// Takes every token, as a busy neighbour would.
+    /// Creates or replaces a role that any caller with the external id may assume, and returns its ARN.
+    pub fn create_role(&self, account: &str, name: &str, external_id: Option<&str>) -> String {
+        self.service.model().create_role(account, name, external_id)
+    }
+
+    /// Every successful AssumeRole so far, oldest first.
+    pub fn sessions(&self) -> Vec<Session> {
+        self.service.model().sessions()
+    }
+
+    /// Creates a VPC that only `account` can describe, and returns its id.
+    pub fn create_vpc(&self, account: &str, cidrs: &[&str]) -> String {
+        self.service.model().create_vpc(account, cidrs)
+    }
+
+    /// Creates a security group with no rules, and returns its id.
+    pub fn create_security_group(&self, name: impl ToString, tags: &[(&str, &str)]) -> String {
+        self.service.model().create_security_group(name.to_string(), tags)
+    }
+
+    /// Creates a network interface, and its instance if that is new. Returns the interface's id.
+    pub fn create_interface(&self, spec: InterfaceSpec) -> String {
+        self.service.model().create_interface(spec)
+    }
+
+    /// The inbound rules of a security group.
+    pub fn rules(&self, security_group: &str) -> BTreeSet<Rule> {
+        self.service.model().rules(security_group)
+    }
+
+    /// Adds a rule or changes its description behind everyone's back: no token, no journal entry, no check.
+    pub fn add_rule(&self, security_group: &str, rule: Rule) {
+        self.service.model().add_rule(security_group, rule);
+    }
+
+    /// Takes every token of every account, as a busy neighbour would.
     pub fn empty_buckets(&self) {
         self.service.model().empty_buckets(Instant::now());
     }

@@ -57,10 +57,10 @@ async fn serve(listener: TcpListener, service: Arc<Service>) -> std::io::Result<
 async fn handle(State(service): State<Arc<Service>>, headers: HeaderMap, body: Bytes) -> Response {
     let protocol = Protocol::of(&headers);
     let answer = async {
-        let caller = wire::caller(&headers)?;
+        let access_key = wire::access_key(&headers)?;
         let request = protocol.decode(&headers, &body)?;
         let action = request.action();
-        Ok((action, service.call(caller, request).await?))
+        Ok((action, service.call(access_key, request).await?))
     };
     match answer.await {
         Ok((action, reply)) => wire::encode(action, &reply),

@@ -37,15 +37,16 @@ impl Service {
     }
 
     /// Runs the call in a task of its own, so that a client that hangs up cannot cancel it.
-    pub async fn call(self: &Arc<Self>, caller: String, request: Request) -> Result<Reply, ApiError> {
+    pub async fn call(self: &Arc<Self>, access_key: String, request: Request) -> Result<Reply, ApiError> {
         let service = self.clone();
-        tokio::spawn(async move { service.run(caller, request).await })
+        tokio::spawn(async move { service.run(access_key, request).await })
             .await
             .unwrap_or_else(|error| Err(ApiError::new(500, "InternalFailure", error.to_string())))
     }
 
-    async fn run(&self, caller: String, request: Request) -> Result<Reply, ApiError> {
-        let call = Call::arriving(caller, &request, Instant::now());
+    async fn run(&self, access_key: String, request: Request) -> Result<Reply, ApiError> {
+        let who = self.model().identify(&access_key);
+        let call = Call::arriving(&who, &request, Instant::now());
         let fault = self.faults().claim(&call);
         let entry = self.journal().record(call);
 
@@ -67,7 +68,7 @@ impl Service {
         }
 
         let start = Instant::now();
-        let admitted = injected.and_then(|()| self.model().admit(start, request.action()));
+        let admitted = injected.and_then(|()| self.model().admit_as(start, &who, &request));
         let latency = self.model().settings().latency;
         wait(start, latency / 2).await;
 
@@ -75,7 +76,7 @@ impl Service {
             // Settled under the model's lock: whoever sees the effect also finds it in the journal.
             let mut model = self.model();
             let now = Instant::now();
-            let result = admitted.and_then(|()| model.apply(now, &request));
+            let result = admitted.and_then(|()| model.apply_as(now, &who, &request));
             self.journal().settle(entry, &result, now);
             result
         };

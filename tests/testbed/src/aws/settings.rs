@@ -15,7 +15,8 @@ impl Quota {
     }
 }
 
-/// The default is what benchmarks use: AWS's published buckets and 50 ms a call.
+/// The default is what benchmarks use: AWS's published buckets and 50 ms a call. Every account
+/// has buckets of its own, of these sizes.
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// Half passes before a call takes effect, and half after.
@@ -28,8 +29,14 @@ pub struct Settings {
     pub reads: Option<Quota>,
     /// GetResources.
     pub tagging: Option<Quota>,
-    /// Each EC2 action on its own.
+    /// Each EC2 Describe action on its own.
     pub ec2: Option<Quota>,
+    /// In its place, each listing of instances, interfaces or security groups with neither filter nor paging.
+    pub ec2_unfiltered: Option<Quota>,
+    /// AuthorizeSecurityGroupIngress and RevokeSecurityGroupIngress, each on its own.
+    pub ec2_writes: Option<Quota>,
+    /// AssumeRole.
+    pub sts: Option<Quota>,
     /// ELBv2 documents `ThrottlingException`, but `Throttling` is what users see.
     pub throttle_code: String,
     /// A throttled call still takes up to a token from each of its buckets.
@@ -48,6 +55,10 @@ pub struct Settings {
     pub deleted_groups_linger: Duration,
     /// GetResources opens with an empty page, and fills the others by half.
     pub short_tagging_pages: bool,
+    /// The longest that assumed credentials last. Unlike in AWS it can be seconds, so a test can outlive them.
+    pub session_lifetime: Duration,
+    /// Inbound rules of each address family.
+    pub rules_per_security_group: usize,
 }
 
 impl Default for Settings {
@@ -59,6 +70,9 @@ impl Default for Settings {
             reads: Some(Quota::new(40, 10.0)),
             tagging: Some(Quota::new(15, 15.0)),
             ec2: Some(Quota::new(100, 20.0)),
+            ec2_unfiltered: Some(Quota::new(50, 10.0)),
+            ec2_writes: Some(Quota::new(50, 5.0)),
+            sts: Some(Quota::new(600, 600.0)),
             throttle_code: "Throttling".to_owned(),
             throttled_calls_cost_tokens: false,
             stepped_refill: false,
@@ -69,6 +83,8 @@ impl Default for Settings {
             deregistration_delay: Duration::from_secs(300),
             deleted_groups_linger: Duration::from_secs(3 * 3600),
             short_tagging_pages: false,
+            session_lifetime: Duration::from_secs(3600),
+            rules_per_security_group: 60,
         }
     }
 }
@@ -76,6 +92,16 @@ impl Default for Settings {
 impl Settings {
     /// The defaults without any throttling.
     pub fn unlimited() -> Self {
-        Self { account: None, registration: None, reads: None, tagging: None, ec2: None, ..Self::default() }
+        Self {
+            account: None,
+            registration: None,
+            reads: None,
+            tagging: None,
+            ec2: None,
+            ec2_unfiltered: None,
+            ec2_writes: None,
+            sts: None,
+            ..Self::default()
+        }
     }
 }

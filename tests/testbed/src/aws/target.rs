@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use super::{ACCOUNT, VPC_ID};
+
 /// The port of every group, which a target takes when it names none.
 pub(super) const GROUP_PORT: u16 = 80;
 
 pub type Tags = BTreeMap<String, String>;
 
-/// A target's identity. The zone is no part of it.
+/// A target's identity, apart from its server id in a QUIC group. The zone is no part of it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Target {
     pub id: String,
@@ -58,6 +60,10 @@ pub struct GroupSpec {
     pub name: String,
     pub target_type: TargetType,
     pub family: Family,
+    pub protocol: String,
+    pub account: String,
+    pub vpc: String,
+    pub cross_zone: bool,
     /// `None` if never tagged, which hides the group from the tagging API.
     pub tags: Option<Tags>,
 }
@@ -71,6 +77,10 @@ impl GroupSpec {
             name,
             target_type: TargetType::Ip,
             family: Family::Ipv4,
+            protocol: "HTTP".to_owned(),
+            account: ACCOUNT.to_owned(),
+            vpc: VPC_ID.to_owned(),
+            cross_zone: true,
         }
     }
 
@@ -81,6 +91,29 @@ impl GroupSpec {
 
     pub fn ipv6(self) -> Self {
         Self { family: Family::Ipv6, ..self }
+    }
+
+    /// In place of `HTTP`.
+    pub fn protocol(self, protocol: impl ToString) -> Self {
+        Self { protocol: protocol.to_string(), ..self }
+    }
+
+    /// Visible only to a role in `account`. The VPC stays as it is, as with shared subnets.
+    pub fn in_account(self, account: impl ToString) -> Self {
+        Self { account: account.to_string(), ..self }
+    }
+
+    pub fn in_vpc(self, id: impl ToString) -> Self {
+        Self { vpc: id.to_string(), ..self }
+    }
+
+    /// Addresses outside the VPC then need a real zone, not `all`.
+    pub fn cross_zone_off(self) -> Self {
+        Self { cross_zone: false, ..self }
+    }
+
+    pub(super) fn is_quic(&self) -> bool {
+        matches!(self.protocol.as_str(), "QUIC" | "TCP_QUIC")
     }
 
     /// Never tagged: the tagging API omits the group.

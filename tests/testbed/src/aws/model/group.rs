@@ -10,9 +10,16 @@ use crate::aws::target::{GroupSpec, Health, Target};
 pub(super) struct Group {
     pub spec: GroupSpec,
     pub deleted: Option<Instant>,
-    targets: BTreeMap<Target, Entry>,
+    targets: BTreeMap<Key, Entry>,
     /// Recent writes, oldest first. A lagging read undoes them.
     recent: Vec<Write>,
+}
+
+/// A target's whole identity.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Key {
+    pub target: Target,
+    pub quic_id: Option<String>,
 }
 
 #[derive(Clone)]
@@ -30,7 +37,7 @@ enum Phase {
 
 struct Write {
     at: Instant,
-    target: Target,
+    target: Key,
     before: Option<Entry>,
 }
 
@@ -57,11 +64,15 @@ impl Group {
         Self { spec, deleted: None, targets: BTreeMap::new(), recent: Vec::new() }
     }
 
+    pub fn is_live_in(&self, account: &str) -> bool {
+        self.deleted.is_none() && self.spec.account == account
+    }
+
     /// Registers targets, each with its zone. A draining one starts over; a member stays as it is.
     pub fn register(
         &mut self,
         now: Instant,
-        mut targets: BTreeMap<Target, Option<String>>,
+        mut targets: BTreeMap<Key, Option<String>>,
         settings: &Settings,
     ) -> Result<(), ApiError> {
         self.forget_old(now, settings);
@@ -83,7 +94,7 @@ impl Group {
     }
 
     /// Targets that are no members are ignored.
-    pub fn deregister(&mut self, now: Instant, targets: Vec<Target>, settings: &Settings) {
+    pub fn deregister(&mut self, now: Instant, targets: Vec<Key>, settings: &Settings) {
         self.forget_old(now, settings);
         for target in targets {
             if let Some(entry) = self.targets.get(&target).filter(|entry| entry.is_member()) {
@@ -94,18 +105,19 @@ impl Group {
     }
 
     /// The health of the `asked` targets, or if there are none of all that are listed.
-    pub fn health(&self, now: Instant, asked: Vec<Target>, settings: &Settings) -> Vec<TargetHealth> {
-        let mut visible: BTreeMap<&Target, &Entry> = self.targets.iter().collect();
+    pub fn health(&self, now: Instant, asked: Vec<Key>, settings: &Settings) -> Vec<TargetHealth> {
+        let mut visible: BTreeMap<&Key, &Entry> = self.targets.iter().collect();
         for write in self.recent.iter().rev().take_while(|write| now - write.at < settings.read_lag) {
             match &write.before {
                 Some(entry) => visible.insert(&write.target, entry),
                 None => visible.remove(&write.target),
             };
         }
-        let describe = |target: &Target| {
-            let entry = visible.get(target);
+        let describe = |key: &Key| {
+            let entry = visible.get(key);
             TargetHealth {
-                target: target.clone(),
+                target: key.target.clone(),
+                quic_id: key.quic_id.clone(),
                 zone: entry.and_then(|entry| entry.zone.clone()),
                 state: entry.map_or(TargetState::NotRegistered, |entry| entry.state(now, settings)),
             }
@@ -126,20 +138,30 @@ impl Group {
         self.select(|entry| entry.state(now, settings) == TargetState::Draining)
     }
 
-    /// New members are healthy at once, as if they had been there all along.
+    pub fn zone_of(&self, target: &Target) -> Option<String> {
+        self.registrations(target).find_map(|(_, entry)| entry.zone.clone())
+    }
+
+    pub fn quic_ids_of(&self, target: &Target) -> Vec<String> {
+        self.registrations(target).filter_map(|(key, _)| key.quic_id.clone()).collect()
+    }
+
+    /// New members are healthy at once, as if they had been there all along. In a QUIC group they get random ids.
     pub fn set_members(&mut self, targets: impl IntoIterator<Item = Target>) {
         let wanted: BTreeSet<_> = targets.into_iter().collect();
         self.recent.clear();
-        self.targets.retain(|target, entry| entry.is_member() == wanted.contains(target));
-        for target in wanted {
-            self.targets.entry(target).or_insert(Entry { zone: None, phase: Phase::Fixed(Health::Healthy) });
+        self.targets.retain(|key, entry| entry.is_member() == wanted.contains(&key.target));
+        for target in wanted.difference(&self.members()) {
+            let quic_id = self.spec.is_quic().then(|| format!("0x{:016x}", fastrand::u64(..)));
+            let entry = Entry { zone: None, phase: Phase::Fixed(Health::Healthy) };
+            self.targets.insert(Key { target: target.clone(), quic_id }, entry);
         }
     }
 
     pub fn set_health(&mut self, target: &Target, health: Health) {
-        match self.targets.get_mut(target).filter(|entry| entry.is_member()) {
-            Some(entry) => entry.phase = Phase::Fixed(health),
-            None => panic!("{target:?} is not registered in {}", self.spec.name),
+        assert!(self.registrations(target).next().is_some(), "{target:?} is not registered in {}", self.spec.name);
+        for (_, entry) in self.targets.iter_mut().filter(|(key, entry)| key.target == *target && entry.is_member()) {
+            entry.phase = Phase::Fixed(health);
         }
     }
 
@@ -148,11 +170,16 @@ impl Group {
         self.targets.clear();
     }
 
-    fn select(&self, keep: impl Fn(&Entry) -> bool) -> BTreeSet<Target> {
-        self.targets.iter().filter(|(_, entry)| keep(entry)).map(|(target, _)| target.clone()).collect()
+    /// More than one only in a QUIC group.
+    fn registrations(&self, target: &Target) -> impl Iterator<Item = (&Key, &Entry)> {
+        self.targets.iter().filter(move |(key, entry)| key.target == *target && entry.is_member())
     }
 
-    fn write(&mut self, at: Instant, target: Target, entry: Entry) {
+    fn select(&self, keep: impl Fn(&Entry) -> bool) -> BTreeSet<Target> {
+        self.targets.iter().filter(|(_, entry)| keep(entry)).map(|(key, _)| key.target.clone()).collect()
+    }
+
+    fn write(&mut self, at: Instant, target: Key, entry: Entry) {
         let before = self.targets.insert(target.clone(), entry);
         self.recent.push(Write { at, target, before });
     }

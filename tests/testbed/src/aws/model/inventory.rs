@@ -1,13 +1,13 @@
-//! The account's target groups, and the ELBv2 calls that list them.
+//! Every account's target groups, and the ELBv2 calls that list them.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::time::Instant;
 
 use super::group::Group;
+use crate::aws::REGION;
 use crate::aws::api::{ApiError, GroupFilter, Reply, TaggedResource};
 use crate::aws::target::GroupSpec;
-use crate::aws::{ACCOUNT, REGION};
 
 const MAX_BATCH: usize = 20;
 const MAX_PAGE: i64 = 400;
@@ -16,19 +16,22 @@ const MAX_PAGE: i64 = 400;
 pub(super) struct Inventory {
     /// By ARN. Deleted groups stay, for the tagging API.
     groups: BTreeMap<String, Group>,
-    live_names: HashMap<String, String>,
+    /// ARNs by account and name.
+    live_names: HashMap<(String, String), String>,
 }
 
 impl Inventory {
     /// As in AWS, repeating a creation returns the same group, and a reused name gets a new ARN.
     pub fn create(&mut self, spec: GroupSpec) -> String {
-        if let Some(arn) = self.live_names.get(&spec.name) {
+        let key = (spec.account.clone(), spec.name.clone());
+        if let Some(arn) = self.live_names.get(&key) {
             assert_eq!(self.known(arn).spec, spec, "a different group has this name");
             return arn.clone();
         }
         let serial = self.groups.len() + 1;
-        let arn = format!("arn:aws:elasticloadbalancing:{REGION}:{ACCOUNT}:targetgroup/{}/{serial:016x}", spec.name);
-        self.live_names.insert(spec.name.clone(), arn.clone());
+        let (account, name) = &key;
+        let arn = format!("arn:aws:elasticloadbalancing:{REGION}:{account}:targetgroup/{name}/{serial:016x}");
+        self.live_names.insert(key, arn.clone());
         self.groups.insert(arn.clone(), Group::new(spec));
         arn
     }
@@ -52,12 +55,12 @@ impl Inventory {
     }
 
     /// For API calls, where an unknown ARN is the caller's problem.
-    pub fn live(&self, arn: &str) -> Result<&Group, ApiError> {
-        self.get(arn).filter(|group| group.deleted.is_none()).ok_or_else(|| missing(arn))
+    pub fn live(&self, account: &str, arn: &str) -> Result<&Group, ApiError> {
+        self.get(arn).filter(|group| group.is_live_in(account)).ok_or_else(|| missing(arn))
     }
 
-    pub fn live_mut(&mut self, arn: &str) -> Result<&mut Group, ApiError> {
-        self.groups.get_mut(arn).filter(|group| group.deleted.is_none()).ok_or_else(|| missing(arn))
+    pub fn live_mut(&mut self, account: &str, arn: &str) -> Result<&mut Group, ApiError> {
+        self.groups.get_mut(arn).filter(|group| group.is_live_in(account)).ok_or_else(|| missing(arn))
     }
 
     /// Every group, deleted or not, whose ARN sorts after `cursor`.
@@ -67,6 +70,7 @@ impl Inventory {
 
     pub fn describe_groups(
         &self,
+        account: &str,
         filter: &GroupFilter,
         marker: Option<&str>,
         page_size: Option<i64>,
@@ -80,14 +84,16 @@ impl Inventory {
         }
         let chosen: Option<Vec<&String>> = match filter {
             GroupFilter::All => None,
-            GroupFilter::Arns(arns) => Some(batch(arns, |arn| self.live(arn).map(|_| arn))?),
-            GroupFilter::Names(names) => Some(batch(names, |name| self.live_names.get(name).ok_or_else(not_found))?),
+            GroupFilter::Arns(arns) => Some(batch(arns, |arn| self.live(account, arn).map(|_| arn))?),
+            GroupFilter::Names(names) => Some(batch(names, |name| {
+                self.live_names.get(&(account.to_owned(), name.clone())).ok_or_else(not_found)
+            })?),
             GroupFilter::LoadBalancer(arn) => {
                 return Err(ApiError::new(400, "LoadBalancerNotFound", format!("Load balancer '{arn}' not found")));
             }
         };
         let mut matching = self.after(marker.unwrap_or_default()).filter(|(arn, group)| {
-            group.deleted.is_none() && chosen.as_ref().is_none_or(|chosen| chosen.contains(arn))
+            group.is_live_in(account) && chosen.as_ref().is_none_or(|chosen| chosen.contains(arn))
         });
         let groups: Vec<_> =
             matching.by_ref().take(page_size).map(|(arn, group)| (arn.clone(), group.spec.clone())).collect();
@@ -95,9 +101,9 @@ impl Inventory {
         Ok(Reply::TargetGroups { groups, next_marker })
     }
 
-    pub fn describe_tags(&self, arns: &[String]) -> Result<Reply, ApiError> {
+    pub fn describe_tags(&self, account: &str, arns: &[String]) -> Result<Reply, ApiError> {
         let describe = |arn: &String| {
-            let tags = self.live(arn)?.spec.tags.clone().unwrap_or_default();
+            let tags = self.live(account, arn)?.spec.tags.clone().unwrap_or_default();
             Ok(TaggedResource { arn: arn.clone(), tags })
         };
         batch(arns, describe).map(Reply::Tags)

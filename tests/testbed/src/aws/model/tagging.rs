@@ -18,6 +18,7 @@ const TYPES: [&str; 2] = ["elasticloadbalancing", "elasticloadbalancing:targetgr
 /// A token is `SECONDS:ARN`: when it was issued, counted from `epoch`, and the last group seen.
 pub(super) fn get_resources(
     inventory: &Inventory,
+    account: &str,
     query: &ResourceQuery,
     settings: &Settings,
     epoch: Instant,
@@ -26,7 +27,8 @@ pub(super) fn get_resources(
     check_limits(query)?;
     let listed = |arn: &String, group: &Group| {
         let tags = group.spec.tags.as_ref()?;
-        let shown = group.deleted.is_none_or(|deleted| now - deleted < settings.deleted_groups_linger)
+        let shown = group.spec.account == account
+            && group.deleted.is_none_or(|deleted| now - deleted < settings.deleted_groups_linger)
             && (query.types.is_empty() || query.types.iter().any(|name| TYPES.contains(&name.as_str())))
             && query.tag_filters.iter().all(|filter| matches(filter, tags));
         shown.then(|| TaggedResource { arn: arn.clone(), tags: tags.clone() })

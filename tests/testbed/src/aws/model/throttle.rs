@@ -1,5 +1,6 @@
-//! AWS's token buckets, shared by every caller.
+//! One account's token buckets, shared by every caller.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use crate::aws::api::{Action, ApiError};
@@ -8,29 +9,51 @@ use crate::aws::settings::{Quota, Settings};
 /// Keeps rounding from refusing a call that comes exactly when its token is due.
 const TOLERANCE: f64 = 1e-9;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Bucket {
     Account,
     Registration,
     Reads,
     Tagging,
-    Vpcs,
-    SecurityGroups,
+    Sts,
+    Ec2Read(Action),
+    Ec2Unfiltered(Action),
+    Ec2Write(Action),
 }
 
 impl Bucket {
-    const ALL: [Self; 6] =
-        [Self::Account, Self::Registration, Self::Reads, Self::Tagging, Self::Vpcs, Self::SecurityGroups];
+    const ALL: [Self; 14] = [
+        Self::Account,
+        Self::Registration,
+        Self::Reads,
+        Self::Tagging,
+        Self::Sts,
+        Self::Ec2Read(Action::DescribeVpcs),
+        Self::Ec2Read(Action::DescribeSecurityGroups),
+        Self::Ec2Read(Action::DescribeInstances),
+        Self::Ec2Read(Action::DescribeNetworkInterfaces),
+        Self::Ec2Unfiltered(Action::DescribeSecurityGroups),
+        Self::Ec2Unfiltered(Action::DescribeInstances),
+        Self::Ec2Unfiltered(Action::DescribeNetworkInterfaces),
+        Self::Ec2Write(Action::AuthorizeSecurityGroupIngress),
+        Self::Ec2Write(Action::RevokeSecurityGroupIngress),
+    ];
 
-    fn charged_for(action: Action) -> &'static [Self] {
+    fn charged_for(action: Action, unfiltered: bool) -> Vec<Self> {
         match action {
-            Action::RegisterTargets | Action::DeregisterTargets => &[Self::Account, Self::Registration],
+            Action::RegisterTargets | Action::DeregisterTargets => vec![Self::Account, Self::Registration],
             Action::DescribeTargetHealth | Action::DescribeTargetGroups | Action::DescribeTags => {
-                &[Self::Account, Self::Reads]
+                vec![Self::Account, Self::Reads]
             }
-            Action::GetResources => &[Self::Tagging],
-            Action::DescribeVpcs => &[Self::Vpcs],
-            Action::DescribeSecurityGroups => &[Self::SecurityGroups],
+            Action::GetResources => vec![Self::Tagging],
+            Action::AssumeRole => vec![Self::Sts],
+            Action::DescribeVpcs
+            | Action::DescribeSecurityGroups
+            | Action::DescribeInstances
+            | Action::DescribeNetworkInterfaces => {
+                vec![if unfiltered { Self::Ec2Unfiltered(action) } else { Self::Ec2Read(action) }]
+            }
+            Action::AuthorizeSecurityGroupIngress | Action::RevokeSecurityGroupIngress => vec![Self::Ec2Write(action)],
         }
     }
 
@@ -40,32 +63,47 @@ impl Bucket {
             Self::Registration => settings.registration,
             Self::Reads => settings.reads,
             Self::Tagging => settings.tagging,
-            Self::Vpcs | Self::SecurityGroups => settings.ec2,
+            Self::Sts => settings.sts,
+            Self::Ec2Read(_) => settings.ec2,
+            Self::Ec2Unfiltered(_) => settings.ec2_unfiltered,
+            Self::Ec2Write(_) => settings.ec2_writes,
         }
+    }
+
+    fn with_capacity(self, settings: &Settings) -> Option<(Self, f64)> {
+        Some((self, self.quota(settings)?.capacity.into()))
     }
 }
 
 pub(super) struct Throttle {
     epoch: Instant,
     refilled: Instant,
-    /// Tokens missing from each bucket, so that zero is full whatever the capacity.
-    spent: [f64; Bucket::ALL.len()],
+    /// Tokens missing from each bucket, so that zero or no entry is full whatever the capacity.
+    spent: BTreeMap<Bucket, f64>,
 }
 
 impl Throttle {
     pub fn new(now: Instant) -> Self {
-        Self { epoch: now, refilled: now, spent: Default::default() }
+        Self { epoch: now, refilled: now, spent: BTreeMap::new() }
     }
 
-    pub fn admit(&mut self, now: Instant, action: Action, settings: &Settings) -> Result<(), ApiError> {
+    pub fn admit(
+        &mut self,
+        now: Instant,
+        action: Action,
+        unfiltered: bool,
+        settings: &Settings,
+    ) -> Result<(), ApiError> {
         self.refill(now, settings);
-        let mut limited = Bucket::charged_for(action)
-            .iter()
-            .filter_map(|&bucket| Some((bucket as usize, f64::from(bucket.quota(settings)?.capacity))));
-        let admitted = limited.clone().all(|(bucket, capacity)| self.spent[bucket] + 1.0 <= capacity + TOLERANCE);
+        let buckets = Bucket::charged_for(action, unfiltered);
+        let limited = buckets.iter().filter_map(|bucket| bucket.with_capacity(settings));
+        let admitted = limited
+            .clone()
+            .all(|(bucket, capacity)| self.spent.get(&bucket).unwrap_or(&0.0) + 1.0 <= capacity + TOLERANCE);
         if admitted || settings.throttled_calls_cost_tokens {
-            for (bucket, capacity) in &mut limited {
-                self.spent[bucket] = (self.spent[bucket] + 1.0).min(capacity);
+            for (bucket, capacity) in limited {
+                let spent = self.spent.entry(bucket).or_default();
+                *spent = (*spent + 1.0).min(capacity);
             }
         }
         if admitted { Ok(()) } else { Err(throttled(action, settings)) }
@@ -79,7 +117,7 @@ impl Throttle {
             (now - self.refilled).as_secs_f64()
         };
         self.refilled = now;
-        for (spent, bucket) in self.spent.iter_mut().zip(Bucket::ALL) {
+        for (bucket, spent) in &mut self.spent {
             *spent = bucket
                 .quota(settings)
                 .map_or(0.0, |quota| (spent.min(quota.capacity.into()) - seconds * quota.per_second).max(0.0));
@@ -88,12 +126,12 @@ impl Throttle {
 
     pub fn empty(&mut self, now: Instant, settings: &Settings) {
         self.refilled = now;
-        self.spent = Bucket::ALL.map(|bucket| bucket.quota(settings).map_or(0.0, |quota| quota.capacity.into()));
+        self.spent = Bucket::ALL.iter().filter_map(|bucket| bucket.with_capacity(settings)).collect();
     }
 
     pub fn fill(&mut self, now: Instant) {
         self.refilled = now;
-        self.spent = Default::default();
+        self.spent.clear();
     }
 }
 

@@ -3,22 +3,25 @@
 use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
 
+use super::group::Key;
 use crate::aws::REGION;
 use crate::aws::api::{ApiError, TargetDescription};
+use crate::aws::network::Vpc;
 use crate::aws::target::{Family, GroupSpec, Target, TargetType};
 
 /// The targets to register, each with the zone that reads will report.
 pub(super) fn registration(
     group: &GroupSpec,
+    vpc: &Vpc,
     targets: &[TargetDescription],
     refused: &HashSet<String>,
-) -> Result<BTreeMap<Target, Option<String>>, ApiError> {
+) -> Result<BTreeMap<Key, Option<String>>, ApiError> {
     not_empty(targets)?;
     let checked: BTreeMap<_, _> = targets
         .iter()
-        .map(|description| Ok((identity(group, description)?, zone(description)?)))
+        .map(|description| Ok((identity(group, description)?, zone(group, vpc, description)?)))
         .collect::<Result<_, ApiError>>()?;
-    let invalid: Vec<_> = checked.keys().map(|target| target.id.as_str()).filter(|id| refused.contains(*id)).collect();
+    let invalid: Vec<_> = checked.keys().map(|key| key.target.id.as_str()).filter(|id| refused.contains(*id)).collect();
     if !invalid.is_empty() {
         let message = format!("The following targets are not valid: '{}'", invalid.join("', '"));
         return Err(ApiError::new(400, "InvalidTarget", message));
@@ -33,12 +36,28 @@ pub(super) fn not_empty(targets: &[TargetDescription]) -> Result<(), ApiError> {
     Ok(())
 }
 
-pub(super) fn identities(group: &GroupSpec, targets: &[TargetDescription]) -> Result<Vec<Target>, ApiError> {
+pub(super) fn identities(group: &GroupSpec, targets: &[TargetDescription]) -> Result<Vec<Key>, ApiError> {
     targets.iter().map(|description| identity(group, description)).collect()
 }
 
+fn identity(group: &GroupSpec, description: &TargetDescription) -> Result<Key, ApiError> {
+    let target = target(group, description)?;
+    let problem = match (group.is_quic(), description.quic_id.as_deref()) {
+        (true, None) => format!("A QUIC server ID is required for protocol {}", group.protocol),
+        (false, Some(_)) => format!("A QUIC server ID cannot be used with protocol {}", group.protocol),
+        (true, Some(id)) if !is_quic_id(id) => format!("The QUIC server ID '{id}' is not valid"),
+        _ => return Ok(Key { target, quic_id: description.quic_id.clone() }),
+    };
+    Err(ApiError::validation(problem))
+}
+
+fn is_quic_id(id: &str) -> bool {
+    id.strip_prefix("0x")
+        .is_some_and(|digits| digits.len() == 16 && digits.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f')))
+}
+
 /// Two spellings of one IPv6 address are one target.
-fn identity(group: &GroupSpec, description: &TargetDescription) -> Result<Target, ApiError> {
+fn target(group: &GroupSpec, description: &TargetDescription) -> Result<Target, ApiError> {
     let Target { id, port } = description.target();
     if port == 0 {
         return Err(ApiError::validation("The port must be between 1 and 65535"));
@@ -58,9 +77,9 @@ fn is_instance_id(id: &str) -> bool {
     id.strip_prefix("i-").is_some_and(|digits| !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_hexdigit()))
 }
 
-fn zone(description: &TargetDescription) -> Result<Option<String>, ApiError> {
+fn zone(group: &GroupSpec, vpc: &Vpc, description: &TargetDescription) -> Result<Option<String>, ApiError> {
     let id = &description.id;
-    let problem = match (id.parse().ok().map(Place::of), description.zone.as_deref()) {
+    let problem = match (id.parse().ok().map(|address| Place::of(address, vpc)), description.zone.as_deref()) {
         (None, None) => return Ok(None),
         (None, Some(_)) => "An Availability Zone is not supported for instance targets".to_owned(),
         (Some(Place::Public), _) => {
@@ -72,6 +91,9 @@ fn zone(description: &TargetDescription) -> Result<Option<String>, ApiError> {
         }
         (Some(Place::Private), None) => {
             format!("The Availability Zone is required for '{id}', which is not within the VPC")
+        }
+        (Some(Place::Private), Some("all")) if !group.cross_zone => {
+            format!("You must specify an Availability Zone for '{id}', because cross-zone load balancing is off")
         }
         (Some(_), Some(zone)) if zone == "all" || is_zone(zone) => {
             return Ok(Some(zone.to_owned()));
@@ -93,14 +115,15 @@ enum Place {
 }
 
 impl Place {
-    fn of(address: IpAddr) -> Self {
+    fn of(address: IpAddr, vpc: &Vpc) -> Self {
+        if vpc.cidrs.iter().any(|cidr| cidr.contains(address)) {
+            return Self::Vpc;
+        }
         match address {
             IpAddr::V4(v4) => match v4.octets() {
-                [10, ..] => Self::Vpc,
-                [172, 16..=31, ..] | [192, 168, ..] | [100, 64..=127, ..] => Self::Private,
+                [10, ..] | [172, 16..=31, ..] | [192, 168, ..] | [100, 64..=127, ..] => Self::Private,
                 _ => Self::Public,
             },
-            IpAddr::V6(v6) if v6.octets()[0] == 0xfd => Self::Vpc,
             IpAddr::V6(_) => Self::Private,
         }
     }

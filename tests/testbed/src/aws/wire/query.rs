@@ -1,91 +1,58 @@
-//! Decodes the form-encoded requests of the Query protocol.
+//! Decodes the requests of ELBv2 and STS.
 
-use std::collections::HashMap;
-use std::str::FromStr;
-
+use super::form::Form;
 use crate::aws::api::{ApiError, GroupFilter, Request, TargetDescription};
+use crate::aws::identity::RoleRequest;
 
-pub(super) fn decode_elb(body: &[u8]) -> Result<Request, ApiError> {
-    let form = Form::parse(body);
+pub(super) fn decode_elb(form: &Form) -> Result<Request, ApiError> {
     let group =
         || form.text("TargetGroupArn").ok_or_else(|| ApiError::validation("A target group ARN must be specified"));
     Ok(match form.action() {
-        "RegisterTargets" => Request::RegisterTargets { group: group()?, targets: form.targets()? },
-        "DeregisterTargets" => Request::DeregisterTargets { group: group()?, targets: form.targets()? },
-        "DescribeTargetHealth" => Request::DescribeTargetHealth { group: group()?, targets: form.targets()? },
+        "RegisterTargets" => Request::RegisterTargets { group: group()?, targets: targets(form)? },
+        "DeregisterTargets" => Request::DeregisterTargets { group: group()?, targets: targets(form)? },
+        "DescribeTargetHealth" => Request::DescribeTargetHealth { group: group()?, targets: targets(form)? },
         "DescribeTargetGroups" => Request::DescribeTargetGroups {
-            filter: form.group_filter()?,
+            filter: group_filter(form)?,
             marker: form.text("Marker"),
-            page_size: form.number("PageSize")?,
+            page_size: form.number("PageSize", ApiError::validation)?,
         },
         "DescribeTags" => Request::DescribeTags { arns: form.list("ResourceArns.member") },
-        other => return Err(unknown_action(other)),
+        _ => return Err(form.unknown_action()),
     })
 }
 
-pub(super) fn decode_ec2(body: &[u8]) -> Result<Request, ApiError> {
-    let form = Form::parse(body);
+pub(super) fn decode_sts(form: &Form) -> Result<Request, ApiError> {
     match form.action() {
-        "DescribeVpcs" => Ok(Request::DescribeVpcs { ids: form.list("VpcId") }),
-        "DescribeSecurityGroups" => Ok(Request::DescribeSecurityGroups),
-        other => Err(unknown_action(other)),
+        "AssumeRole" => Ok(Request::AssumeRole(RoleRequest {
+            role: form.text("RoleArn").unwrap_or_default(),
+            session_name: form.text("RoleSessionName").unwrap_or_default(),
+            external_id: form.text("ExternalId"),
+            seconds: form.number("DurationSeconds", ApiError::validation)?,
+        })),
+        _ => Err(form.unknown_action()),
     }
 }
 
-fn unknown_action(action: &str) -> ApiError {
-    ApiError::new(400, "InvalidAction", format!("The simulator has no action '{action}'"))
+fn targets(form: &Form) -> Result<Vec<TargetDescription>, ApiError> {
+    let target = |form: &Form| {
+        Ok(TargetDescription {
+            id: form.text("Id").unwrap_or_default(),
+            port: form.number("Port", ApiError::validation)?,
+            zone: form.text("AvailabilityZone"),
+            quic_id: form.text("QuicServerId"),
+        })
+    };
+    form.structures("Targets.member").iter().map(target).collect()
 }
 
-struct Form(HashMap<String, String>);
-
-impl Form {
-    fn parse(body: &[u8]) -> Self {
-        Self(form_urlencoded::parse(body).into_owned().collect())
-    }
-
-    fn action(&self) -> &str {
-        self.0.get("Action").map_or("", String::as_str)
-    }
-
-    fn text(&self, key: &str) -> Option<String> {
-        self.0.get(key).cloned()
-    }
-
-    fn number<T: FromStr>(&self, key: &str) -> Result<Option<T>, ApiError> {
-        let parse = |text: &String| {
-            text.parse().map_err(|_| ApiError::validation(format!("Value '{text}' at '{key}' is out of range")))
-        };
-        self.0.get(key).map(parse).transpose()
-    }
-
-    fn list(&self, prefix: &str) -> Vec<String> {
-        (1..).map_while(|n| self.text(&format!("{prefix}.{n}"))).collect()
-    }
-
-    fn targets(&self) -> Result<Vec<TargetDescription>, ApiError> {
-        (1..)
-            .map_while(|n| Some((n, self.text(&format!("Targets.member.{n}.Id"))?)))
-            .map(|(n, id)| {
-                Ok(TargetDescription {
-                    id,
-                    port: self.number(&format!("Targets.member.{n}.Port"))?,
-                    zone: self.text(&format!("Targets.member.{n}.AvailabilityZone")),
-                })
-            })
-            .collect()
-    }
-
-    fn group_filter(&self) -> Result<GroupFilter, ApiError> {
-        let arns = self.list("TargetGroupArns.member");
-        let names = self.list("Names.member");
-        match (arns.is_empty(), names.is_empty(), self.text("LoadBalancerArn")) {
-            (true, true, None) => Ok(GroupFilter::All),
-            (false, true, None) => Ok(GroupFilter::Arns(arns)),
-            (true, false, None) => Ok(GroupFilter::Names(names)),
-            (true, true, Some(balancer)) => Ok(GroupFilter::LoadBalancer(balancer)),
-            _ => Err(ApiError::validation(
-                "Only one of target group ARNs, names and a load balancer ARN can be specified",
-            )),
-        }
+fn group_filter(form: &Form) -> Result<GroupFilter, ApiError> {
+    let arns = form.list("TargetGroupArns.member");
+    let names = form.list("Names.member");
+    match (arns.is_empty(), names.is_empty(), form.text("LoadBalancerArn")) {
+        (true, true, None) => Ok(GroupFilter::All),
+        (false, true, None) => Ok(GroupFilter::Arns(arns)),
+        (true, false, None) => Ok(GroupFilter::Names(names)),
+        (true, true, Some(balancer)) => Ok(GroupFilter::LoadBalancer(balancer)),
+        _ => Err(ApiError::validation("Only one of target group ARNs, names and a load balancer ARN can be specified")),
     }
 }

@@ -1,41 +1,55 @@
-//! Encodes the XML replies of ELBv2 and EC2.
+//! Encodes the replies of ELBv2 and STS.
 
+use std::time::Instant;
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::markup::{code_and_message, element, optional, request_id, sequence, text};
 use crate::aws::api::{Action, ApiError, TaggedResource, TargetHealth, TargetState};
+use crate::aws::identity::Credentials;
 use crate::aws::target::{Family, GROUP_PORT, GroupSpec, Health, TargetType};
-use crate::aws::{VPC_ID, VPC_IPV4_CIDR, VPC_IPV6_CIDR};
 
-const ELB_NAMESPACE: &str = "http://elasticloadbalancing.amazonaws.com/doc/2015-12-01/";
-const EC2_NAMESPACE: &str = "http://ec2.amazonaws.com/doc/2016-11-15/";
+pub(super) const ELB: &str = "http://elasticloadbalancing.amazonaws.com/doc/2015-12-01/";
+pub(super) const STS: &str = "https://sts.amazonaws.com/doc/2011-06-15/";
 
-pub(super) fn elb_response(action: Action, result: &str) -> String {
+pub(super) fn response(namespace: &str, action: Action, result: &str) -> String {
     let result = element(&format!("{action:?}Result"), result);
     let metadata = element("ResponseMetadata", &request_id("RequestId"));
-    format!(r#"<{action:?}Response xmlns="{ELB_NAMESPACE}">{result}{metadata}</{action:?}Response>"#)
+    format!(r#"<{action:?}Response xmlns="{namespace}">{result}{metadata}</{action:?}Response>"#)
 }
 
-pub(super) fn ec2_response(action: Action, result: &str) -> String {
-    let id = request_id("requestId");
-    format!(r#"<{action:?}Response xmlns="{EC2_NAMESPACE}">{id}{result}</{action:?}Response>"#)
-}
-
-pub(super) fn elb_error(error: &ApiError) -> String {
+pub(super) fn error(namespace: &str, error: &ApiError) -> String {
     let side = if error.status < 500 { "Sender" } else { "Receiver" };
     let error = element("Error", &(text("Type", side) + &code_and_message(error)));
     let id = request_id("RequestId");
-    format!(r#"<ErrorResponse xmlns="{ELB_NAMESPACE}">{error}{id}</ErrorResponse>"#)
+    format!(r#"<ErrorResponse xmlns="{namespace}">{error}{id}</ErrorResponse>"#)
 }
 
-pub(super) fn ec2_error(error: &ApiError) -> String {
-    let errors = element("Errors", &element("Error", &code_and_message(error)));
-    element("Response", &(errors + &request_id("RequestID")))
+/// The expiry is rounded down to a whole second, so a client that goes by it is never late.
+pub(super) fn credentials(credentials: &Credentials) -> String {
+    let Credentials { access_key, expires, principal } = credentials;
+    let expiration = Timestamp::now() + expires.saturating_duration_since(Instant::now());
+    let fields = [
+        text("AccessKeyId", access_key),
+        text("SecretAccessKey", "simulated"),
+        text("SessionToken", &Credentials::token_of(access_key)),
+        text("Expiration", &format!("{expiration:.0}")),
+    ];
+    let session = principal.rsplit('/').next().unwrap_or_default();
+    let user = text("Arn", principal) + &text("AssumedRoleId", &format!("AROASIMULATED:{session}"));
+    element("Credentials", &fields.concat()) + &element("AssumedRoleUser", &user)
 }
 
 pub(super) fn target_health(targets: &[TargetHealth]) -> String {
     list("TargetHealthDescriptions", targets, |entry| {
         let port = entry.target.port.to_string();
         let (state, reason) = state_and_reason(entry.state);
-        let target =
-            [text("Id", &entry.target.id), text("Port", &port), optional("AvailabilityZone", entry.zone.as_deref())];
+        let target = [
+            text("Id", &entry.target.id),
+            text("Port", &port),
+            optional("AvailabilityZone", entry.zone.as_deref()),
+            optional("QuicServerId", entry.quic_id.as_deref()),
+        ];
         [
             element("Target", &target.concat()),
             text("HealthCheckPort", &port),
@@ -58,9 +72,9 @@ pub(super) fn target_groups(groups: &[(String, GroupSpec)], next_marker: Option<
         [
             text("TargetGroupArn", arn),
             text("TargetGroupName", &spec.name),
-            text("Protocol", "HTTP"),
+            text("Protocol", &spec.protocol),
             text("Port", &GROUP_PORT.to_string()),
-            text("VpcId", VPC_ID),
+            text("VpcId", &spec.vpc),
             text("TargetType", target_type),
             text("IpAddressType", family),
         ]
@@ -74,21 +88,6 @@ pub(super) fn tags(resources: &[TaggedResource]) -> String {
         let tags = list("Tags", &resource.tags, |(key, value)| text("Key", key) + &text("Value", value));
         text("ResourceArn", &resource.arn) + &tags
     })
-}
-
-pub(super) fn vpc() -> String {
-    let association = |field: &str, cidr: &str| {
-        let state = element(&format!("{field}State"), &text("state", "associated"));
-        element(&format!("{field}AssociationSet"), &element("item", &(text(field, cidr) + &state)))
-    };
-    let vpc = [
-        text("vpcId", VPC_ID),
-        text("state", "available"),
-        text("cidrBlock", VPC_IPV4_CIDR),
-        association("cidrBlock", VPC_IPV4_CIDR),
-        association("ipv6CidrBlock", VPC_IPV6_CIDR),
-    ];
-    element("vpcSet", &element("item", &vpc.concat()))
 }
 
 fn state_and_reason(state: TargetState) -> (&'static str, Option<&'static str>) {
@@ -106,27 +105,6 @@ fn state_and_reason(state: TargetState) -> (&'static str, Option<&'static str>) 
     }
 }
 
-fn code_and_message(error: &ApiError) -> String {
-    text("Code", &error.code) + &text("Message", &error.message)
-}
-
-fn request_id(name: &str) -> String {
-    text(name, &format!("{:032x}", fastrand::u128(..)))
-}
-
 fn list<T>(name: &str, items: impl IntoIterator<Item = T>, member: impl Fn(T) -> String) -> String {
-    let members: String = items.into_iter().map(|item| element("member", &member(item))).collect();
-    element(name, &members)
-}
-
-fn optional(name: &str, value: Option<&str>) -> String {
-    value.map(|value| text(name, value)).unwrap_or_default()
-}
-
-fn text(name: &str, value: &str) -> String {
-    element(name, &value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"))
-}
-
-fn element(name: &str, markup: &str) -> String {
-    format!("<{name}>{markup}</{name}>")
+    sequence(name, "member", items, member)
 }
