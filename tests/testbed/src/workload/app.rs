@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::{Pod, Service};
-use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::core::v1::{Pod, PodCondition, Service};
+use k8s_openapi::api::discovery::v1::{EndpointConditions, EndpointSlice};
 use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams};
-use kube::{Api, Resource};
+use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, from_value, json};
 
 use super::{PodRef, PodSize, Site, binding_resource, manifests, pod};
@@ -108,14 +108,47 @@ impl App {
 
     /// Creates ready pods that the Service selects, and that are in no slice yet.
     pub async fn add_pods(&self, count: usize) -> Result<Vec<PodRef>> {
-        stream::iter(0..count).map(|_| self.add_pod()).buffered(PODS_AT_ONCE).try_collect().await
+        self.add_pods_with(count, |_| {}).await
     }
 
-    async fn add_pod(&self) -> Result<PodRef> {
+    /// Like [`Self::add_pods`], with `edit` applied to each pod's manifest first.
+    pub async fn add_pods_with(&self, count: usize, edit: impl Fn(&mut Value)) -> Result<Vec<PodRef>> {
+        self.create_pods(count, true, edit).await
+    }
+
+    /// Creates pods whose containers are ready, and that wait for the binding's readiness gate.
+    pub async fn add_gated_pods(&self, count: usize) -> Result<Vec<PodRef>> {
+        let gates = json!([{"conditionType": self.gate_type()}]);
+        self.create_pods(count, false, |pod| pod["spec"]["readinessGates"] = gates.clone()).await
+    }
+
+    async fn create_pods(&self, count: usize, ready: bool, edit: impl Fn(&mut Value)) -> Result<Vec<PodRef>> {
+        stream::iter(0..count).map(|_| self.create_pod(ready, &edit)).buffered(PODS_AT_ONCE).try_collect().await
+    }
+
+    async fn create_pod(&self, ready: bool, edit: &impl Fn(&mut Value)) -> Result<PodRef> {
         let (name, ip) = self.site.next_pod(&self.name);
-        let pod = pod::create(&self.api(), &self.name, &name, &ip, self.pod_size).await?;
-        let uid = pod.metadata.uid.context("a created pod has no UID")?;
-        Ok(PodRef { name, uid, ip })
+        let mut manifest = pod::manifest(&self.name, &name, self.pod_size);
+        edit(&mut manifest);
+        let pod = pod::create(&self.api(), manifest, pod::status(&ip, self.pod_size, ready)).await?;
+        Ok(PodRef { name: pod.name_any(), uid: pod.uid().context("a created pod has no UID")?, ip })
+    }
+
+    /// The condition type of the binding's readiness gate.
+    pub fn gate_type(&self) -> String {
+        format!("target-health.elbv2.k8s.aws/{}", self.name)
+    }
+
+    /// The pod's condition for that gate, once a controller has written one. Panics if the pod cannot be read.
+    pub async fn gate(&self, pod: &PodRef) -> Option<PodCondition> {
+        let read = self.api::<Pod>().get(&pod.name).await;
+        self.gate_of(&read.unwrap_or_else(|error| panic!("reading pod {}: {error}", pod.name))).cloned()
+    }
+
+    /// Like [`Self::gate`], for a pod already at hand.
+    pub fn gate_of<'a>(&self, pod: &'a Pod) -> Option<&'a PodCondition> {
+        let kind = self.gate_type();
+        pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
     }
 
     /// Deletes pods at once, with no grace period, and leaves the slice as it is.
@@ -130,6 +163,17 @@ impl App {
     /// Makes the slice list exactly `pods`, as ready and changed just now, in one request.
     pub async fn publish(&self, pods: &[PodRef]) -> Result<()> {
         self.publish_with(pods, |_| {}).await
+    }
+
+    /// Like [`Self::publish`] for both lists, with the `waiting` pods listed as not ready.
+    pub async fn publish_waiting(&self, ready: &[PodRef], waiting: &[PodRef]) -> Result<()> {
+        let not_ready = EndpointConditions { ready: Some(false), serving: Some(false), terminating: Some(false) };
+        let hold_back = |slice: &mut EndpointSlice| {
+            for endpoint in &mut slice.endpoints[ready.len()..] {
+                endpoint.conditions = Some(not_ready.clone());
+            }
+        };
+        self.publish_with(&[ready, waiting].concat(), hold_back).await
     }
 
     /// Like [`Self::publish`], with `edit` applied first. [`Self::wanted`] still follows `pods`.

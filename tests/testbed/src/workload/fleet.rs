@@ -79,7 +79,8 @@ impl Template {
 
     async fn create(bed: &Testbed, size: PodSize) -> Result<Self> {
         let api = Api::<Pod>::namespaced(bed.cluster.client(), Fleet::NAMESPACE);
-        let mut pod = pod::create(&api, Self::APP, Self::NAME, Self::IP, size).await?;
+        let manifest = pod::manifest(Self::APP, Self::NAME, size);
+        let mut pod = pod::create(&api, manifest, pod::status(Self::IP, size, true)).await?;
         api.delete(Self::NAME, &DeleteParams::default().grace_period(0)).await?;
         pod.metadata.resource_version = None;
         let json = serde_json::to_string(&pod)?;

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
-use kube::Api;
 use kube::api::{Patch, PatchParams, PostParams};
+use kube::{Api, ResourceExt};
 use serde_json::{Value, from_value, json};
 
 use super::{NODE, POD_PORT, PORT_NAME};
@@ -37,15 +37,15 @@ pub enum PodSize {
     Realistic,
 }
 
-/// Creates a running, ready pod. That takes two requests, since a create ignores the status.
-pub async fn create(api: &Api<Pod>, app: &str, name: &str, ip: &str, size: PodSize) -> Result<Pod> {
-    let pod = from_value(manifest(app, name, size))?;
+/// Creates a running pod. That takes two requests, since a create ignores the status.
+pub async fn create(api: &Api<Pod>, manifest: Value, status: Value) -> Result<Pod> {
+    let pod: Pod = from_value(manifest)?;
+    let name = pod.name_any();
     api.create(&PostParams::default(), &pod).await.with_context(|| format!("creating pod {name}"))?;
-    let status = Patch::Merge(json!({"status": status(ip, size)}));
-    Ok(api.patch_status(name, &PatchParams::default(), &status).await?)
+    Ok(api.patch_status(&name, &PatchParams::default(), &Patch::Merge(json!({"status": status}))).await?)
 }
 
-fn manifest(app: &str, name: &str, size: PodSize) -> Value {
+pub fn manifest(app: &str, name: &str, size: PodSize) -> Value {
     let mut container = json!({
         "name": "app",
         "image": IMAGE,
@@ -88,10 +88,11 @@ fn manifest(app: &str, name: &str, size: PodSize) -> Value {
     pod
 }
 
-fn status(ip: &str, size: PodSize) -> Value {
+/// The containers are always ready. The pod is not, while a readiness gate holds it back.
+pub fn status(ip: &str, size: PodSize, ready: bool) -> Value {
     let now = format!("{:.0}", Timestamp::now());
-    let conditions =
-        ["Ready", "ContainersReady"].map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now}));
+    let conditions = [("Ready", if ready { "True" } else { "False" }), ("ContainersReady", "True")]
+        .map(|(kind, status)| json!({"type": kind, "status": status, "lastTransitionTime": now}));
     let mut status = json!({"phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}], "conditions": conditions});
     if size == PodSize::Realistic {
         status["containerStatuses"] = json!([{
