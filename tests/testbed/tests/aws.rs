@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use aws_config::retry::RetryConfig;
+use aws_config::sts::AssumeRoleProvider;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_elasticloadbalancingv2 as elb;
 use aws_sdk_resourcegroupstagging as tagging;
-use elb::config::{Credentials, SharedCredentialsProvider};
+use elb::config::Credentials;
 use elb::error::ProvideErrorMetadata;
 use elb::types::{TargetDescription, TargetGroupIpAddressTypeEnum, TargetTypeEnum};
 use tagging::types::TagFilter;
@@ -19,6 +20,7 @@ const CALLER: &str = "sdk";
 #[derive(Clone)]
 struct Account {
     aws: Aws,
+    config: SdkConfig,
     elb: elb::Client,
     tagging: tagging::Client,
     group: String,
@@ -28,15 +30,15 @@ impl Account {
     async fn start() -> Self {
         let aws = Aws::start(Settings { latency: Duration::ZERO, ..Settings::unlimited() }).await.unwrap();
         let credentials = Credentials::new(CALLER, "secret", None, None, "test");
-        let config = SdkConfig::builder()
-            .behavior_version(BehaviorVersion::latest())
+        let config = aws_config::defaults(BehaviorVersion::latest())
             .region(Region::new(REGION))
             .endpoint_url(aws.url())
-            .credentials_provider(SharedCredentialsProvider::new(credentials))
+            .credentials_provider(credentials)
             .retry_config(RetryConfig::disabled())
-            .build();
+            .load()
+            .await;
         let group = aws.create_group(GroupSpec::ip("web"));
-        Self { aws, elb: elb::Client::new(&config), tagging: tagging::Client::new(&config), group }
+        Self { aws, elb: elb::Client::new(&config), tagging: tagging::Client::new(&config), config, group }
     }
 
     async fn register(&self, ids: &[&str]) -> Result<(), String> {
@@ -254,4 +256,32 @@ async fn a_held_request_lands_after_its_client_has_gone() {
     assert_eq!(account.aws.journal()[0].outcome, Outcome::Pending);
     hold.release();
     until(|| account.members() == [target("10.0.0.1")].into()).await;
+}
+
+#[tokio::test]
+async fn an_assumed_role_registers_quic_targets_in_its_own_account() {
+    const OTHER: &str = "210987654321";
+    const SERVER_ID: &str = "0x0123456789abcdef";
+    let account = Account::start().await;
+    let role = account.aws.create_role(OTHER, "sync", Some("secret"));
+    let group = account.aws.create_group(GroupSpec::ip("web").in_account(OTHER).protocol("QUIC"));
+    let provider = AssumeRoleProvider::builder(role).session_name("prod").external_id("secret");
+    let provider = provider.configure(&account.config).build().await;
+    let config = elb::config::Builder::from(&account.config).credentials_provider(provider);
+    let guest = elb::Client::from_conf(config.build());
+
+    let sent = TargetDescription::builder()
+        .id("10.0.0.1")
+        .port(443)
+        .availability_zone("us-east-1b")
+        .quic_server_id(SERVER_ID)
+        .build();
+    guest.register_targets().target_group_arn(&group).targets(sent.clone()).send().await.unwrap();
+    let health = guest.describe_target_health().target_group_arn(&group).send().await.unwrap();
+    assert_eq!(health.target_health_descriptions()[0].target(), Some(&sent));
+    assert_eq!(account.register_in(&group, vec![sent]).await, failed("TargetGroupNotFound"));
+
+    let journal = account.aws.journal();
+    assert_eq!(journal[0].action, Action::AssumeRole);
+    assert_eq!((journal[1].caller.as_str(), journal[1].account.as_str()), (CALLER, OTHER));
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use kube::api::{ListParams, PostParams, WatchEvent, WatchParams};
+use kube::api::{ListParams, Patch, PatchParams, PostParams, WatchEvent, WatchParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 use serde_json::json;
@@ -182,5 +182,22 @@ async fn moto_listens_on_loopback() -> Result<()> {
     let url = moto.url();
     let port = url.strip_prefix("http://127.0.0.1:").context("a loopback URL")?;
     tokio::net::TcpStream::connect(("127.0.0.1", port.parse()?)).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_gated_pod_waits_until_its_condition_is_written() -> Result<()> {
+    let bed = bed_without_daemon().await?;
+    let app = App::new(&bed, "shop", "web").await?;
+    let ready = app.add_pods_with(1, |pod| pod["metadata"]["name"] = "edited".into()).await?;
+    let waiting = app.add_gated_pods(1).await?;
+    app.publish_waiting(&ready, &waiting).await?;
+    assert_eq!(ready[0].name, "edited");
+    assert_eq!(app.gate(&waiting[0]).await, None);
+
+    let open = json!({"status": {"conditions": [{"type": app.gate_type(), "status": "True"}]}});
+    let pod = app.api::<Pod>().patch_status(&waiting[0].name, &PatchParams::default(), &Patch::Strategic(open)).await?;
+    assert_eq!(pod.spec.and_then(|spec| spec.readiness_gates).unwrap()[0].condition_type, app.gate_type());
+    assert_eq!(app.gate(&waiting[0]).await.unwrap().status, "True");
     Ok(())
 }

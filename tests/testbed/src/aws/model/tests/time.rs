@@ -2,9 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::Model;
 use crate::aws::{
-    Action, ApiError, GroupSpec, Health, Reply, Request, ResourceQuery, Settings, Target, TargetDescription,
+    Action, ApiError, GroupSpec, Health, Model, Reply, Request, ResourceQuery, Settings, Target, TargetDescription,
     TargetState,
 };
 
