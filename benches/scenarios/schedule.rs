@@ -32,7 +32,7 @@ pub async fn run_all(options: &Options, contenders: &[Contender], report: &Arc<R
         }
     }
 
-    let small = [Scenario::Burst, Scenario::Rolling, Scenario::Neighbour, Scenario::Drift];
+    let small = [Scenario::Burst, Scenario::Rolling, Scenario::Neighbour, Scenario::Drift, Scenario::Gates];
     let small: Vec<_> = small
         .into_iter()
         .filter(|scenario| options.includes(*scenario))
@@ -43,7 +43,7 @@ pub async fn run_all(options: &Options, contenders: &[Contender], report: &Arc<R
     }
     drifting.join_all().await;
 
-    for contender in contenders.iter().filter(|contender| contender.is_tgsync()) {
+    for contender in contenders {
         schedule.side_by_side(&[(Scenario::Large, contender)]).await;
     }
 }
@@ -54,6 +54,10 @@ struct Schedule<'a> {
 }
 
 impl Schedule<'_> {
+    fn runs(&self, scenario: Scenario, contender: &Contender) -> bool {
+        self.options.includes(scenario) && scenario.suits(contender)
+    }
+
     fn begin(&self, scenario: Scenario, contender: &Contender) -> Run {
         Run::begin(scenario, contender.clone(), self.options.scale, self.report.clone())
     }
@@ -62,7 +66,7 @@ impl Schedule<'_> {
     async fn side_by_side(&self, wave: &[(Scenario, &Contender)]) {
         let runs: Vec<_> = wave
             .iter()
-            .filter(|(scenario, _)| self.options.includes(*scenario))
+            .filter(|(scenario, contender)| self.runs(*scenario, contender))
             .map(|(scenario, contender)| self.begin(*scenario, contender))
             .collect();
         let rigs = join_all(runs.iter().map(Run::prepare)).await;
@@ -79,15 +83,16 @@ impl Schedule<'_> {
 
     /// The scenarios that share one fleet. All of them need its first start.
     async fn fleet(&self, contender: &Contender) -> Option<Rig> {
-        let shared = [Scenario::FirstStart, Scenario::Failover, Scenario::Footprint, Scenario::FleetDrift];
-        if !shared.iter().any(|scenario| self.options.includes(*scenario)) {
+        let shared =
+            [Scenario::FirstStart, Scenario::Failover, Scenario::Footprint, Scenario::Leak, Scenario::FleetDrift];
+        if !shared.iter().any(|scenario| self.runs(*scenario, contender)) {
             return None;
         }
         let first = self.begin(Scenario::FirstStart, contender);
         let rig = first.prepare().await?;
         let mut rig = first.measure(rig).await?;
-        for scenario in [Scenario::Failover, Scenario::Footprint] {
-            if self.options.includes(scenario) {
+        for scenario in [Scenario::Failover, Scenario::Footprint, Scenario::Leak] {
+            if self.runs(scenario, contender) {
                 rig = self.begin(scenario, contender).measure(rig).await?;
             }
         }

@@ -13,6 +13,7 @@ pub enum Figure {
     TakeoverUnchangedReads,
     TakeoverUnchangedCalls,
     TakeoverThrottled,
+    LeakRepair,
     FirstStartLag,
     FirstStartReadAll,
     FirstStartNeedlessWrites,
@@ -27,6 +28,9 @@ pub enum Figure {
     NeighbourSpan,
     NeighbourThrottled,
     NeighbourRefused,
+    GateLag,
+    GatesOpenedEarly,
+    GatedPace,
     DriftRepair,
     FleetDriftRepair,
     PeakMemory,
@@ -47,7 +51,7 @@ enum Unit {
     Seconds,
     Percent,
     Mebibytes,
-    Calls,
+    Count,
 }
 
 #[derive(Clone, Copy)]
@@ -62,27 +66,31 @@ impl Figure {
     #[rustfmt::skip]
     pub fn spec(self) -> Spec {
         use Goal::{AtLeast, AtMost};
-        use Unit::{Calls, Mebibytes, Percent, Seconds};
+        use Unit::{Count, Mebibytes, Percent, Seconds};
         let (label, unit, goal) = match self {
             Self::SigtermLag => ("Failover, 1,500 bindings: worst lag after SIGTERM", Seconds, AtMost(0.5)),
             Self::SigkillLag => ("Failover: worst lag after SIGKILL", Seconds, AtMost(7.0)),
-            Self::TakeoverUnchangedReads => ("Failover: reads of unchanged groups, audit included", Calls, Goal::None),
-            Self::TakeoverUnchangedCalls => ("Failover: calls for unchanged groups, audit aside", Calls, AtMost(0.0)),
-            Self::TakeoverThrottled => ("Failover: calls throttled", Calls, AtMost(0.0)),
+            Self::TakeoverUnchangedReads => ("Failover: reads of unchanged groups, audit included", Count, Goal::None),
+            Self::TakeoverUnchangedCalls => ("Failover: calls for unchanged groups, audit aside", Count, AtMost(0.0)),
+            Self::TakeoverThrottled => ("Failover: calls throttled", Count, AtMost(0.0)),
+            Self::LeakRepair => ("SIGKILL during a registration, then undone: target removed", Seconds, AtMost(10.0)),
             Self::FirstStartLag => ("First start, 1,500 bindings: worst lag", Seconds, AtMost(2.0)),
             Self::FirstStartReadAll => ("First start: every group read", Seconds, Goal::None),
-            Self::FirstStartNeedlessWrites => ("First start: writes to groups already right", Calls, AtMost(0.0)),
-            Self::FirstStartThrottled => ("First start: calls throttled", Calls, Goal::None),
+            Self::FirstStartNeedlessWrites => ("First start: writes to groups already right", Count, AtMost(0.0)),
+            Self::FirstStartThrottled => ("First start: calls throttled", Count, Goal::None),
             Self::LatencyP50 => ("One pod added, quiet account: median lag", Seconds, AtMost(0.05)),
             Self::LatencyP99 => ("One pod added: 99th percentile", Seconds, AtMost(0.08)),
             Self::BurstPace => ("200 groups swap a pod at once: share of the quota's pace", Percent, AtLeast(98.0)),
-            Self::BurstThrottled => ("200 groups swap a pod: calls throttled", Calls, AtMost(4.0)),
+            Self::BurstThrottled => ("200 groups swap a pod: calls throttled", Count, AtMost(4.0)),
             Self::BurstRescue => ("In that backlog a group loses every target: first new one", Seconds, AtMost(1.0)),
             Self::RollingSpan => ("30 groups replace 10 pods, one every 2 s: all done", Seconds, AtMost(34.0)),
             Self::RollingMeanLag => ("30 groups replace 10 pods: mean lag", Seconds, AtMost(7.8)),
             Self::NeighbourSpan => ("A neighbour takes 3 of 4 writes a second: 40 groups gain a pod", Seconds, AtMost(40.0)),
-            Self::NeighbourThrottled => ("Neighbour: our calls throttled", Calls, AtMost(20.0)),
+            Self::NeighbourThrottled => ("Neighbour: our calls throttled", Count, AtMost(20.0)),
             Self::NeighbourRefused => ("Neighbour: its calls refused", Percent, AtMost(25.0)),
+            Self::GateLag => ("10 groups with a gated pod: worst time from healthy to open", Seconds, AtMost(2.5)),
+            Self::GatesOpenedEarly => ("10 groups with a gated pod: gates opened before healthy", Count, AtMost(0.0)),
+            Self::GatedPace => ("200 groups wait, 200 swap a pod: share of the quota's pace", Percent, AtLeast(98.0)),
             Self::DriftRepair => ("A target removed from outside, 20 groups: worst repair", Seconds, AtMost(70.0)),
             Self::FleetDriftRepair => ("A target removed from outside, 1,500 groups: worst repair", Seconds, AtMost(900.0)),
             Self::PeakMemory => ("1,500 bindings, 15,000 pods of 5 KB: peak memory", Mebibytes, AtMost(60.0)),
@@ -138,7 +146,7 @@ impl Figure {
             Unit::Seconds => format!("{} min", rounded(number / 60.0, 1)),
             Unit::Percent => format!("{}%", rounded(number, if number < 10.0 { 2 } else { 1 })),
             Unit::Mebibytes => format!("{} MiB", rounded(number, 1)),
-            Unit::Calls => format!("{number:.0}"),
+            Unit::Count => format!("{number:.0}"),
         }
     }
 }

@@ -28,7 +28,7 @@ use replicas::Replicas;
 /// The pods that every application starts with.
 pub const PODS: usize = 10;
 /// Longer than any bucket takes to fill.
-const REFILL: Duration = Duration::from_secs(6);
+pub const REFILL: Duration = Duration::from_secs(6);
 
 #[derive(Clone)]
 pub enum Contender {
@@ -117,8 +117,12 @@ impl Rig {
         self.groups.len()
     }
 
+    pub fn app(&self, group: usize) -> &App {
+        &self.groups[group].app
+    }
+
     pub fn arn(&self, group: usize) -> &str {
-        self.groups[group].app.arn()
+        self.app(group).arn()
     }
 
     /// The group that was picked longest ago. Picks are scattered, so no order of work is favoured.

@@ -41,7 +41,7 @@ pub async fn measure(run: &Run, rig: &Rig) -> anyhow::Result<()> {
 }
 
 /// When the last of `writes` could take effect, starting from a full bucket.
-fn least_time(writes: usize) -> anyhow::Result<Duration> {
+pub fn least_time(writes: usize) -> anyhow::Result<Duration> {
     let Settings { registration, latency, .. } = Settings::default();
     let quota = registration.context("the default settings have no write quota")?;
     let waiting = writes.saturating_sub(quota.capacity as usize);
