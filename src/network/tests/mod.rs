@@ -1,0 +1,182 @@
+//! The actor against a real API server and the simulated EC2.
+
+mod hosts;
+mod opening;
+mod revoking;
+
+use anyhow::{Context, Result, ensure};
+use kube::{
+    Api, CustomResourceExt,
+    api::{DynamicObject, Patch, PatchParams},
+};
+use serde_json::{Value, json};
+use testbed::{
+    ControlPlane,
+    aws::{Action, Aws, Effect, Fault, FaultHandle, InterfaceSpec, Rule, VPC_ID},
+    wait::{TIMEOUT, until},
+    workload::binding_resource,
+};
+
+use super::{rules::MARKER, *};
+use crate::{
+    api::binding::{FINALIZER, TargetGroupBinding},
+    leader::Fence,
+    model::{Instant, Term},
+};
+
+const AUTHORIZE: Action = Action::AuthorizeSecurityGroupIngress;
+const REVOKE: Action = Action::RevokeSecurityGroupIngress;
+const CLUSTER_TAG: &str = "kubernetes.io/cluster/test";
+const BLOCK: &str = "10.1.0.0/16";
+
+/// An actor that leads and has been told that it knows every binding.
+struct Rig {
+    cluster: ControlPlane,
+    aws: Aws,
+    /// The only group of the instance `i-1`.
+    nodes: String,
+    /// A group to name as a source.
+    balancer: String,
+    updates: mpsc::UnboundedSender<Update>,
+    outcomes: mpsc::UnboundedReceiver<Outcome>,
+    leadership: watch::Sender<Option<Leadership>>,
+    actor: tokio::task::JoinHandle<()>,
+    revision: u64,
+}
+
+impl Rig {
+    async fn start() -> Result<Self> {
+        Self::start_with(REREAD, |_| {}).await
+    }
+
+    async fn start_with(reread: Duration, edit: impl FnOnce(&mut Network)) -> Result<Self> {
+        let cluster = ControlPlane::start().await?;
+        cluster.apply_yaml(&serde_json::to_string(&TargetGroupBinding::crd())?).await?;
+        cluster.apply_yaml(r#"{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop"}}"#).await?;
+        let aws = Aws::start(Default::default()).await?;
+        let nodes = aws.create_security_group("nodes", &[(CLUSTER_TAG, "owned")]);
+        let balancer = aws.create_security_group("balancer", &[]);
+        let ((updates, heard), (answers, outcomes)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let leadership = watch::Sender::new(None);
+        let quota = (20.0, NonZeroU32::new(50).unwrap());
+        let mut network = Network {
+            settings: Settings {
+                cluster_name: "test".into(),
+                restricted_rules: true,
+                group_tags: BTreeMap::new(),
+                reads: quota,
+                writes: quota,
+                retry: Default::default(),
+            },
+            ec2: ec2::tests::client(&aws.url(), TIMEOUT),
+            requests: Requests { client: cluster.client(), timeout: TIMEOUT },
+            updates: heard,
+            outcomes: answers,
+            leadership: leadership.subscribe(),
+            observe: Box::new(|_, _, _| {}),
+        };
+        edit(&mut network);
+        let actor = tokio::spawn(network.run_rereading(reread));
+        let rig = Self { cluster, aws, nodes, balancer, updates, outcomes, leadership, actor, revision: 0 };
+        rig.interface(Some(("i-1", 0)), &["10.0.0.1"], &[&rig.nodes]);
+        rig.lead(1);
+        rig.updates.send(Update::Complete(true))?;
+        Ok(rig)
+    }
+
+    fn lead(&self, term: u64) -> Fence {
+        let fence = Fence::new(Instant::now() + Duration::from_secs(3600));
+        self.leadership.send_replace(Some(Leadership { term: Term::new("test", term), fence: fence.clone() }));
+        fence
+    }
+
+    /// Those of `held` that have a slash are prefixes.
+    fn interface(&self, instance: Option<(&str, u32)>, held: &[&str], groups: &[&String]) -> String {
+        let (prefixes, addresses) = held.iter().map(ToString::to_string).partition(|it| it.contains('/'));
+        let instance = instance.map(|(id, index)| (id.into(), index));
+        let security_groups = groups.iter().map(ToString::to_string).collect();
+        self.aws.create_interface(InterfaceSpec { instance, addresses, prefixes, security_groups })
+    }
+
+    fn bindings(&self) -> Api<DynamicObject> {
+        Api::namespaced_with(self.cluster.client(), "shop", &binding_resource())
+    }
+
+    /// Writes a binding to the API server, without telling the actor.
+    async fn store(&self, name: &str, need: &Need) -> Result<()> {
+        let spec = json!({"serviceRef": {"name": name, "port": 80}, "networking": {"ingress": need.rules}});
+        let mut binding = DynamicObject::new(name, &binding_resource()).data(json!({"spec": spec}));
+        binding.metadata.finalizers = Some(vec![FINALIZER.into()]);
+        self.bindings().patch(name, &PatchParams::apply("test"), &Patch::Apply(binding)).await?;
+        Ok(())
+    }
+
+    fn send(&mut self, name: &str, wish: Wish) {
+        self.revision += 1;
+        self.updates.send(Update::Wish { key: ObjectKey::new("shop", name), revision: self.revision, wish }).unwrap();
+    }
+
+    /// The next answer to the latest wish, with a problem as an error.
+    async fn answer(&mut self) -> Result<()> {
+        loop {
+            let outcome = tokio::time::timeout(TIMEOUT, self.outcomes.recv()).await?.context("the actor ended")?;
+            if outcome.revision == self.revision {
+                return outcome.result.map_err(|problem| anyhow::anyhow!(problem.message));
+            }
+        }
+    }
+
+    async fn bind(&mut self, name: &str, need: Need) -> Result<()> {
+        self.store(name, &need).await?;
+        self.send(name, Wish::Rules(need));
+        self.answer().await
+    }
+
+    async fn delete(&mut self, name: &str) -> Result<()> {
+        self.bindings().delete(name, &Default::default()).await?;
+        self.send(name, Wish::Withdrawn);
+        self.answer().await
+    }
+
+    async fn wait_rules(&self, group: &str, wanted: &[Rule]) -> Result<()> {
+        let wanted: BTreeSet<_> = wanted.iter().cloned().collect();
+        let waited = until("the group has the wanted rules", async || self.aws.rules(group) == wanted).await;
+        waited.with_context(|| format!("wanted {wanted:?}, has {:?}", self.aws.rules(group)))
+    }
+
+    fn calls(&self, mark: usize, actions: &[Action]) -> Vec<Action> {
+        self.aws.journal_since(mark).iter().map(|call| call.action).filter(|it| actions.contains(it)).collect()
+    }
+
+    fn refuse(&self, action: Action, status: u16, code: &str) -> FaultHandle {
+        self.aws.inject(Fault::new(Effect::Error { status, code: code.into() }).action(action))
+    }
+}
+
+/// TCP from a group or a block to the instance `i-1`.
+fn need(source: &str, port: u16) -> Need {
+    let peer: Value = match source.starts_with("sg-") {
+        true => json!({"securityGroup": {"groupID": source}}),
+        false => json!({"ipBlock": {"cidr": source}}),
+    };
+    Need {
+        rules: serde_json::from_value(json!([{"from": [peer], "ports": [{"port": port, "protocol": "TCP"}]}])).unwrap(),
+        hosts: [Host::Instance("i-1".into())].into(),
+        named_ports: None,
+        vpc: Some(VPC_ID.into()),
+    }
+}
+
+fn marked(source: &str, from: u16, to: u16) -> Rule {
+    Rule { protocol: "tcp".into(), from, to, source: source.into(), description: Some(MARKER.into()) }
+}
+
+fn unmarked(source: &str, from: u16, to: u16) -> Rule {
+    Rule { description: None, ..marked(source, from, to) }
+}
+
+fn fails_with(result: Result<()>, expected: &str) -> Result<()> {
+    let message = result.err().context("it succeeded")?.to_string();
+    ensure!(message.contains(expected), "expected {expected:?} in: {message}");
+    Ok(())
+}
