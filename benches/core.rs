@@ -7,6 +7,8 @@
 mod api;
 #[path = "../src/cluster/mod.rs"]
 mod cluster;
+#[path = "../src/config/mod.rs"]
+mod config;
 #[path = "../src/model/mod.rs"]
 mod model;
 #[path = "../src/plan/mod.rs"]
@@ -18,7 +20,8 @@ use cluster::{
     binding::PortRef,
     fixtures::{applied, parse, pod, service, slice},
     index::{Change, Index},
-    objects::{Compact, Pod, Slice},
+    objects::{Compact, Slice},
+    pod::Pod,
     watch::Event,
 };
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
@@ -38,7 +41,15 @@ fn cluster_of(services: u32) -> Index {
 
 fn events(criterion: &mut Criterion) {
     let key = ObjectKey::new("shop", "app-0");
-    let plan = |index: &Index| plan::desired(index, &key, &PortRef::Number(80), Family::Ipv4, true);
+    let query = plan::Query {
+        service: &key,
+        port: &PortRef::Number(80),
+        family: Some(Family::Ipv4),
+        fail_open: true,
+        podless: false,
+        quic: false,
+    };
+    let plan = |index: &Index| plan::desired(index, &query);
     for services in [1_500, 15_000] {
         let mut index = cluster_of(services);
         let versions: [Slice; 2] = [parse(&slice("app-0", 2, 1..11)).1, parse(&slice("app-0", 3, 0..10)).1];

@@ -1,7 +1,7 @@
 # Every key of tgsync's config file, at its default. Only clusterName is required.
 # Check a file with `tgsync config check FILE`. Durations look like 500ms, 6s or 1m30s.
 
-# Names this cluster in logs and in the tgsync_build_info metric.
+# Names this cluster in logs, in metrics and in role sessions, and picks out its security groups.
 clusterName: prod
 
 # `own`: tgsync is the only controller of the bindings in its scope.
@@ -38,7 +38,8 @@ log:
   format: text
 
 # AWS's buckets are shared by everything in the account and region. The rates below are AWS's
-# own, and the bursts a little under. Lower them to leave a fixed share to others.
+# own, and the bursts a little under. Lower them to leave a fixed share to others. Each account
+# that a binding's role leads to gets buckets of its own.
 rateLimits:
   # Every load-balancing call, on top of its own bucket.
   account: {perSecond: 10, burst: 36}
@@ -48,7 +49,10 @@ rateLimits:
   registration: {perSecond: 4, burst: 18}
   # GetResources. Every replica has this bucket, and AWS allows 15 a second in all.
   tagging: {perSecond: 5, burst: 5}
-  # The part of each burst that first reads, audits and listings leave for changes.
+  # For each EC2 Describe action, and for each of the two that change security group rules.
+  ec2Reads: {perSecond: 20, burst: 90}
+  ec2Writes: {perSecond: 5, burst: 45}
+  # The part of each burst that gate polls, first reads, audits and listings leave for changes.
   reservePercent: 25
   # Throttling lowers a rate, but not below this part of it.
   floorPercent: 25
@@ -56,7 +60,7 @@ rateLimits:
   takeoverBurst: 4
 
 sync:
-  # When no endpoint is ready, keep pods whose node has stopped reporting.
+  # When no endpoint is ready, keep the nodes that have stopped reporting, or their pods.
   failOpen: true
   # How long a group must go without a write before its intent is closed.
   quietPeriod: 1s
@@ -70,6 +74,53 @@ audit:
   interval: 1m
   # The most of rateLimits.reads that audits may use.
   readPercent: 20
+
+# Which nodes an instance binding registers.
+nodes:
+  # Let in nodes with the master or control-plane role, as a single-node cluster needs.
+  includeControlPlane: false
+  excludeCordoned: false
+  # With externalTrafficPolicy Local, register only nodes that run one of the Service's pods.
+  honorLocalTrafficPolicy: false
+  # A node with one of these is about to go. Without an effect, any effect matches.
+  departureTaints:
+    - {key: ToBeDeletedByClusterAutoscaler}
+    - {key: karpenter.sh/disrupted, effect: NoSchedule}
+
+# Pod readiness gates.
+gates:
+  # How often a group is read while a pod waits. This grows 5-fold after 2 minutes, 15-fold after 10.
+  pollInterval: 1s
+  # The most of rateLimits.reads that these polls may use.
+  readPercent: 60
+  # Open the gate when nothing checks the target: the group has no load balancer, or no health check.
+  openWhenUnchecked: false
+  # How long a gate's binding, or its Service, must be missing before the gate is opened.
+  releaseAfter: 10s
+
+# Injects readiness gates and QUIC server ids into new pods. webhook.yaml registers it.
+webhook:
+  enabled: false
+  listen: 0.0.0.0:9443
+  # PEM files, reloaded when they change.
+  certFile: /etc/tgsync/tls/tls.crt
+  keyFile: /etc/tgsync/tls/tls.key
+
+# For bindings with spec.networking.
+networking:
+  # Merge the rules for one source group into a single range from the lowest port to the highest.
+  # When off, each port has a rule of its own.
+  restrictedRules: true
+  # More tags that pick out the cluster's security group, on an interface that has several.
+  securityGroupTags: {}
+
+# Limits which groups and roles a namespace may bind. When on, a binding needs a rule that allows it.
+tenancy:
+  enabled: false
+  # - namespaces: ["*"]
+  #   groupTags: {team: "{namespace}"}
+  #   roles: [arn:aws:iam::123456789012:role/shop]
+  rules: []
 
 # What every replica knows of the account's target groups.
 cache:

@@ -10,11 +10,14 @@ mod cli;
 mod cluster;
 mod config;
 mod daemon;
+mod ec2;
 mod leader;
 mod metrics;
 mod model;
+mod network;
 mod plan;
 mod schedule;
 mod sync;
+mod webhook;
 
 pub use cli::main;

@@ -14,7 +14,7 @@ use crate::{
     model::Operation,
     plan::{Pass, Skip, Verdict},
     schedule::{Class, Lane},
-    sync::{BindingState, Chore, Purpose, Report},
+    sync::{BindingState, Purpose, Report},
 };
 
 const SECONDS: &[f64] = &[0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0];
@@ -39,6 +39,7 @@ pub struct Metrics {
     bindings: GaugeVec,
     drift: IntCounter,
     contested: Gauge,
+    gated_pods: Gauge,
     kube_requests: IntCounterVec,
     lists: IntCounterVec,
     watch_live: GaugeVec,
@@ -125,6 +126,7 @@ impl Metrics {
             bindings: new.gauges("bindings", &["state"], "Bindings in scope.")?,
             drift: new.add(IntCounter::new("drift_total", "Audits that found a group changed by someone else."))?,
             contested: new.add(Gauge::new("contested_groups", "Groups that someone else keeps changing."))?,
+            gated_pods: new.add(Gauge::new("gated_pods", "Wanted pods whose readiness gate is closed."))?,
             kube_requests: new.counters(
                 "kube_requests_total",
                 &["request", "outcome"],
@@ -166,13 +168,13 @@ impl Metrics {
         }
     }
 
-    pub fn called_aws(&self, action: Action, purpose: Purpose, error: Option<ErrorKind>, took: Duration) {
-        self.aws_calls.with_label_values(&[action.into(), error.map_or("ok", Into::into), purpose.into()]).inc();
+    pub fn called_aws(&self, action: &'static str, purpose: Purpose, error: Option<ErrorKind>, took: Duration) {
+        self.aws_calls.with_label_values(&[action, error.map_or("ok", Into::into), purpose.into()]).inc();
         self.aws_seconds.with_label_values(&label(action)).observe(took.as_secs_f64());
     }
 
-    pub fn called_kube(&self, chore: Chore, answered: bool) {
-        self.kube_requests.with_label_values(&[chore.into(), if answered { "ok" } else { "error" }]).inc();
+    pub fn called_kube(&self, request: &'static str, answered: bool) {
+        self.kube_requests.with_label_values(&[request, if answered { "ok" } else { "error" }]).inc();
     }
 
     pub fn waited_for_token(&self, lane: Lane, wait: Duration) {
@@ -194,6 +196,7 @@ impl Metrics {
     /// The text that Prometheus scrapes, with the gauges set from `report`.
     pub fn render(&self, report: &Report) -> prometheus::Result<String> {
         self.leader.set(u8::from(report.leading).into());
+        self.gated_pods.set(report.gated_pods as f64);
         self.contested.set(report.contested as f64);
         for (state, count) in BindingState::iter().zip(report.bindings) {
             self.bindings.with_label_values(&label(state)).set(count as f64);

@@ -1,6 +1,6 @@
 //! The admin port. It only reads.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -11,7 +11,7 @@ use axum::{
 };
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::{metrics::Metrics, sync::Report};
+use crate::{metrics::Metrics, model::Name, sync::Report};
 
 /// An engine that takes longer than this to answer is stuck.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -22,6 +22,12 @@ pub enum Question {
     /// What keeps this replica from being able to lead.
     Blockers(oneshot::Sender<Vec<String>>),
     Report(oneshot::Sender<Report>),
+    /// The bindings that a new pod should have readiness gates for.
+    Gates {
+        namespace: Name,
+        labels: BTreeMap<String, String>,
+        reply: oneshot::Sender<Vec<Name>>,
+    },
 }
 
 #[derive(Clone)]

@@ -68,8 +68,9 @@ pub enum BindingTargetType {
     Ip,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum GroupProtocol {
     Http,
     Https,
@@ -95,7 +96,7 @@ pub struct Networking {
     pub ingress: Option<Vec<IngressRule>>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct IngressRule {
     /// The sources of the traffic.
     pub from: Vec<Peer>,
@@ -103,7 +104,7 @@ pub struct IngressRule {
     pub ports: Vec<RulePort>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Peer {
     /// A range of addresses.
@@ -112,18 +113,18 @@ pub struct Peer {
     pub security_group: Option<SecurityGroup>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct IpBlock {
     pub cidr: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SecurityGroup {
     #[serde(rename = "groupID")]
     pub group_id: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RulePort {
     /// A number or a container port's name. Absent means every port.
     pub port: Option<IntOrString>,
@@ -131,7 +132,7 @@ pub struct RulePort {
     pub protocol: Option<RuleProtocol>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum RuleProtocol {
     Tcp,

@@ -39,6 +39,9 @@ pub struct RecordSpec {
     /// Absent until the binding's group has been found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target_group: Option<Arc<GroupInfo>>,
+    /// The group is shared, and the record lists only this cluster's targets.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -110,6 +113,8 @@ pub enum ConditionKind {
     Contested,
     /// Targets are synced, but part of the spec has no effect.
     FieldIgnored,
+    /// Some nodes or pods are left out for a fault of their own.
+    TargetsSkipped,
 }
 
 impl Condition {

@@ -1,25 +1,32 @@
-//! The account's target groups, as far as this replica knows them. A miss means unknown.
+//! Target groups, as far as this replica knows them. A miss means unknown.
 
 use std::sync::Arc;
 
 use moka::policy::EvictionPolicy;
 
-use crate::model::{Arn, GroupInfo, GroupRef};
+use crate::model::{Access, AccountId, Arn, GroupInfo, GroupRef, Instant};
 
 pub type Tags = Arc<[(Box<str>, Box<str>)]>;
+
+/// Names repeat between accounts. `None` is tgsync's own.
+type Key = (Option<AccountId>, GroupRef);
+
+fn key(access: &Access, reference: GroupRef) -> Key {
+    (access.as_ref().map(|role| role.account.clone()), reference)
+}
 
 #[derive(Clone, Debug, Default)]
 struct Entry {
     /// From DescribeTargetGroups, the only proof that the group exists.
     info: Option<Arc<GroupInfo>>,
-    /// From the tagging API, which also lists groups that were deleted hours ago.
-    tags: Option<Tags>,
+    /// With when they were read. The tagging API also lists groups that were deleted hours ago.
+    tags: Option<(Tags, Instant)>,
 }
 
-/// Nothing expires, since what AWS says of an ARN cannot change. A deleted group is dropped
-/// when a call on it fails.
+/// Nothing expires, since only an ARN's tags can change. A deleted group is dropped when a call
+/// on it fails.
 #[derive(Debug)]
-pub struct Cache(moka::sync::Cache<GroupRef, Entry>);
+pub struct Cache(moka::sync::Cache<Key, Entry>);
 
 impl Cache {
     pub fn new(groups: u64) -> Self {
@@ -28,39 +35,43 @@ impl Cache {
         Self(builder.eviction_policy(EvictionPolicy::lru()).build())
     }
 
-    pub fn get(&self, reference: &GroupRef) -> Option<Arc<GroupInfo>> {
-        self.0.get(reference)?.info
+    pub fn get(&self, access: &Access, reference: &GroupRef) -> Option<Arc<GroupInfo>> {
+        self.0.get(&key(access, reference.clone()))?.info
     }
 
-    pub fn describe(&self, info: GroupInfo) {
+    pub fn tags(&self, access: &Access, arn: &Arn) -> Option<(Tags, Instant)> {
+        self.0.get(&key(access, GroupRef::Arn(arn.clone())))?.tags
+    }
+
+    pub fn describe(&self, access: &Access, info: GroupInfo) {
         let info = Arc::new(info);
-        for reference in GroupRef::all(&info.arn) {
-            let known = self.0.get(&reference).unwrap_or_default();
-            self.0.insert(reference, Entry { info: Some(info.clone()), tags: known.tags });
+        for key in GroupRef::all(&info.arn).map(|reference| key(access, reference)) {
+            let known = self.0.get(&key).unwrap_or_default();
+            self.0.insert(key, Entry { info: Some(info.clone()), tags: known.tags });
         }
     }
 
     /// Returns whether this is the first that the cache hears of the group.
-    pub fn tag(&self, arn: Arn, tags: Tags) -> bool {
-        let reference = GroupRef::Arn(arn);
-        let known = self.0.get(&reference);
+    pub fn tag(&self, access: &Access, arn: Arn, tags: Tags, now: Instant) -> bool {
+        let key = key(access, GroupRef::Arn(arn));
+        let known = self.0.get(&key);
         let is_news = known.is_none();
-        self.0.insert(reference, Entry { tags: Some(tags), ..known.unwrap_or_default() });
+        self.0.insert(key, Entry { tags: Some((tags, now)), ..known.unwrap_or_default() });
         is_news
     }
 
     /// The group no longer exists. Its name may already belong to a new one.
-    pub fn forget(&self, arn: &Arn) {
+    pub fn forget(&self, access: &Access, arn: &Arn) {
         for reference in GroupRef::all(arn) {
-            if self.get(&reference).is_some_and(|info| info.arn == *arn) {
-                self.0.invalidate(&reference);
+            if self.get(access, &reference).is_some_and(|info| info.arn == *arn) {
+                self.0.invalidate(&key(access, reference));
             }
         }
     }
 
     /// How many groups are described, and how many have their tags.
     pub fn sizes(&self) -> (usize, usize) {
-        let by_arn = self.0.iter().filter(|(reference, _)| matches!(**reference, GroupRef::Arn(_)));
+        let by_arn = self.0.iter().filter(|(key, _)| matches!(key.1, GroupRef::Arn(_)));
         by_arn.fold((0, 0), |(described, tagged), (_, entry)| {
             (described + usize::from(entry.info.is_some()), tagged + usize::from(entry.tags.is_some()))
         })

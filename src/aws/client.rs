@@ -1,138 +1,141 @@
 //! The SDK clients. Each `send` is exactly one attempt, so that the scheduler's tokens cover it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::ensure;
-use aws_config::{BehaviorVersion, SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
-use aws_sdk_elasticloadbalancingv2::{self as elb, types};
+use aws_config::{BehaviorVersion, SdkConfig, retry::RetryConfig, sts::AssumeRoleProvider, timeout::TimeoutConfig};
+use aws_credential_types::provider::SharedCredentialsProvider;
+use aws_sdk_elasticloadbalancingv2::{self as elb, config::IdentityCache};
 use aws_sdk_resourcegroupstagging as tagging;
 
-use super::{Call, Error, ErrorKind, Reply, Source};
-use crate::model::{Arn, Family, GroupInfo, GroupRef, Operation, Target, TargetType};
+use super::{Call, Error, Reply, Source, Topic, translate};
+use crate::{
+    ec2,
+    model::{Access, Arn, GroupRef, Operation, Role},
+};
 
 /// Listings are large and nothing unsafe follows from a slow one, so they get more time.
 const LISTING_PATIENCE: u32 = 5;
 
+/// The load-balancing API under one identity.
 #[derive(Clone, Debug)]
-pub struct Client {
+struct Elb {
     targets: elb::Client,
     listings: elb::Client,
+}
+
+#[derive(Clone)]
+pub struct Client {
+    config: Arc<SdkConfig>,
+    call_timeout: Duration,
+    session_name: Arc<str>,
+    own: Elb,
+    /// Each keeps its credentials, and renews them shortly before they expire.
+    assumed: moka::sync::Cache<Arc<Role>, Elb>,
     tagging: tagging::Client,
+    pub ec2: ec2::Client,
+}
+
+fn within(config: &SdkConfig, limit: Duration) -> SdkConfig {
+    config.to_builder().timeout_config(TimeoutConfig::builder().operation_timeout(limit).build()).build()
+}
+
+impl Elb {
+    fn new(config: &SdkConfig, call_timeout: Duration) -> Self {
+        Self {
+            targets: elb::Client::new(&within(config, call_timeout)),
+            listings: elb::Client::new(&within(config, call_timeout * LISTING_PATIENCE)),
+        }
+    }
 }
 
 impl Client {
     /// Takes region, credentials and endpoints from the SDK's usual chain.
-    pub async fn from_env(call_timeout: Duration) -> anyhow::Result<Self> {
+    pub async fn from_env(cluster: &str, call_timeout: Duration) -> anyhow::Result<Self> {
         let config = aws_config::defaults(BehaviorVersion::v2026_12_14()).load().await;
         ensure!(config.region().is_some(), "no AWS region is configured: set AWS_REGION");
-        Ok(Self::new(&config, call_timeout))
+        let config = config.into_builder().retry_config(RetryConfig::disabled()).build();
+        // The other controller's session name, since trust policies may insist on it.
+        let session_name: String = format!("AWS-LBC-{cluster}").chars().take(64).collect();
+        Ok(Self {
+            own: Elb::new(&config, call_timeout),
+            assumed: moka::sync::Cache::builder().time_to_idle(Duration::from_secs(3600)).build(),
+            tagging: tagging::Client::new(&within(&config, call_timeout * LISTING_PATIENCE)),
+            ec2: ec2::Client::new(&config, call_timeout * LISTING_PATIENCE),
+            session_name: session_name.into(),
+            config: Arc::new(config),
+            call_timeout,
+        })
     }
 
-    fn new(config: &SdkConfig, call_timeout: Duration) -> Self {
-        let within = |limit| {
-            let timeouts = TimeoutConfig::builder().operation_timeout(limit).build();
-            config.to_builder().retry_config(RetryConfig::disabled()).timeout_config(timeouts).build()
-        };
-        let patient = within(call_timeout * LISTING_PATIENCE);
-        Self {
-            targets: elb::Client::new(&within(call_timeout)),
-            listings: elb::Client::new(&patient),
-            tagging: tagging::Client::new(&patient),
+    async fn elb(&self, access: &Access) -> Elb {
+        let Some(role) = access else { return self.own.clone() };
+        if let Some(known) = self.assumed.get(role) {
+            return known;
         }
+        let mut provider =
+            AssumeRoleProvider::builder(&*role.arn).session_name(&*self.session_name).configure(&self.config);
+        if let Some(id) = &role.external_id {
+            provider = provider.external_id(&**id);
+        }
+        let provider = SharedCredentialsProvider::new(provider.build().await);
+        let config =
+            self.config.to_builder().credentials_provider(provider).identity_cache(IdentityCache::lazy().build());
+        self.assumed.get_with(role.clone(), || Elb::new(&config.build(), self.call_timeout))
     }
 
-    pub async fn send(&self, call: &Call) -> Result<Reply, Error> {
+    pub async fn send(&self, access: &Access, call: &Call) -> Result<Reply, Error> {
+        let Elb { targets, listings } = self.elb(access).await;
         match call {
-            Call::Write(arn, operation, targets) => self.write(arn, *operation, targets).await,
-            Call::Members(arn) => self.members(arn).await,
-            Call::Lookup(references) => {
-                let request =
-                    references.iter().fold(self.listings.describe_target_groups(), |request, each| match each {
-                        GroupRef::Arn(_) => request.target_group_arns(each.as_str()),
-                        GroupRef::Name(_) => request.names(each.as_str()),
-                    });
-                Ok(groups(request.send().await?))
+            Call::Write(arn, operation, batch, zones) => {
+                let batch = Some(batch.iter().map(|target| translate::target(target, zones.get(target))).collect());
+                match operation {
+                    Operation::Register => {
+                        targets.register_targets().target_group_arn(arn.as_str()).set_targets(batch).send().await?;
+                    }
+                    Operation::Deregister => {
+                        targets.deregister_targets().target_group_arn(arn.as_str()).set_targets(batch).send().await?;
+                    }
+                }
+                Ok(Reply::Written)
+            }
+            Call::Members(arn) => {
+                let output = targets.describe_target_health().target_group_arn(arn.as_str()).send().await?;
+                translate::members(output.target_health_descriptions())
+            }
+            Call::Lookup(Topic::Group, references) => {
+                let request = references.iter().fold(listings.describe_target_groups(), |request, each| match each {
+                    GroupRef::Arn(_) => request.target_group_arns(each.as_str()),
+                    GroupRef::Name(_) => request.names(each.as_str()),
+                });
+                Ok(translate::groups(&request.send().await?))
+            }
+            Call::Lookup(Topic::Tags, references) => {
+                let arns = references.iter().map(|each| each.as_str().to_owned()).collect();
+                let output = listings.describe_tags().set_resource_arns(Some(arns)).send().await?;
+                let groups = output.tag_descriptions().iter().filter_map(|group| {
+                    let tags = group
+                        .tags()
+                        .iter()
+                        .filter_map(|tag| Some((tag.key()?.into(), tag.value().unwrap_or_default().into())));
+                    Some((Arn::parse(group.resource_arn()?)?, tags.collect()))
+                });
+                Ok(Reply::Tags { groups: groups.collect(), next: None })
             }
             Call::Page(Source::Describe, marker) => {
-                let request = self.listings.describe_target_groups().page_size(400).set_marker(marker.clone());
-                Ok(groups(request.send().await?))
+                let request = listings.describe_target_groups().page_size(400).set_marker(marker.clone());
+                Ok(translate::groups(&request.send().await?))
             }
-            Call::Page(Source::Tagging, token) => self.tags(token.clone()).await,
+            Call::Page(Source::Tagging, token) => {
+                let request = self.tagging.get_resources().resource_type_filters("elasticloadbalancing:targetgroup");
+                let output = request.resources_per_page(100).set_pagination_token(token.clone()).send().await?;
+                let groups = output.resource_tag_mapping_list().iter().filter_map(|mapping| {
+                    let tags = mapping.tags().iter().map(|tag| (tag.key().into(), tag.value().into()));
+                    Some((Arn::parse(mapping.resource_arn()?)?, tags.collect()))
+                });
+                Ok(Reply::Tags { groups: groups.collect(), next: translate::next_page(output.pagination_token()) })
+            }
+            Call::Vpc(id) => self.ec2.vpc_cidrs(id).await.map(Reply::Vpc),
         }
     }
-
-    async fn write(&self, arn: &Arn, operation: Operation, targets: &[Target]) -> Result<Reply, Error> {
-        let describe = |target: &Target| {
-            types::TargetDescription::builder().id(target.address.to_string()).port(target.port.into()).build()
-        };
-        let (arn, targets) = (arn.as_str(), Some(targets.iter().map(describe).collect()));
-        match operation {
-            Operation::Register => {
-                self.targets.register_targets().target_group_arn(arn).set_targets(targets).send().await?;
-            }
-            Operation::Deregister => {
-                self.targets.deregister_targets().target_group_arn(arn).set_targets(targets).send().await?;
-            }
-        }
-        Ok(Reply::Written)
-    }
-
-    async fn members(&self, arn: &Arn) -> Result<Reply, Error> {
-        let output = self.targets.describe_target_health().target_group_arn(arn.as_str()).send().await?;
-        let registered = output.target_health_descriptions().iter().filter(|entry| is_member(entry.target_health()));
-        let members = registered.map(|entry| {
-            let target = entry.target()?;
-            Some(Target { address: target.id()?.parse().ok()?, port: target.port()?.try_into().ok()? })
-        });
-        members.collect::<Option<_>>().map(Reply::Members).ok_or_else(|| Error {
-            kind: ErrorKind::Refused,
-            message: "the group lists a target that is not an IP address and port".into(),
-        })
-    }
-
-    async fn tags(&self, token: Option<String>) -> Result<Reply, Error> {
-        let request = self.tagging.get_resources().resource_type_filters("elasticloadbalancing:targetgroup");
-        let output = request.resources_per_page(100).set_pagination_token(token).send().await?;
-        let groups = output.resource_tag_mapping_list().iter().filter_map(|mapping| {
-            let tags = mapping.tags().iter().map(|tag| (tag.key().into(), tag.value().into()));
-            Some((Arn::parse(mapping.resource_arn()?)?, tags.collect()))
-        });
-        Ok(Reply::Tags { groups: groups.collect(), next: next_page(output.pagination_token()) })
-    }
-}
-
-/// `draining` has been deregistered. `unhealthy.draining` has not: it only failed its checks.
-fn is_member(health: Option<&types::TargetHealth>) -> bool {
-    health.is_none_or(|health| {
-        health.state() != Some(&types::TargetHealthStateEnum::Draining)
-            && health.reason() != Some(&types::TargetHealthReasonEnum::NotRegistered)
-    })
-}
-
-fn groups(output: elb::operation::describe_target_groups::DescribeTargetGroupsOutput) -> Reply {
-    let groups = output.target_groups().iter().filter_map(|group| {
-        Some(GroupInfo {
-            arn: Arn::parse(group.target_group_arn()?)?,
-            target_type: match group.target_type() {
-                Some(types::TargetTypeEnum::Ip) => TargetType::Ip,
-                Some(types::TargetTypeEnum::Instance) | None => TargetType::Instance,
-                Some(types::TargetTypeEnum::Lambda) => TargetType::Lambda,
-                Some(types::TargetTypeEnum::Alb) => TargetType::Alb,
-                Some(_) => TargetType::Other,
-            },
-            ip_address_type: match group.ip_address_type() {
-                Some(types::TargetGroupIpAddressTypeEnum::Ipv6) => Family::Ipv6,
-                _ => Family::Ipv4,
-            },
-            protocol: group.protocol().map(|protocol| protocol.as_str().into()),
-            port: group.port(),
-            vpc_id: group.vpc_id().map(Into::into),
-        })
-    });
-    Reply::Groups { groups: groups.collect(), next: next_page(output.next_marker()) }
-}
-
-/// The last page may carry an empty token in place of none.
-fn next_page(token: Option<&str>) -> Option<String> {
-    token.filter(|token| !token.is_empty()).map(Into::into)
 }

@@ -1,5 +1,6 @@
 //! AWS's failures, sorted by what to do about them.
 
+use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_elasticloadbalancingv2::{
     config::http::HttpResponse,
     error::{ProvideErrorMetadata, SdkError},
@@ -20,7 +21,9 @@ pub enum ErrorKind {
     Invalid,
     TooManyTargets,
     Denied,
-    /// The credentials have expired or were rejected. The SDK will fetch new ones.
+    /// STS would not let tgsync assume the binding's role.
+    RoleDenied,
+    /// The credentials are missing, have expired or were rejected. The SDK will fetch new ones.
     Credentials,
     /// Any other refusal.
     Refused,
@@ -74,6 +77,7 @@ impl Error {
     pub fn problem(&self, action: Action) -> Problem {
         let (reason, fix) = match self.kind {
             ErrorKind::Denied => (Reason::AccessDenied, "allow this action in tgsync's IAM policy"),
+            ErrorKind::RoleDenied => (Reason::AccessDenied, "check the role's trust policy, and assumeRoleExternalId"),
             ErrorKind::Credentials => (Reason::AccessDenied, "check the pod's AWS credentials"),
             ErrorKind::TooManyTargets => (Reason::TargetsRefused, "raise the target quota, or run fewer pods"),
             ErrorKind::Invalid => (Reason::TargetsRefused, "check that the group's VPC can reach these addresses"),
@@ -97,7 +101,17 @@ where
             SdkError::TimeoutError(_) => {
                 Self { kind: ErrorKind::TimedOut, message: "no answer within aws.callTimeout".into() }
             }
-            other => Self { kind: ErrorKind::Unavailable, message: format!("{:#}", anyhow::Error::from(other)) },
+            other => {
+                let error = anyhow::Error::from(other);
+                let message = format!("{error:#}");
+                // Without credentials nothing was sent. STS's refusal of a role is only in the text.
+                let kind = match error.chain().any(|cause| cause.is::<CredentialsError>()) {
+                    true if message.contains("AccessDenied") => ErrorKind::RoleDenied,
+                    true => ErrorKind::Credentials,
+                    false => ErrorKind::Unavailable,
+                };
+                Self { kind, message: message.split(" (ServiceError").next().unwrap_or_default().into() }
+            }
         }
     }
 }

@@ -3,44 +3,86 @@
 mod cache;
 mod client;
 mod error;
+mod translate;
 mod warmer;
+
+use std::collections::BTreeMap;
 
 pub use cache::{Cache, Tags};
 pub use client::Client;
 pub use error::{Error, ErrorKind};
+use ipnet::IpNet;
 pub use warmer::{Source, Warmer};
 
-use crate::model::{Arn, GroupInfo, GroupRef, Operation, Target, Targets};
+use crate::model::{Arn, GroupInfo, GroupRef, Name, Operation, Target};
 
-/// The most groups that one DescribeTargetGroups call may name.
+/// The most groups that one DescribeTargetGroups or DescribeTags call may name.
 pub const LOOKUP_BATCH: usize = 20;
+
+/// What a lookup is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Topic {
+    Group,
+    Tags,
+}
 
 /// One attempt at one API call.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Call {
-    Write(Arn, Operation, Vec<Target>),
+    /// The last part has the zones of those targets that need one.
+    Write(Arn, Operation, Vec<Target>, BTreeMap<Target, Name>),
     Members(Arn),
     /// Describes groups that are all given by ARN, or all by name.
-    Lookup(Vec<GroupRef>),
+    Lookup(Topic, Vec<GroupRef>),
     /// One page of every group, from the given marker.
     Page(Source, Option<String>),
+    Vpc(Box<str>),
 }
 
 #[derive(Debug)]
 pub enum Reply {
     Written,
-    Members(Targets),
-    Groups { groups: Vec<GroupInfo>, next: Option<String> },
-    Tags { groups: Vec<(Arn, Tags)>, next: Option<String> },
+    Members(BTreeMap<Target, Member>),
+    Groups {
+        groups: Vec<GroupInfo>,
+        next: Option<String>,
+    },
+    Tags {
+        groups: Vec<(Arn, Tags)>,
+        next: Option<String>,
+    },
+    /// `None` for a VPC that this account cannot see.
+    Vpc(Option<Vec<IpNet>>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::Display, strum::EnumIter)]
+/// A registered target, as a read shows it.
+#[derive(Clone, Debug, Default)]
+pub struct Member {
+    pub health: Health,
+    pub reason: Box<str>,
+    pub description: Box<str>,
+    pub zone: Option<Name>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Health {
+    Healthy,
+    NotHealthy,
+    /// No load balancer uses the group, or its health checks are off.
+    Unchecked,
+    #[default]
+    NotReported,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::Display)]
 pub enum Action {
     RegisterTargets,
     DeregisterTargets,
     DescribeTargetHealth,
     DescribeTargetGroups,
+    DescribeTags,
     GetResources,
+    DescribeVpcs,
 }
 
 impl From<Operation> for Action {
@@ -55,10 +97,12 @@ impl From<Operation> for Action {
 impl Call {
     pub fn action(&self) -> Action {
         match self {
-            Self::Write(_, operation, _) => (*operation).into(),
+            Self::Write(_, operation, ..) => (*operation).into(),
             Self::Members(_) => Action::DescribeTargetHealth,
-            Self::Lookup(_) | Self::Page(Source::Describe, _) => Action::DescribeTargetGroups,
+            Self::Lookup(Topic::Group, _) | Self::Page(Source::Describe, _) => Action::DescribeTargetGroups,
+            Self::Lookup(Topic::Tags, _) => Action::DescribeTags,
             Self::Page(Source::Tagging, _) => Action::GetResources,
+            Self::Vpc(_) => Action::DescribeVpcs,
         }
     }
 }

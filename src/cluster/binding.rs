@@ -1,15 +1,18 @@
 //! The compact form of a TargetGroupBinding, with its spec checked once.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::core::Selector;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::objects::{Compact, Meta};
 use crate::{
-    api::binding::{BindingSpec, BindingStatus, BindingTargetType, FINALIZER, GroupProtocol},
-    model::{Arn, Family, GroupName, GroupRef, Name, Problem, Reason, Timestamp, Uid, Version},
+    api::binding::{BindingSpec, BindingStatus, BindingTargetType, FINALIZER, GroupProtocol, IngressRule},
+    model::{
+        Access, Arn, Family, GroupName, GroupRef, Name, Problem, Reason, Role, TargetType, Timestamp, Uid, Version,
+    },
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +29,15 @@ pub struct Binding {
     pub cleanup_failed: bool,
     /// `None` when the spec names no group in a usable form.
     pub group: Option<GroupRef>,
+    pub access: Access,
+    /// Others put targets in the group too. Taken as true when the spec is unreadable.
+    pub shared: bool,
+    /// Its targets stay when it leaves their group.
+    pub keeps_targets: bool,
+    /// Endpoints with no pod behind them are targets too.
+    pub podless: bool,
+    /// What has no effect, whatever the group.
+    pub ignored: Vec<&'static str>,
     pub spec: Result<Spec, Problem>,
 }
 
@@ -35,7 +47,10 @@ pub struct Spec {
     pub port: PortRef,
     pub family: Option<Family>,
     pub vpc_id: Option<Box<str>>,
-    pub has_networking: bool,
+    pub target_type: Option<TargetType>,
+    pub protocol: Option<GroupProtocol>,
+    pub node_selector: Option<Selector>,
+    pub ingress: Option<Arc<[IngressRule]>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -80,7 +95,23 @@ impl Compact for Binding {
         let wire = serde_path_to_error::deserialize::<_, BindingSpec>(&mut spec).map_err(|error| {
             invalid(format!("the spec is incomplete or unreadable at {}: compare it with the CRD", error.path()))
         });
-        let group = wire.as_ref().map_err(Clone::clone).and_then(group_of);
+        let access = wire.as_ref().map_err(Clone::clone).and_then(access_of);
+        // Without its role, a name would be looked up in the wrong account.
+        let group = access.clone().and(wire.as_ref().map_err(Clone::clone)).and_then(group_of);
+        let mut ignored = wire.as_ref().map(ignored).unwrap_or_default();
+        let mut switch = |value: &Option<String>, note| {
+            let is = |word: &str| value.as_ref().is_some_and(|value| value.eq_ignore_ascii_case(word));
+            ignored.extend((value.is_some() && !is("true") && !is("false")).then_some(note));
+            is("true")
+        };
+        let keeps_targets = switch(
+            &meta.annotations.keep_targets,
+            "tgsync.dev/keep-targets counts as false: write \"true\" or \"false\"",
+        );
+        let podless = switch(
+            &meta.annotations.podless_endpoints,
+            "tgsync.dev/podless-endpoints counts as false: write \"true\" or \"false\"",
+        );
         Ok(Self {
             uid: meta.uid,
             version: meta.resource_version,
@@ -92,6 +123,11 @@ impl Compact for Binding {
             observed_generation: status.observed_generation,
             cleanup_failed: status.conditions.iter().flatten().any(|c| c.reason == "FailedCleanup"),
             group: group.clone().ok(),
+            access: access.unwrap_or_default(),
+            shared: !wire.as_ref().is_ok_and(|wire| wire.multi_cluster_target_group != Some(true)),
+            keeps_targets,
+            podless,
+            ignored,
             spec: group.and(wire).and_then(check),
         })
     }
@@ -119,18 +155,29 @@ fn group_of(wire: &BindingSpec) -> Result<GroupRef, Problem> {
     }
 }
 
-fn check(wire: BindingSpec) -> Result<Spec, Problem> {
-    // Syncing these as plain ip bindings would remove targets that must stay.
-    let quic = matches!(wire.target_group_protocol, Some(GroupProtocol::Quic | GroupProtocol::TcpQuic));
-    let unsupported = [
-        (wire.target_type == Some(BindingTargetType::Instance), "targetType instance"),
-        (wire.multi_cluster_target_group == Some(true), "multiClusterTargetGroup"),
-        (given(&wire.iam_role_arn_to_assume).is_some(), "iamRoleArnToAssume"),
-        (quic, "a QUIC targetGroupProtocol"),
+fn access_of(wire: &BindingSpec) -> Result<Access, Problem> {
+    let Some(arn) = given(&wire.iam_role_arn_to_assume) else { return Ok(None) };
+    let role = Role::parse(arn, given(&wire.assume_role_external_id)).map(Arc::new);
+    role.map(Some).ok_or_else(|| {
+        invalid(format!("iamRoleArnToAssume must look like arn:aws:iam::ACCOUNT:role/NAME, not {arn:?}"))
+    })
+}
+
+fn ignored(wire: &BindingSpec) -> Vec<&'static str> {
+    let lone_id = given(&wire.assume_role_external_id).is_some() && given(&wire.iam_role_arn_to_assume).is_none();
+    let both = given(&wire.target_group_arn).zip(given(&wire.target_group_name));
+    let other_name = both.is_some_and(|(arn, name)| !arn.contains(&format!("/{name}/")));
+    let notes = [
+        (lone_id, "assumeRoleExternalId has no effect without iamRoleArnToAssume: set both or neither"),
+        (other_name, "targetGroupName is not the name in targetGroupARN, which is what counts: remove it"),
     ];
-    if let Some((_, what)) = unsupported.iter().find(|(present, _)| *present) {
-        return Err(Problem::unsupported(what));
-    }
+    notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect()
+}
+
+fn check(wire: BindingSpec) -> Result<Spec, Problem> {
+    let node_selector = wire.node_selector.map(Selector::try_from).transpose();
+    let node_selector =
+        node_selector.map_err(|error| invalid(format!("nodeSelector is no label selector ({error}): correct it")))?;
     let name = &wire.service_ref.name;
     let service = Name::label(name)
         .ok_or_else(|| invalid(format!("serviceRef.name must be the name of a Service, not {name:?}")))?;
@@ -142,6 +189,12 @@ fn check(wire: BindingSpec) -> Result<Spec, Problem> {
         },
         family: wire.ip_address_type,
         vpc_id: given(&wire.vpc_id).map(Into::into),
-        has_networking: wire.networking.is_some_and(|rules| rules.ingress.is_some_and(|all| !all.is_empty())),
+        target_type: wire.target_type.map(|kind| match kind {
+            BindingTargetType::Instance => TargetType::Instance,
+            BindingTargetType::Ip => TargetType::Ip,
+        }),
+        protocol: wire.target_group_protocol,
+        node_selector,
+        ingress: wire.networking.and_then(|it| it.ingress).filter(|rules| !rules.is_empty()).map(Into::into),
     })
 }

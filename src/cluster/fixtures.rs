@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{index::Change, objects::Compact, watch::Event};
-use crate::model::{ObjectKey, Target, Uid};
+use crate::model::{ObjectKey, Target, TargetId, Uid};
 
 pub fn parse<T: Compact>(json: &Value) -> (ObjectKey, T) {
     T::from_json(&json.to_string()).unwrap()
@@ -20,7 +20,7 @@ pub fn uid(number: u32) -> Uid {
 
 /// The target of the pod with this number.
 pub fn target(pod: u32) -> Target {
-    std::net::SocketAddr::from((std::net::Ipv4Addr::from(0x0a00_0000 + pod), 8080)).into()
+    Target::new(TargetId::Ip(std::net::Ipv4Addr::from(0x0a00_0000 + pod).into()), 8080)
 }
 
 pub fn service(name: &str, port_name: &str) -> Value {
@@ -43,7 +43,7 @@ pub fn pod(number: u32) -> Value {
 pub fn slice(service: &str, generation: i64, pods: impl IntoIterator<Item = u32>) -> Value {
     let endpoint = |number| {
         let pod = json!({"kind": "Pod", "name": format!("pod-{number}"), "uid": uid(number)});
-        json!({"addresses": [target(number).address], "targetRef": pod})
+        json!({"addresses": [target(number).address()], "targetRef": pod})
     };
     json!({
         "metadata": {

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use super::{
     binding::Binding,
     feeds::{Feed, Feeds, Health, Kind},
-    objects::{Node, Pod, Service, Slice, StoredRecord},
+    node::Node,
+    objects::{Service, Slice, StoredRecord},
+    pod::Pod,
     table::Table,
     watch::Event,
 };
@@ -60,9 +62,13 @@ pub struct Index {
     nodes: Table<Node>,
     slices_of_service: Relation<ObjectKey, Name>,
     slices_of_pod: Relation<ObjectKey, Name>,
+    /// From the binding that a gate names, which need not exist, to the pods that wait on it.
+    gated_pods: Relation<ObjectKey, Name>,
     pub feeds: Feeds,
     touched: Touched,
 }
+
+type Link = fn(&mut Relation<ObjectKey, Name>, &ObjectKey, &Name);
 
 /// How one kind is kept.
 trait Indexed: Sized {
@@ -98,6 +104,10 @@ impl Index {
 
     pub fn record(&self, key: &ObjectKey) -> Option<&Record> {
         self.stored_record(key)?.record.as_deref()
+    }
+
+    pub fn gated_pods(&self, binding: &ObjectKey) -> impl Iterator<Item = &Name> + use<'_> {
+        self.gated_pods.get(binding)
     }
 
     pub fn apply(&mut self, namespace: Option<&Name>, change: Change) {
@@ -185,6 +195,10 @@ impl View for Index {
     fn node(&self, name: &Name) -> Option<&Node> {
         self.nodes.get("", name.as_str())
     }
+
+    fn nodes(&self) -> Vec<(&Name, &Node)> {
+        self.nodes.rows("").collect()
+    }
 }
 
 impl Indexed for Binding {
@@ -239,15 +253,14 @@ impl Indexed for Slice {
     }
 
     fn changed(index: &mut Index, key: &ObjectKey, old: Option<Self>) {
-        type Link = fn(&mut Relation<ObjectKey, Name>, &ObjectKey, &Name);
         let new = index.slices.get(key.namespace.as_str(), key.name.as_str());
         for (slice, link) in [(old.as_ref(), Relation::remove as Link), (new, Relation::insert)] {
             let Some((slice, service)) = slice.and_then(|slice| Some((slice, slice.service.as_ref()?))) else {
                 continue;
             };
             link(&mut index.slices_of_service, &key.sibling(service), &key.name);
-            for endpoint in &slice.endpoints {
-                link(&mut index.slices_of_pod, &key.sibling(&endpoint.pod), &key.name);
+            for pod in slice.endpoints.iter().filter_map(|endpoint| endpoint.pod.as_ref()) {
+                link(&mut index.slices_of_pod, &key.sibling(pod), &key.name);
             }
             index.touched.services.insert(key.sibling(service));
         }
@@ -261,7 +274,14 @@ impl Indexed for Pod {
         &mut index.pods
     }
 
-    fn changed(index: &mut Index, key: &ObjectKey, _: Option<Self>) {
+    fn changed(index: &mut Index, key: &ObjectKey, old: Option<Self>) {
+        let new = index.pods.get(key.namespace.as_str(), key.name.as_str());
+        for (pod, link) in [(old.as_ref(), Relation::remove as Link), (new, Relation::insert)] {
+            for (binding, _) in pod.into_iter().flat_map(Pod::closed_gates) {
+                link(&mut index.gated_pods, &key.sibling(binding), &key.name);
+                index.touched.bindings.insert(key.sibling(binding));
+            }
+        }
         let slices = index.slices_of_pod.get(key);
         let services =
             slices.filter_map(|name| index.slices.get(key.namespace.as_str(), name.as_str())?.service.as_ref());
@@ -284,10 +304,10 @@ impl Indexed for Node {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster::objects::Truth;
+    use crate::cluster::fixtures;
 
     fn node(name: &str) -> (ObjectKey, Node) {
-        (ObjectKey::new("", name), Node { ready: Truth::True })
+        (ObjectKey::new("", name), fixtures::parse(&fixtures::node("True")).1)
     }
 
     fn list(index: &mut Index, names: &[&str]) {

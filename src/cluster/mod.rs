@@ -6,7 +6,10 @@ pub mod feeds;
 #[cfg(test)]
 pub mod fixtures;
 pub mod index;
+pub mod ledger;
+pub mod node;
 pub mod objects;
+pub mod pod;
 pub mod requests;
 mod table;
 pub mod watch;

@@ -2,7 +2,7 @@
 //!
 //! Only the fields named here are ever allocated, so a large pod costs no more than a small one.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use serde::Deserialize;
 
@@ -51,6 +51,14 @@ pub struct Annotations {
     pub checkpoint: Option<String>,
     #[serde(rename = "tgsync.dev/audit-cursor")]
     pub audit_cursor: Option<String>,
+    #[serde(rename = "tgsync.dev/keep-targets")]
+    pub keep_targets: Option<String>,
+    #[serde(rename = "tgsync.dev/podless-endpoints")]
+    pub podless_endpoints: Option<String>,
+    #[serde(rename = "vpc.amazonaws.com/pod-eni")]
+    pub pod_interfaces: Option<String>,
+    #[serde(rename = "service.beta.kubernetes.io/aws-load-balancer-quic-enabled-containers")]
+    pub quic_containers: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -88,6 +96,8 @@ pub struct Port {
     #[serde(default)]
     pub name: Option<Name>,
     pub port: Option<i64>,
+    #[serde(rename = "nodePort")]
+    pub node_port: Option<u16>,
 }
 
 impl Port {
@@ -96,10 +106,19 @@ impl Port {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Service {
-    #[serde(default)]
     pub ports: Box<[Port]>,
+    pub selector: Box<[(String, String)]>,
+    /// A node forwards only to its own pods.
+    pub local_traffic: bool,
+}
+
+impl Service {
+    /// A Service without a selector selects no pod.
+    pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
+        !self.selector.is_empty() && self.selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+    }
 }
 
 impl Compact for Service {
@@ -107,9 +126,18 @@ impl Compact for Service {
         #[derive(Deserialize)]
         struct Object {
             #[serde(default)]
-            spec: Service,
+            spec: Spec,
         }
-        serde_json::from_str::<Object>(json).map(|object| object.spec)
+        #[derive(Default, Deserialize)]
+        #[serde(rename_all = "camelCase", default)]
+        struct Spec {
+            ports: Box<[Port]>,
+            selector: BTreeMap<String, String>,
+            external_traffic_policy: String,
+        }
+        let spec = serde_json::from_str::<Object>(json)?.spec;
+        let local_traffic = spec.external_traffic_policy == "Local";
+        Ok(Self { ports: spec.ports, selector: spec.selector.into_iter().collect(), local_traffic })
     }
 }
 
@@ -121,14 +149,14 @@ pub struct Slice {
     pub family: Option<Family>,
     pub changed_at: Option<Timestamp>,
     pub ports: Box<[Port]>,
-    /// Only endpoints with an address and a pod, since no other can become a target.
+    /// Without those that have no usable address, or name a pod that cannot be of this namespace.
     pub endpoints: Box<[Endpoint]>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Endpoint {
     pub address: IpAddr,
-    pub pod: Name,
+    pub pod: Option<Name>,
     pub pod_uid: Option<Uid>,
     pub ready: bool,
     pub terminating: bool,
@@ -161,11 +189,15 @@ struct TargetRef {
 impl WireEndpoint {
     fn compact(self, namespace: &Name) -> Option<Endpoint> {
         let local = |to: &TargetRef| to.namespace.is_empty() || to.namespace == namespace.as_str();
-        let pod = self.target_ref.filter(|to| to.kind == "Pod" && local(to))?;
+        let pod = self.target_ref.filter(|to| to.kind == "Pod");
+        let name = match &pod {
+            Some(pod) => Some(Name::subdomain(&pod.name).filter(|_| local(pod))?),
+            None => None,
+        };
         Some(Endpoint {
             address: self.addresses?.first()?.parse().ok()?,
-            pod: Name::subdomain(&pod.name)?,
-            pod_uid: pod.uid.parse().ok(),
+            pod: name,
+            pod_uid: pod.and_then(|pod| pod.uid.parse().ok()),
             ready: self.conditions.ready.unwrap_or(true),
             terminating: self.conditions.terminating.unwrap_or(false),
         })
@@ -199,80 +231,56 @@ impl Compact for Slice {
 }
 
 /// The status of a pod's or node's condition. A missing condition reads as `False`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Truth {
     True,
     False,
     Unknown,
 }
 
+/// The status of a pod or a node.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Status {
+pub(super) struct Status {
     conditions: Vec<StatusCondition>,
+    pub addresses: Vec<NodeAddress>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct StatusCondition {
+pub(super) struct StatusCondition {
     #[serde(rename = "type")]
     kind: String,
     status: String,
+    pub reason: String,
+    pub message: String,
 }
 
-impl Status {
-    fn truth(&self, kind: &str) -> Truth {
-        let condition = self.conditions.iter().find(|condition| condition.kind == kind);
-        match condition.map(|condition| condition.status.as_str()) {
-            Some("True") => Truth::True,
-            Some("Unknown") => Truth::Unknown,
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct NodeAddress {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub address: String,
+}
+
+impl StatusCondition {
+    pub fn truth(&self) -> Truth {
+        match self.status.as_str() {
+            "True" => Truth::True,
+            "Unknown" => Truth::Unknown,
             _ => Truth::False,
         }
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Pod {
-    pub uid: Uid,
-    pub node: Option<Name>,
-    pub containers_ready: bool,
-}
-
-impl Compact for Pod {
-    fn parse(meta: &Meta, json: &str) -> serde_json::Result<Self> {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Object {
-            spec: Spec,
-            status: Status,
-        }
-        #[derive(Default, Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Spec {
-            node_name: Option<Name>,
-        }
-        let object: Object = serde_json::from_str(json)?;
-        Ok(Self {
-            uid: meta.uid,
-            node: object.spec.node_name,
-            containers_ready: object.status.truth("ContainersReady") == Truth::True,
-        })
+impl Status {
+    pub fn condition(&self, kind: &str) -> Option<&StatusCondition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
     }
-}
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Node {
-    pub ready: Truth,
-}
-
-impl Compact for Node {
-    fn parse(_: &Meta, json: &str) -> serde_json::Result<Self> {
-        #[derive(Deserialize)]
-        struct Object {
-            #[serde(default)]
-            status: Status,
-        }
-        serde_json::from_str::<Object>(json).map(|object| Self { ready: object.status.truth("Ready") })
+    pub fn truth(&self, kind: &str) -> Truth {
+        self.condition(kind).map_or(Truth::False, StatusCondition::truth)
     }
 }
 
@@ -318,7 +326,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_first_address_of_a_local_pod_is_kept() {
+    fn only_the_first_address_counts_and_only_a_local_pod_is_a_pod() {
         let endpoints = json!([
             {"addresses": ["10.0.0.1", "10.0.0.2"], "targetRef": {"kind": "Pod", "name": "a"}},
             {"addresses": ["10.0.0.3"]},
@@ -327,8 +335,9 @@ mod tests {
             {"addresses": ["10.0.0.6"], "targetRef": {"kind": "Pod", "name": "../secrets/d"}},
             {"addresses": [], "targetRef": {"kind": "Pod", "name": "e"}},
         ]);
-        let expected =
-            Endpoint { address: [10, 0, 0, 1].into(), pod: "a".into(), pod_uid: None, ready: true, terminating: false };
-        assert_eq!(*slice(json!({"namespace": "shop"}), endpoints).endpoints, [expected]);
+        let kept = slice(json!({"namespace": "shop"}), endpoints).endpoints;
+        let kept: Vec<_> = kept.iter().map(|it| (it.address.to_string(), it.pod.clone(), it.ready)).collect();
+        let expected = [("10.0.0.1", Some("a".into())), ("10.0.0.3", None), ("10.0.0.4", None)];
+        assert_eq!(kept, expected.map(|(address, pod)| (address.to_owned(), pod, true)));
     }
 }

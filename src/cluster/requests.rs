@@ -1,6 +1,7 @@
 //! The single requests that a leader makes of the API server.
 
 use std::{
+    collections::BTreeMap,
     hash::{DefaultHasher, Hash, Hasher},
     time::Duration,
 };
@@ -17,7 +18,10 @@ use serde_json::{Value, json};
 use super::{
     binding::Binding,
     feeds::Kind,
-    objects::{Compact, Pod, Service, Slice, StoredRecord},
+    ledger::{Ledger, LedgerAsk},
+    node::Node,
+    objects::{Compact, Service, Slice, StoredRecord},
+    pod::{GATE_PREFIX, Gate, Pod},
     watch::{Error, Page},
 };
 use crate::{
@@ -62,6 +66,14 @@ pub enum Ask {
     Snapshot {
         service: Option<Name>,
         pods: Vec<Name>,
+        nodes: bool,
+    },
+    Ledger(LedgerAsk),
+    /// Sets this binding's condition on the pod with the request's UID.
+    SetGate {
+        pod: Name,
+        gate: Gate,
+        is_transition: bool,
     },
 }
 
@@ -76,7 +88,11 @@ pub enum Answer {
         applied: bool,
         current: Option<Box<Binding>>,
     },
-    Published,
+    Ledger {
+        applied: bool,
+        current: Ledger,
+    },
+    Done,
     Snapshot(Box<Snapshot>),
 }
 
@@ -86,6 +102,7 @@ pub struct Snapshot {
     pub service: Option<Service>,
     pub slices: Vec<Slice>,
     pub pods: Vec<(Name, Option<Pod>)>,
+    pub nodes: Option<BTreeMap<Name, Node>>,
 }
 
 /// An Event on a binding.
@@ -106,6 +123,8 @@ pub enum NoticeReason {
     FailedRemoveFinalizer,
     FailedUpdateStatus,
     RepeatedDrift,
+    FieldIgnored,
+    TargetsSkipped,
 }
 
 #[derive(Clone)]
@@ -116,11 +135,13 @@ pub struct Requests {
 
 impl Requests {
     pub async fn send(&self, key: &ObjectKey, uid: Uid, ask: Ask, now: Timestamp) -> Result<Answer, Error> {
-        tokio::time::timeout(self.timeout, self.answer(key, uid, ask, now)).await?
+        // Every node of a large cluster is tens of megabytes.
+        let patience = if matches!(ask, Ask::Snapshot { nodes: true, .. }) { 6 } else { 1 };
+        tokio::time::timeout(self.timeout * patience, self.answer(key, uid, ask, now)).await?
     }
 
     async fn answer(&self, key: &ObjectKey, uid: Uid, ask: Ask, now: Timestamp) -> Result<Answer, Error> {
-        // The UID keeps a patch off a new binding of the same name.
+        // The UID keeps a patch off a new object of the same name.
         let status = |status| json!({"metadata": {"uid": uid}, "status": status});
         match ask {
             Ask::PutRecord { record, over } => self.put_record(key, &record, over).await,
@@ -144,7 +165,21 @@ impl Requests {
                 self.patch_binding(key, status(json!({"conditions": [condition]})), |it| it.cleanup_failed).await
             }
             Ask::Publish(notice) => self.publish(key, uid, &notice, now).await,
-            Ask::Snapshot { service, pods } => self.snapshot(key, service, pods).await,
+            Ask::Snapshot { service, pods, nodes } => self.snapshot(key, service, pods, nodes).await,
+            Ask::Ledger(ask) => self.ledger(key, ask).await,
+            Ask::SetGate { pod, gate, is_transition } => {
+                let mut condition = json!({
+                    "type": format!("{GATE_PREFIX}{}", key.name), "status": <&str>::from(gate.status),
+                    "reason": gate.reason, "message": gate.message,
+                });
+                if is_transition {
+                    condition["lastTransitionTime"] = json!(whole_seconds(now));
+                }
+                let patch = Patch::Strategic(status(json!({"conditions": [condition]})));
+                let write =
+                    collection(Kind::Pod, key).patch_subresource("status", pod.as_str(), &patch_params(), &patch)?;
+                self.fetch::<Pod>(write).await.map(|_| Answer::Done)
+            }
         }
     }
 
@@ -250,28 +285,60 @@ impl Requests {
             }
             created => created?,
         };
-        Ok(Answer::Published)
+        Ok(Answer::Done)
     }
 
-    async fn snapshot(&self, key: &ObjectKey, service: Option<Name>, pods: Vec<Name>) -> Result<Answer, Error> {
+    async fn snapshot(
+        &self,
+        key: &ObjectKey,
+        service: Option<Name>,
+        pods: Vec<Name>,
+        nodes: bool,
+    ) -> Result<Answer, Error> {
         let backend = async {
             let Some(name) = &service else { return Ok((None, Vec::new())) };
-            let service = key.sibling(name);
-            futures::try_join!(self.get(Kind::Service, &service), self.slices(&service))
+            let (service, slices) = (key.sibling(name), format!("kubernetes.io/service-name={name}"));
+            futures::try_join!(
+                self.get(Kind::Service, &service),
+                self.list(Kind::Slice, key, ListParams::default().labels(&slices))
+            )
         };
         let pods = futures::stream::iter(pods)
             .map(|name| async move { self.get(Kind::Pod, &key.sibling(&name)).await.map(|pod| (name, pod)) })
             .buffered(16)
             .try_collect();
-        let (binding, (service, slices), pods) = futures::try_join!(self.get(Kind::Binding, key), backend, pods)?;
-        Ok(Answer::Snapshot(Box::new(Snapshot { binding, service, slices, pods })))
+        let nodes = async {
+            match nodes {
+                true => {
+                    self.list(Kind::Node, key, ListParams::default()).await.map(|all| Some(all.into_iter().collect()))
+                }
+                false => Ok(None),
+            }
+        };
+        let (binding, (service, slices), pods, nodes) =
+            futures::try_join!(self.get(Kind::Binding, key), backend, pods, nodes)?;
+        let slices = slices.into_iter().map(|(_, slice)| slice).collect();
+        Ok(Answer::Snapshot(Box::new(Snapshot { binding, service, slices, pods, nodes })))
     }
 
-    async fn slices(&self, service: &ObjectKey) -> Result<Vec<Slice>, Error> {
-        let params = ListParams::default().labels(&format!("kubernetes.io/service-name={}", service.name));
-        let text = self.client.request_text(collection(Kind::Slice, service).list(&params)?).await?;
-        let page: Page = serde_json::from_str(&text)?;
-        page.items.iter().map(|item| Ok(Slice::from_json(item.get())?.1)).collect()
+    async fn list<T: Compact>(
+        &self,
+        kind: Kind,
+        near: &ObjectKey,
+        params: ListParams,
+    ) -> Result<Vec<(Name, T)>, Error> {
+        let (mut params, mut all) = (params.limit(500), Vec::new());
+        loop {
+            let text = self.client.request_text(collection(kind, near).list(&params)?).await?;
+            let page: Page = serde_json::from_str(&text)?;
+            for item in &page.items {
+                all.push(T::from_json(item.get()).map(|(key, object)| (key.name, object))?);
+            }
+            params.continue_token = page.next();
+            if params.continue_token.is_none() {
+                return Ok(all);
+            }
+        }
     }
 }
 

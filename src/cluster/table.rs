@@ -47,6 +47,10 @@ impl<T> Table<T> {
         old.map(|row| row.value)
     }
 
+    pub fn rows(&self, namespace: &str) -> impl Iterator<Item = (&Name, &T)> + use<'_, T> {
+        self.namespaces.get(namespace).into_iter().flatten().map(|(name, row)| (name, &row.value))
+    }
+
     pub fn keys(&self, namespace: &Name) -> impl Iterator<Item = ObjectKey> {
         let names = self.namespaces.get(namespace).into_iter().flat_map(HashMap::keys);
         names.map(|name| ObjectKey { namespace: namespace.clone(), name: name.clone() })

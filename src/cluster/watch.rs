@@ -114,6 +114,13 @@ pub struct Page<'a> {
     pub items: Vec<&'a RawValue>,
 }
 
+impl Page<'_> {
+    /// The token for the next page, unless this is the last.
+    pub fn next(&self) -> Option<String> {
+        self.metadata.next.clone().filter(|token| !token.is_empty())
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct PageMeta {
@@ -220,13 +227,13 @@ impl<M, F> Watch<M, F> {
             if params.continue_token.is_none() {
                 self.send(Event::Relisting).await;
             }
-            for item in page.items {
+            for item in &page.items {
                 let meta = Meta::of(item.get())?;
                 if let Some(object) = self.parse(&meta, item.get()) {
                     self.send(Event::Listed(meta.key(), object)).await;
                 }
             }
-            params.continue_token = page.metadata.next.filter(|token| !token.is_empty());
+            params.continue_token = page.next();
             if params.continue_token.is_none() {
                 self.send(Event::Relisted).await;
                 return Ok(page.metadata.resource_version);

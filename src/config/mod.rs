@@ -2,13 +2,16 @@
 
 mod load;
 mod selector;
+mod tenancy;
 #[cfg(test)]
 mod tests;
 mod values;
 
 use std::{
+    collections::BTreeMap,
     net::{Ipv4Addr, SocketAddr},
     num::NonZeroU32,
+    path::PathBuf,
 };
 
 pub use load::load;
@@ -38,6 +41,17 @@ pub struct Config {
     pub sync: Sync,
     #[serde(default, deserialize_with = "or_default")]
     pub audit: Audit,
+    #[serde(default, deserialize_with = "or_default")]
+    pub nodes: Nodes,
+    #[serde(default, deserialize_with = "or_default")]
+    pub gates: Gates,
+    #[serde(default, deserialize_with = "or_default")]
+    pub webhook: Webhook,
+    #[serde(default, deserialize_with = "or_default")]
+    pub networking: Networking,
+    #[serde(default, deserialize_with = "or_default")]
+    pub tenancy: Tenancy,
+
     #[serde(default, deserialize_with = "or_default")]
     pub cache: Cache,
     #[serde(default, deserialize_with = "or_default")]
@@ -129,6 +143,10 @@ section!(RateLimits {
     registration: WriteBucket = WriteBucket::default(),
     #[serde(deserialize_with = "or_default")]
     tagging: TaggingBucket = TaggingBucket::default(),
+    #[serde(deserialize_with = "or_default")]
+    ec2_reads: Ec2ReadBucket = Ec2ReadBucket::default(),
+    #[serde(deserialize_with = "or_default")]
+    ec2_writes: Ec2WriteBucket = Ec2WriteBucket::default(),
     reserve_percent: Percent<0, 90> = Percent::new(25),
     floor_percent: Percent<1, 100> = Percent::new(25),
     takeover_burst: Count<0, 1_000_000> = Count(4),
@@ -154,6 +172,8 @@ macro_rules! bucket {
 bucket!(CallBucket, 10.0, 36);
 bucket!(WriteBucket, 4.0, 18);
 bucket!(TaggingBucket, 5.0, 5);
+bucket!(Ec2ReadBucket, 20.0, 90);
+bucket!(Ec2WriteBucket, 5.0, 45);
 
 section!(Sync {
     fail_open: bool = true,
@@ -165,6 +185,64 @@ section!(Audit {
     enabled: bool = true,
     interval: Span = Span::seconds(60),
     read_percent: Percent<1, 100> = Percent::new(20),
+});
+
+section!(Nodes {
+    include_control_plane: bool = false,
+    exclude_cordoned: bool = false,
+    honor_local_traffic_policy: bool = false,
+    departure_taints: Vec<Taint> = vec![
+        Taint { key: "ToBeDeletedByClusterAutoscaler".into(), effect: None },
+        Taint { key: "karpenter.sh/disrupted".into(), effect: Some(TaintEffect::NoSchedule) },
+    ],
+});
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Taint {
+    key: String,
+    /// Absent means any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    effect: Option<TaintEffect>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
+enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+impl Taint {
+    pub fn matches(&self, key: &str, effect: &str) -> bool {
+        self.key == key && self.effect.is_none_or(|own| <&str>::from(own) == effect)
+    }
+}
+
+section!(Gates {
+    poll_interval: Span = Span::seconds(1),
+    read_percent: Percent<1, 100> = Percent::new(60),
+    open_when_unchecked: bool = false,
+    release_after: Span = Span::seconds(10),
+});
+
+section!(Webhook {
+    enabled: bool = false,
+    listen: Listen = Listen(SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), 9443)),
+    cert_file: PathBuf = "/etc/tgsync/tls/tls.crt".into(),
+    key_file: PathBuf = "/etc/tgsync/tls/tls.key".into(),
+});
+
+section!(Networking {
+    restricted_rules: bool = true,
+    #[serde(deserialize_with = "or_default")]
+    security_group_tags: BTreeMap<String, String> = BTreeMap::new(),
+});
+
+section!(Tenancy {
+    enabled: bool = false,
+    #[serde(deserialize_with = "or_default")]
+    rules: Vec<tenancy::Rule> = Vec::new(),
 });
 
 section!(Cache {
@@ -219,6 +297,19 @@ impl Config {
                 format!(
                     "aws.callTimeout ({timeout}) must be shorter than leader.leaseDuration ({lease}), or a write could outlive its leader's Lease; lower the first or raise the second"
                 ),
+            )
+        } else if !self.tenancy.enabled && !self.tenancy.rules.is_empty() {
+            (
+                &["tenancy.enabled", "tenancy.rules"],
+                "these rules would not be enforced; set tenancy.enabled to true, or remove them".into(),
+            )
+        } else if self.webhook.enabled
+            && self.webhook.listen.0.port() == self.admin.listen.0.port()
+            && self.admin.listen.0.port() != 0
+        {
+            (
+                &["webhook.listen", "admin.listen"],
+                "the webhook and the admin server have the same port; change one".into(),
             )
         } else {
             return None;

@@ -76,6 +76,14 @@ fn a_fault_names_its_line_its_key_and_the_fix() {
         ("leader:\n  renewDeadline: 7s", 3, "leader.renewDeadline", "shorter than leaseDuration (6s)"),
         ("leader:\n  leaseDuration: 4s", 3, "leader.leaseDuration", "raise the second"),
         ("leader:\n  renewInterval: 3s", 3, "leader.renewInterval", "at most half"),
+        ("tenancy:\n  rules: [{namespaces: [a], groupTags: {}}]", 3, "tenancy.rules", "set tenancy.enabled to true"),
+        (
+            "tenancy:\n  rules:\n  - namespaces: [a]\n    groupTags:",
+            5,
+            "tenancy.rules[0].groupTags",
+            "write {} to allow",
+        ),
+        ("webhook:\n  enabled: true\n  listen: 0.0.0.0:9090", 4, "webhook.listen", "change one"),
         ("aws:\n  callTimeout: 1m", 3, "aws.callTimeout", "shorter than leader.leaseDuration"),
     ] {
         let fault = parse(&format!("clusterName: prod\n{rest}\n")).unwrap_err();

@@ -12,6 +12,7 @@ use crate::{
     cluster::{requests::Requests, watch::Error},
     leader::Leadership,
     model::Now,
+    network,
     schedule::Cursor,
     sync::{Command, Engine, Input},
 };
@@ -25,6 +26,8 @@ pub struct Driver {
     pub kube: Requests,
     pub calls: JoinSet<Input>,
     pub events: mpsc::Receiver<Input>,
+    pub rule_updates: mpsc::UnboundedSender<network::Update>,
+    pub rule_outcomes: mpsc::UnboundedReceiver<network::Outcome>,
     pub questions: mpsc::Receiver<Question>,
     pub leadership: watch::Receiver<Option<Leadership>>,
     pub lease_cursor: watch::Receiver<Option<Cursor>>,
@@ -63,6 +66,7 @@ impl Driver {
                 }
                 Some(reply) = self.calls.join_next() => self.handle(reply.context("a call failed unexpectedly")?),
                 Some(event) = self.events.recv() => self.handle(event),
+                Some(outcome) = self.rule_outcomes.recv() => self.handle(Input::Network(outcome)),
                 Some(question) = self.questions.recv() => self.answer(question),
                 () = timer => {}
             }
@@ -83,31 +87,36 @@ impl Driver {
         match question {
             Question::Alive(reply) => drop(reply.send(())),
             Question::Blockers(reply) => drop(reply.send(self.engine.blockers())),
+            Question::Gates { namespace, labels, reply } => {
+                drop(reply.send(self.engine.gates_for(&namespace, &labels)))
+            }
             Question::Report(reply) => drop(reply.send(self.engine.report(Now::read()))),
         }
     }
 
     fn start(&mut self, command: Command) {
         match command {
+            // If the task is gone, the process is about to end.
+            Command::Network(update) => drop(self.rule_updates.send(update)),
             Command::Aws(job) => {
                 let aws = self.aws.clone();
                 self.calls.spawn(async move {
-                    let call = || Box::pin(aws.send(&job.call));
+                    let call = || Box::pin(aws.send(&job.access, &job.call));
                     let result = match (&job.call, &job.leadership) {
                         (Call::Write(..), Some(leadership)) => leadership.fence.guard(call()).await,
                         (Call::Write(..), None) => None,
                         _ => Some(call().await),
                     };
                     Input::Aws(job, result.unwrap_or_else(|| Err(aws::Error::fenced())))
-                })
+                });
             }
             Command::Kube(job, ask, fence) => {
                 let kube = self.kube.clone();
                 self.calls.spawn(async move {
                     let result = fence.guard(Box::pin(kube.send(&job.key, job.uid, ask, Now::read().wall))).await;
                     Input::Kube(job, result.unwrap_or(Err(Error::Fenced)))
-                })
+                });
             }
-        };
+        }
     }
 }

@@ -30,7 +30,9 @@ use crate::{
     leader::{Elector, Signals},
     metrics::Metrics,
     model::{Instant, Name, ObjectKey},
-    sync::{Engine, Input},
+    network::{self, Network},
+    sync::{Engine, Input, Purpose},
+    webhook,
 };
 
 /// Events that may wait for the engine. A full channel slows the watches down, and bounds memory.
@@ -49,7 +51,7 @@ pub fn run(config: Config) -> anyhow::Result<()> {
 async fn serve(config: Arc<Config>) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let client = cluster::connect().await?;
-    let aws = aws::Client::from_env(*config.aws.call_timeout).await?;
+    let aws = aws::Client::from_env(&config.cluster_name.0, *config.aws.call_timeout).await?;
     let address = config.admin.listen.0;
     let listener =
         TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}: change admin.listen"))?;
@@ -78,13 +80,32 @@ async fn serve(config: Arc<Config>) -> anyhow::Result<()> {
     let mut elector = tokio::spawn(elector.run());
 
     let (engine, questions) = mpsc::channel(16);
+    if config.webhook.enabled {
+        tasks.spawn(webhook::server(&config.webhook, engine.clone())?);
+    }
     let router = Admin { engine, metrics: metrics.clone(), watching_lease }.router();
     tasks.spawn(async move { drop(axum::serve(listener, router).await) });
+
+    let kube = Requests { client, timeout: *config.kubernetes.request_timeout };
+    let ((rule_updates, updates), (outcomes, rule_outcomes)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+    let observer = metrics.clone();
+    let network = Network {
+        settings: network_settings(&config),
+        ec2: aws.ec2.clone(),
+        requests: kube.clone(),
+        updates,
+        outcomes,
+        leadership: leadership_out.clone(),
+        observe: Box::new(move |action, error, took| observer.called_aws(action, Purpose::Networking, error, took)),
+    };
+    tasks.spawn(network.run());
 
     let mut driver = Driver {
         engine: Engine::new(config.clone(), metrics, Instant::now()),
         aws,
-        kube: Requests { client, timeout: *config.kubernetes.request_timeout },
+        kube,
+        rule_updates,
+        rule_outcomes,
         calls: JoinSet::new(),
         events,
         questions,
@@ -95,7 +116,7 @@ async fn serve(config: Arc<Config>) -> anyhow::Result<()> {
     };
     tokio::select! {
         outcome = driver.run_until(|_| false) => outcome?,
-        _ = tasks.join_next() => bail!("a watch or the admin server ended unexpectedly"),
+        _ = tasks.join_next() => bail!("an internal task ended unexpectedly"),
         _ = &mut elector => bail!("the election ended unexpectedly"),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
@@ -111,6 +132,17 @@ async fn serve(config: Arc<Config>) -> anyhow::Result<()> {
     }
     stop_in.send_replace(true);
     Ok(elector.await?)
+}
+
+fn network_settings(config: &Config) -> network::Settings {
+    network::Settings {
+        cluster_name: config.cluster_name.0.clone(),
+        restricted_rules: config.networking.restricted_rules,
+        group_tags: config.networking.security_group_tags.clone(),
+        reads: config.rate_limits.ec2_reads.size(),
+        writes: config.rate_limits.ec2_writes.size(),
+        retry: config.retry.clone(),
+    }
 }
 
 /// The suffix keeps a restarted pod from mistaking its predecessor's Lease for its own.

@@ -21,6 +21,10 @@ impl Arn {
         (plain && text.len() <= 256).then(|| Self(text.into()))
     }
 
+    pub fn account(&self) -> super::AccountId {
+        super::AccountId(self.0.split(':').nth(4).unwrap_or_default().into())
+    }
+
     pub fn name(&self) -> GroupName {
         GroupName(self.0.split('/').nth(1).unwrap_or_default().into())
     }
@@ -120,6 +124,12 @@ pub struct GroupInfo {
     pub port: Option<i32>,
     #[serde(rename = "vpcID", default, skip_serializing_if = "Option::is_none")]
     pub vpc_id: Option<Box<str>>,
+}
+
+impl GroupInfo {
+    pub fn is_quic(&self) -> bool {
+        self.protocol.as_ref().is_some_and(|protocol| protocol.ends_with("QUIC"))
+    }
 }
 
 #[cfg(test)]

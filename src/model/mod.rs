@@ -4,6 +4,7 @@ mod group;
 mod names;
 mod problem;
 mod relation;
+mod role;
 mod target;
 
 use std::time::{Duration, SystemTime};
@@ -13,7 +14,8 @@ pub use k8s_openapi::jiff::Timestamp;
 pub use names::{Name, ObjectKey, Term, Uid, Version};
 pub use problem::{Problem, Reason};
 pub use relation::Relation;
-pub use target::{Operation, Target, Targets};
+pub use role::{Access, AccountId, Role};
+pub use target::{InstanceId, Operation, QuicId, Target, TargetId, Targets};
 pub use tokio::time::Instant;
 
 /// One reading of both clocks. Decisions use `mono`; `wall` only dates and ranks things.

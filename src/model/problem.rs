@@ -6,9 +6,15 @@ pub enum Reason {
     Synced,
     Syncing,
     InvalidSpec,
-    Unsupported,
+    Forbidden,
     Conflict,
     BackendNotFound,
+    NoNodePort,
+    NoEligibleNodes,
+    NetworkingFailed,
+    KubernetesError,
+    NoEffect,
+    Unusable,
     TargetGroupNotFound,
     TargetGroupMismatch,
     TargetsRefused,
@@ -32,13 +38,6 @@ impl Problem {
         let printable = |c: char| if c.is_control() { ' ' } else { c };
         let message = message.as_ref().chars().take(Self::MAX_CHARS).map(printable).collect();
         Self { reason, message }
-    }
-
-    pub fn unsupported(what: &str) -> Self {
-        let message = format!(
-            "tgsync does not support {what} and leaves this binding and its group alone: serve it with another controller"
-        );
-        Self::new(Reason::Unsupported, message)
     }
 }
 

@@ -50,6 +50,16 @@ impl Members {
         self.known = None;
     }
 
+    /// Whether no read is owed, now or later.
+    pub fn is_certain(&self) -> bool {
+        self.trusted().is_some() && self.recheck_at.is_none()
+    }
+
+    /// Drops the targets that are others' business, since they may remove them at any time.
+    pub fn retain(&mut self, ours: impl Fn(&Target) -> bool) {
+        self.known.iter_mut().for_each(|known| known.retain(&ours));
+    }
+
     pub fn require_read(&mut self) {
         self.stale = true;
     }

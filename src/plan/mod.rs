@@ -4,12 +4,16 @@
 
 mod desired;
 mod diff;
+mod fit;
+mod instances;
 mod members;
 mod skip;
 #[cfg(test)]
 mod tests;
 
-pub use desired::{Backend, Desired, View, check_group, desired};
+pub use desired::{Backend, Desired, Query, View, desired};
 pub use diff::Diff;
+pub use fit::{Permit, check_group, ignored, permit};
+pub use instances::instances;
 pub use members::Members;
 pub use skip::{Pass, Skip, Verdict, is_behind, verdict};

@@ -1,7 +1,11 @@
 //! The skip rule: whether a binding's record shows that nothing needs doing.
 
 use super::Desired;
-use crate::{api::record::Record, cluster::binding::Binding, model::Arn};
+use crate::{
+    api::record::Record,
+    cluster::binding::Binding,
+    model::{Arn, Targets, Timestamp},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -25,13 +29,20 @@ pub enum Pass {
     NoRecord,
     BindingChanged,
     OpenIntent,
+    GateWaiting,
     TargetsDiffer,
     /// The timestamp alone would have skipped a real change.
     TargetsDifferDespiteTimestamp,
 }
 
 /// Timestamps run backwards, vanish and tie, so the sets decide and the time only names the case.
-pub fn verdict(binding: &Binding, arn: &Arn, record: Option<&Record>, desired: &Desired) -> Verdict {
+pub fn verdict(
+    binding: &Binding,
+    arn: &Arn,
+    record: Option<&Record>,
+    desired: &Targets,
+    changed_at: Option<Timestamp>,
+) -> Verdict {
     if binding.deleting {
         return Verdict::Pass(Pass::Deleting);
     }
@@ -46,8 +57,8 @@ pub fn verdict(binding: &Binding, arn: &Arn, record: Option<&Record>, desired: &
     if record.status.intent.is_some() {
         return Verdict::Pass(Pass::OpenIntent);
     }
-    let older = desired.changed_at.is_some_and(|time| time < record.status.reconciled_at);
-    match (targets.iter().eq(&desired.targets), older) {
+    let older = changed_at.is_some_and(|time| time < record.status.reconciled_at);
+    match (targets.iter().eq(desired), older) {
         (true, true) => Verdict::Skip(Skip::OlderTimestamp),
         (true, false) => Verdict::Skip(Skip::SameTargets),
         (false, true) => Verdict::Pass(Pass::TargetsDifferDespiteTimestamp),

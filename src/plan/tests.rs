@@ -17,7 +17,17 @@ fn plan(changes: Vec<Change>, fail_open: bool) -> Desired {
     let mut index = Index::default();
     index.apply(None, applied(Change::Service, &service("web", "http")));
     changes.into_iter().for_each(|change| index.apply(None, change));
-    desired(&index, &ObjectKey::new("shop", "web"), &PortRef::Number(80), Family::Ipv4, fail_open)
+    desired(
+        &index,
+        &Query {
+            service: &ObjectKey::new("shop", "web"),
+            port: &PortRef::Number(80),
+            family: Some(Family::Ipv4),
+            fail_open,
+            podless: false,
+            quic: false,
+        },
+    )
 }
 
 /// Pod 1 in the given state, and with `company` a ready pod 2 beside it.

@@ -9,6 +9,7 @@ mod rank;
 
 pub use audit::{Audit, Cursor};
 pub use backoff::{Backoff, Pace};
+pub use bucket::Bucket;
 pub use queue::Queue;
 pub use quota::{Lane, Quota, Served, Ticket, Urgency};
 pub use rank::{Class, ReadRank, WriteRank};

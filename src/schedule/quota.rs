@@ -12,7 +12,7 @@ const PATIENCE: Duration = Duration::from_millis(500);
 /// After this long without pressure, the next burst opens narrowly again.
 const LULL: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter, strum::EnumCount)]
 pub enum Lane {
     #[strum(serialize = "registration")]
     Write,
@@ -21,6 +21,14 @@ pub enum Lane {
     /// The tagging API, which is outside the load-balancing quota.
     #[strum(serialize = "tagging")]
     Tagging,
+    #[strum(serialize = "ec2")]
+    Ec2,
+}
+
+impl Lane {
+    fn is_load_balancing(self) -> bool {
+        matches!(self, Self::Write | Self::Read)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,7 +80,7 @@ impl LaneState {
 #[derive(Debug)]
 pub struct Quota {
     account: Bucket,
-    lanes: [LaneState; 3],
+    lanes: [LaneState; <Lane as strum::EnumCount>::COUNT],
     reserve: f64,
     floor: f64,
     takeover_burst: f64,
@@ -90,7 +98,8 @@ impl Quota {
         let (rate, burst) = limits.account.size();
         Self {
             account: Bucket::new(rate, burst, now),
-            lanes: [limits.registration.size(), limits.reads.size(), limits.tagging.size()].map(lane),
+            lanes: [limits.registration.size(), limits.reads.size(), limits.tagging.size(), limits.ec2_reads.size()]
+                .map(lane),
             reserve: limits.reserve_percent.share(),
             floor: limits.floor_percent.share(),
             takeover_burst: (*limits.takeover_burst).into(),
@@ -109,21 +118,21 @@ impl Quota {
     /// Takes the tokens for one call, or says when to ask again. A reply may free a place sooner.
     pub fn admit(&mut self, lane: Lane, urgency: Urgency, now: Instant) -> Result<Ticket, Instant> {
         let state = &mut self.lanes[lane as usize];
-        let background = urgency == Urgency::Background && lane != Lane::Tagging;
+        let background = urgency == Urgency::Background && lane.is_load_balancing();
         let ready_at = |bucket: &Bucket| {
             let reserve = if background { f64::from(bucket.burst()) * self.reserve } else { 0.0 };
             bucket.ready_at(1 + reserve as u32, now)
         };
         let waits = [
             Some(ready_at(&state.bucket)),
-            (lane != Lane::Tagging).then(|| ready_at(&self.account)),
+            lane.is_load_balancing().then(|| ready_at(&self.account)),
             background.then_some(self.background_from),
             state.recent(now).min().filter(|_| state.is_full(now)).map(|sent| sent + PATIENCE),
         ];
         if let Some(later) = waits.into_iter().flatten().max().filter(|at| *at > now) {
             return Err(later);
         }
-        if !(state.bucket.take(now) && (lane == Lane::Tagging || self.account.take(now))) {
+        if !(state.bucket.take(now) && (!lane.is_load_balancing() || self.account.take(now))) {
             return Err(now + Duration::from_millis(1));
         }
         state.width = state.width(now);
@@ -148,7 +157,7 @@ impl Quota {
                 state.pressed_at = now;
                 state.bucket.throttled(ticket.sent, self.floor, now);
                 // AWS does not say which bucket was empty, and it may be the one that writes share.
-                if ticket.lane != Lane::Tagging {
+                if ticket.lane.is_load_balancing() {
                     self.background_from = now + LULL;
                 }
             }

@@ -42,6 +42,7 @@ pub enum Class {
     NoLiveTarget,
     Recovery,
     Change,
+    Gate,
     FirstRead,
     Retry,
     Audit,

@@ -13,7 +13,7 @@ use crate::{
         requests::{Answer, Ask, Notice, NoticeReason},
         watch::Error,
     },
-    model::{Instant, Now, ObjectKey, Problem, Reason, Uid},
+    model::{Instant, Name, Now, ObjectKey, Problem, Reason, Uid},
     schedule::{Backoff, Pace},
 };
 
@@ -27,6 +27,7 @@ const NOTICES_KEPT: usize = 4;
 pub enum Chore {
     Finalizer,
     Snapshot,
+    Ledger,
     Record,
     Checkpoint,
     Status,
@@ -35,7 +36,7 @@ pub enum Chore {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Haste {
-    /// Intents and deletions.
+    /// Intents, ledgers and deletions.
     Urgent,
     Routine,
 }
@@ -73,24 +74,29 @@ impl Attempt {
 #[derive(Debug)]
 pub struct KubeJob {
     pub key: ObjectKey,
+    /// Of the binding, or for a gate of the pod.
     pub uid: Uid,
-    chore: Chore,
-    /// Events to publish if it succeeds.
-    notices: Vec<Notice>,
+    pub(super) subject: Subject,
+}
+
+#[derive(Debug)]
+pub(super) enum Subject {
+    /// With the events to publish if it succeeds.
+    Chore(Chore, Vec<Notice>),
+    Gate(Name),
+    /// Whether the binding that some gates name really does not exist.
+    Orphans,
 }
 
 impl Engine {
     /// Queues a binding if it has chores, and sets its timer.
     pub(super) fn review(&mut self, key: &ObjectKey, now: Now) {
+        self.review_rules(key);
+        self.review_gates(key, now);
         let Some(bound) = self.bindings.get(key) else { return };
         let haste = Chore::iter().filter_map(|chore| Some(self.due(key, bound, chore, now)?.0)).min();
         let since = self.chores.rank(key).map_or(now.mono, |(_, since)| since);
-        let retries = bound.attempts.iter().filter_map(|attempt| attempt.backoff.waiting(now.mono));
-        let timers = retries
-            .chain(bound.held.iter().map(|(_, until)| *until))
-            .chain(bound.portless_until)
-            .chain(bound.proof.expires_at());
-        self.binding_timers.set(key, timers.filter(|at| *at > now.mono).min());
+        self.binding_timers.set(key, bound.next_timer(now.mono));
         self.chores.set(key, haste.map(|haste| (haste, since)));
     }
 
@@ -131,17 +137,16 @@ impl Engine {
         }
         bound.attempts[chore as usize].started = Some(now.mono);
         self.chores_in_flight += 1;
-        let job = KubeJob { key: key.clone(), uid: bound.uid, chore, notices };
+        let job = KubeJob { key: key.clone(), uid: bound.uid, subject: Subject::Chore(chore, notices) };
         self.commands.push(Command::Kube(job, ask, leadership.fence.clone()));
     }
 
     fn due(&self, key: &ObjectKey, bound: &Bound, chore: Chore, now: Now) -> Option<(Haste, Ask)> {
         let binding = self.index.binding(key).filter(|_| bound.attempt(chore).can_start(now.mono))?;
         let recorded = || {
-            let current = |record: &&crate::api::record::Record| {
-                (record.spec.binding_uid, record.spec.binding_generation) == (binding.uid, binding.generation)
-            };
-            self.index.record(key).filter(current).filter(|_| self.record_update(key, bound, now).is_none())
+            let current =
+                self.own_record(key, binding).filter(|record| record.spec.binding_generation == binding.generation);
+            current.filter(|_| self.record_update(key, bound, now).is_none())
         };
         let routine = |ask| Some((Haste::Routine, ask));
         match chore {
@@ -152,6 +157,7 @@ impl Engine {
                 .record_update(key, bound, now)
                 .and(self.snapshot_request(key, bound))
                 .map(|ask| (Haste::Urgent, ask)),
+            Chore::Ledger => self.ledger_request(key, binding, bound).map(|ask| (Haste::Urgent, Ask::Ledger(ask))),
             Chore::Record if self.is_behind_record(key, bound) => None,
             Chore::Record => {
                 let record = Box::new(self.record_update(key, bound, now)?);
@@ -163,20 +169,24 @@ impl Engine {
             // Only once the record is good again, as the checkpoint is what shows that it was not.
             // And only once, or a controller that is still running would be fought for it.
             Chore::Checkpoint if binding.checkpointed && !bound.checkpoint_emptied => {
-                self.group_of(bound).filter(|group| group.is_owned_by(key))?.members.known()?;
+                self.managed_group(key, bound)?.members.known()?;
                 recorded().and(routine(Ask::EmptyCheckpoint))
             }
             Chore::Status if binding.deleting => {
-                let problem =
-                    self.problem(key, bound).filter(|_| !binding.cleanup_failed && !self.may_release(key, bound))?;
-                (problem.reason != Reason::Unsupported)
+                let problem = self
+                    .problem(key, bound)
+                    .filter(|_| !binding.cleanup_failed && !self.may_release(key, binding, bound))?;
+                (problem.reason != Reason::Conflict)
                     .then_some(Ask::ReportFailedCleanup(problem.message))
                     .and_then(routine)
             }
             Chore::Status if binding.observed_generation != Some(binding.generation) => {
-                self.group_of(bound).filter(|group| group.is_in_sync())?;
+                self.group_of(bound)
+                    .filter(|group| group.is_in_sync() && bound.rules.as_ref().is_none_or(|it| it.are_settled()))?;
                 let ready = recorded().filter(|record| record.status.intent.is_none())?.ready()?;
-                let done = ready.has_reason(Reason::Synced) || ready.has_reason(Reason::BackendNotFound);
+                let done = [Reason::Synced, Reason::BackendNotFound, Reason::NoEligibleNodes]
+                    .into_iter()
+                    .any(|it| ready.has_reason(it));
                 done.then_some(Ask::SetObservedGeneration(binding.generation)).and_then(routine)
             }
             Chore::Event => bound.notices.front().cloned().map(Ask::Publish).and_then(routine),
@@ -186,31 +196,53 @@ impl Engine {
 
     fn finalizer_change(&self, key: &ObjectKey, binding: &Binding, bound: &Bound) -> Option<(Haste, Ask)> {
         let others = binding.finalizers.iter().filter(|finalizer| ***finalizer != *FINALIZER).cloned();
-        let manages = bound.frozen.is_none() && self.group_of(bound).is_some_and(|group| group.is_owned_by(key));
+        let manages = self.managed_group(key, bound).is_some();
         let (haste, finalizers) = match (binding.deleting, binding.has_finalizer()) {
             (false, false) if manages => (Haste::Routine, others.chain([FINALIZER.into()]).collect()),
-            (true, true) if self.may_release(key, bound) => (Haste::Urgent, others.collect()),
+            (true, true) if self.may_release(key, binding, bound) => (Haste::Urgent, others.collect()),
             _ => return None,
         };
         Some((haste, Ask::SetFinalizers { finalizers, over: binding.version }))
     }
 
-    /// Whether a deleted binding has left nothing behind that tgsync could still remove.
-    fn may_release(&self, key: &ObjectKey, bound: &Bound) -> bool {
-        let because = |problem: &Option<Problem>, reason| problem.as_ref().is_some_and(|it| it.reason == reason);
-        if because(&bound.frozen, Reason::Unsupported) {
-            return false;
-        }
-        let no_group = bound.frozen.is_some()
-            || bound.dropped.is_some()
-            || because(&bound.unresolved, Reason::TargetGroupNotFound);
-        if bound.claim.is_some() { self.has_left(key, bound) } else { no_group }
+    /// Whether a deleted binding has left no target behind that tgsync could still remove.
+    pub(super) fn has_cleaned_up(&self, key: &ObjectKey, bound: &Bound) -> bool {
+        let standing = &bound.standing;
+        let no_group =
+            standing.unresolved.as_ref().is_some_and(|problem| problem.reason == Reason::TargetGroupNotFound);
+        no_group
+            || if standing.claim.is_some() {
+                self.has_left(key, bound)
+            } else {
+                standing.frozen.is_some() || bound.dropped.is_some()
+            }
     }
 
-    pub(super) fn on_kube(&mut self, job: KubeJob, result: Result<Answer, Error>, now: Now) {
-        let KubeJob { key, uid, chore, mut notices } = job;
+    fn may_release(&self, key: &ObjectKey, binding: &Binding, bound: &Bound) -> bool {
+        self.has_cleaned_up(key, bound)
+            && self.ledger_request(key, binding, bound).is_none()
+            && bound.rules.as_ref().is_none_or(|rules| rules.are_withdrawn())
+    }
+
+    pub(super) fn on_kube(&mut self, KubeJob { key, uid, subject }: KubeJob, result: Result<Answer, Error>, now: Now) {
+        let request = if let Subject::Chore(chore, _) = subject { chore.into() } else { "gate" };
+        self.metrics.called_kube(request, result.is_ok());
+        match subject {
+            Subject::Chore(chore, notices) => self.on_chore(key, uid, (chore, notices), result, now),
+            Subject::Gate(pod) => self.on_gate((key, pod), result, now.mono),
+            Subject::Orphans => self.on_orphans(&key, result, now.mono),
+        }
+    }
+
+    fn on_chore(
+        &mut self,
+        key: ObjectKey,
+        uid: Uid,
+        (chore, mut notices): (Chore, Vec<Notice>),
+        result: Result<Answer, Error>,
+        now: Now,
+    ) {
         self.chores_in_flight -= 1;
-        self.metrics.called_kube(chore, result.is_ok());
         if self.bindings.get(&key).is_none_or(|bound| bound.uid != uid) {
             return;
         }
@@ -243,15 +275,24 @@ impl Engine {
                 "a Kubernetes request failed"
             );
             let reason = match chore {
-                Chore::Finalizer if bound.leaving => Some(NoticeReason::FailedRemoveFinalizer),
+                Chore::Finalizer if bound.standing.leaving => Some(NoticeReason::FailedRemoveFinalizer),
                 Chore::Finalizer => Some(NoticeReason::FailedAddFinalizer),
                 Chore::Status | Chore::Record => Some(NoticeReason::FailedUpdateStatus),
-                Chore::Snapshot | Chore::Checkpoint | Chore::Event => None,
+                Chore::Snapshot | Chore::Ledger | Chore::Checkpoint | Chore::Event => None,
             };
-            let message = Problem::new(Reason::Syncing, error.to_string()).message;
+            let message = Problem::new(Reason::KubernetesError, error.to_string()).message;
             notices.extend(reason.map(|reason| Notice { reason, message }));
         }
+        match &outcome {
+            Err(error) if matches!(chore, Chore::Snapshot | Chore::Ledger) && attempt.backoff.failures() >= 3 => {
+                let what = if chore == Chore::Ledger { "use the ownership ConfigMap" } else { "confirm a removal" };
+                bound.blocked = Some((chore, Problem::new(Reason::KubernetesError, format!("cannot {what}: {error}"))));
+            }
+            Err(_) => {}
+            Ok(_) => drop(bound.blocked.take_if(|(blocked, _)| *blocked == chore)),
+        }
         match chore {
+            Chore::Ledger if outcome.is_err() => bound.ledger = None,
             // A lost race leaves the doubt: the earlier write may be what it lost to, or may not.
             Chore::Record if !matches!(outcome, Ok(false)) => bound.record_in_doubt = outcome.is_err(),
             Chore::Checkpoint => bound.checkpoint_emptied = matches!(outcome, Ok(true)),
@@ -281,7 +322,11 @@ impl Engine {
                 current.into_iter().for_each(|binding| self.index.learn_binding(key, *binding));
                 applied
             }
-            Answer::Published => true,
+            Answer::Ledger { applied, current } => {
+                self.on_ledger(key, applied, current);
+                applied
+            }
+            Answer::Done => true,
             Answer::Snapshot(snapshot) => self.on_snapshot(key, &snapshot, now),
         }
     }

@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use super::{
-    Chore, Command, Engine,
-    group::{Group, InFlight, Write},
+    Command, Engine,
+    accounts::{Account, AccountKey},
+    group::{Group, InFlight},
+    lookups::Question,
 };
 use crate::{
     aws::{Call, Source},
     leader::Leadership,
-    model::{Arn, Instant, Now},
+    model::{Access, Arn, Now},
     schedule::{Lane, ReadRank, Ticket, Urgency},
 };
 
@@ -21,97 +23,135 @@ const TICK: Duration = Duration::from_millis(250);
 pub enum Purpose {
     Change,
     Recovery,
+    Gate,
     FirstRead,
     Audit,
     Inventory,
+    Networking,
 }
 
 #[derive(Debug)]
 pub struct AwsJob {
     pub call: Call,
+    pub access: Access,
     /// The term in which it left, whose fence a write must pass.
     pub leadership: Option<Leadership>,
     pub(super) purpose: Purpose,
+    pub(super) account: AccountKey,
     pub(super) ticket: Ticket,
 }
 
 impl Engine {
     pub(super) fn dispatch(&mut self, now: Now) {
-        let starved = std::mem::take(&mut self.starved);
         if self.stopping {
             return;
         }
-        let mut round = Round { engine: self, starved, now };
-        if round.engine.leadership.is_some() {
-            round.writes();
-            round.reads(|rank| matches!(rank, ReadRank::Recovery(_) | ReadRank::Change(_)));
+        let leading = self.leadership.is_some();
+        let accounts: Vec<AccountKey> = self.accounts.keys().cloned().collect();
+        for key in &accounts {
+            self.round(key, now, |round| {
+                round.account.was_starved = std::mem::take(&mut round.account.starved);
+                if leading {
+                    round.writes();
+                    round.reads(|rank| matches!(rank, ReadRank::Recovery(_) | ReadRank::Change(_)));
+                    round.polls();
+                }
+                if round.key.is_none() {
+                    round.vpcs();
+                    round.sweep(Source::Tagging);
+                    round.sweep(Source::Describe);
+                }
+                round.reads(|rank| leading && !matches!(rank, ReadRank::Retry(_)));
+            });
         }
-        round.sweep(Source::Tagging);
-        round.sweep(Source::Describe);
-        if round.engine.leadership.is_some() {
-            round.reads(|rank| !matches!(rank, ReadRank::Retry(_)));
-            round.audit();
-            round.reads(|_| true);
-            if let Some(at) = self.lookups.next_wake() {
-                self.wake_at(at);
+        if leading {
+            self.audit_next(now);
+            accounts.iter().for_each(|key| self.round(key, now, |round| round.reads(|_| true)));
+            self.lookups.next_wake().into_iter().for_each(|at| self.wake_at(at));
+        }
+    }
+
+    fn round(&mut self, key: &AccountKey, now: Now, play: impl FnOnce(&mut Round)) {
+        let Some(mut account) = self.accounts.remove(key) else { return };
+        play(&mut Round { engine: self, key, account: &mut account, now });
+        self.accounts.insert(key.clone(), account);
+    }
+
+    fn audit_next(&mut self, now: Now) {
+        while self.config.audit.enabled {
+            let arn = match self.audit.next(now.mono) {
+                Ok(arn) => arn,
+                Err(later) => return later.into_iter().for_each(|at| self.wake_at(at)),
+            };
+            // A group that is frozen, or that is to be read anyway, loses its turn.
+            let auditable = |group: &&Group| group.members.trusted().is_some() && self.is_readable(group, now.mono);
+            let Some(group) = self.groups.get(&arn).map(Box::as_ref).filter(auditable) else {
+                self.audit.rest(&arn, now.mono);
+                continue;
+            };
+            // The reply to the call in flight brings the next round.
+            if group.in_flight.is_some() {
+                return;
+            }
+            let mut sent = false;
+            self.round(&group.account.clone(), now, |round| {
+                let Some(ticket) = round.admit(Lane::Read, Urgency::Background) else { return };
+                let gap = round.gap(round.engine.config.audit.read_percent.share());
+                round.engine.audit.advance(&arn, now.mono);
+                round.engine.audit.pause_until(now.mono + gap);
+                round.send_on_group(Call::Members(arn), Purpose::Audit, ticket);
+                sent = true;
+            });
+            if !sent {
+                return;
             }
         }
     }
-
-    /// What must happen in Kubernetes before `write` may leave.
-    pub(super) fn obstacles(&self, arn: &Arn, group: &Group, write: &Write) -> Vec<Chore> {
-        let Some((key, bound)) = self.active_owner(group) else { return Vec::new() };
-        let Some(binding) = self.index.binding(key) else { return Vec::new() };
-        let intent_stored = self.index.record(key).zip(self.term()).is_some_and(|(record, term)| {
-            record.has_intent_of(term)
-                && record.spec.binding_uid == binding.uid
-                && record.spec.target_group.as_ref().is_some_and(|group| group.arn == *arn)
-        });
-        // A write of the record that is under way, or of unknown fate, could be the one that closes it.
-        let intent_stands = intent_stored && !bound.record_in_doubt && !bound.attempt(Chore::Record).is_running();
-        let needs = [
-            (Chore::Finalizer, !binding.has_finalizer()),
-            (Chore::Record, !intent_stands && !binding.deleting),
-            (Chore::Snapshot, self.needs_proof(key, bound, group, write.operation)),
-        ];
-        needs.into_iter().filter_map(|(chore, needed)| needed.then_some(chore)).collect()
-    }
 }
 
-/// One pass over the queues.
+/// One pass over one account's queues.
 struct Round<'a> {
     engine: &'a mut Engine,
-    /// The last pass's record of which lanes were waiting.
-    starved: [Option<Instant>; 3],
+    key: &'a AccountKey,
+    account: &'a mut Account,
     now: Now,
 }
 
 impl Round<'_> {
     fn admit(&mut self, lane: Lane, urgency: Urgency) -> Option<Ticket> {
-        let (engine, now) = (&mut *self.engine, self.now.mono);
-        let since = self.starved[lane as usize].take().or(engine.starved[lane as usize]).unwrap_or(now);
-        let admitted = engine.quota.admit(lane, urgency, now);
-        engine.starved[lane as usize] = admitted.is_err().then_some(since);
+        let (account, now) = (&mut *self.account, self.now.mono);
+        let since = account.was_starved[lane as usize].take().or(account.starved[lane as usize]).unwrap_or(now);
+        let admitted = account.quota.admit(lane, urgency, now);
+        account.starved[lane as usize] = admitted.is_err().then_some(since);
         match admitted {
-            Ok(_) => engine.metrics.waited_for_token(lane, now - since),
-            Err(later) => engine.wake_at(later),
+            Ok(_) => self.engine.metrics.waited_for_token(lane, now - since),
+            Err(later) => self.engine.wake_at(later),
         }
         admitted.ok()
     }
 
-    fn send(&mut self, call: Call, purpose: Purpose, ticket: Ticket) {
-        let engine = &mut *self.engine;
-        let busy = match &call {
-            Call::Write(arn, ..) => Some((arn, InFlight::Write)),
-            Call::Members(arn) => Some((arn, InFlight::Read)),
-            Call::Lookup(_) | Call::Page(..) => None,
-        };
-        if let Some((arn, kind)) = busy {
-            engine.groups.entry(arn.clone()).and_modify(|group| group.in_flight = Some(kind));
-            engine.writes.set(arn, None);
-            engine.reads.set(arn, None);
+    /// The time between reads that together use `share` of the read rate.
+    fn gap(&self, share: f64) -> Duration {
+        Duration::from_secs_f64(1.0 / (self.account.quota.rate(Lane::Read, self.now.mono) * share))
+    }
+
+    fn send(&mut self, call: Call, access: Access, purpose: Purpose, ticket: Ticket) {
+        let (leadership, account) = (self.engine.leadership.clone(), self.key.clone());
+        self.engine.commands.push(Command::Aws(AwsJob { call, access, leadership, purpose, account, ticket }));
+    }
+
+    fn send_on_group(&mut self, call: Call, purpose: Purpose, ticket: Ticket) {
+        let (Call::Write(arn, ..) | Call::Members(arn)) = &call else { return };
+        self.account.queue(arn, None, None, None);
+        let Some(group) = self.engine.groups.get_mut(arn) else { return };
+        if let Call::Write(.., zones) = &call {
+            group.in_flight = Some(InFlight::Write);
+            group.zones.sent(zones);
+        } else {
+            (group.in_flight, group.read_at) = (Some(InFlight::Read), Some(self.now.mono));
         }
-        engine.commands.push(Command::Aws(AwsJob { call, leadership: engine.leadership.clone(), purpose, ticket }));
+        let access = group.access.clone();
+        self.send(call, access, purpose, ticket);
     }
 
     /// Sends what is ready at the head of the queue, and prepares the few behind it.
@@ -121,12 +161,12 @@ impl Round<'_> {
     fn writes(&mut self) {
         let now = self.now;
         let stalled = |engine: &Engine, arn: &Arn| {
-            let owner = engine.groups.get(arn).and_then(|group| engine.active_owner(group));
-            owner.is_some_and(|(_, bound)| bound.attempts.iter().any(|attempt| attempt.is_slow(now.mono)))
+            let mut bindings = engine.groups.get(arn).into_iter().flat_map(|group| engine.active(group));
+            bindings.any(|(_, bound)| bound.attempts.iter().any(|attempt| attempt.is_slow(now.mono)))
         };
         // A group whose requests hang stays in view but gives up its place to the next.
-        let mut places = self.engine.quota.lookahead(now.mono);
-        let head: Vec<Arn> = (self.engine.writes.iter().map(|(_, arn)| arn))
+        let mut places = self.account.quota.lookahead(now.mono);
+        let head: Vec<Arn> = (self.account.writes.iter().map(|(_, arn)| arn))
             .take_while(|arn| {
                 let open = places > 0;
                 places -= usize::from(open && !stalled(self.engine, arn));
@@ -138,37 +178,69 @@ impl Round<'_> {
         for arn in head {
             self.engine.wake_at(now.mono + TICK);
             let Some(group) = self.engine.groups.get(&arn) else { continue };
-            let Some((write, owner)) = self.engine.next_write(group, now.mono).zip(group.owner.clone()) else {
+            let Some(write) = self.engine.next_write(group, now.mono) else {
                 self.engine.dirty_groups.insert(arn);
                 continue;
             };
             let obstacles = self.engine.obstacles(&arn, group, &write);
+            let zones = self.engine.zones_for(group, &write.targets, now.mono);
             self.engine.groups.entry(arn.clone()).and_modify(|group| group.armed_until = Some(armed_until));
-            for chore in &obstacles {
-                self.engine.start_chore(&owner, *chore, now);
+            for (key, chore) in &obstacles {
+                self.engine.start_chore(key, *chore, now);
             }
             if obstacles.is_empty()
                 && let Some(ticket) = self.admit(Lane::Write, Urgency::Foreground)
             {
-                self.send(Call::Write(arn, write.operation, write.targets), Purpose::Change, ticket);
+                self.send_on_group(Call::Write(arn, write.operation, write.targets, zones), Purpose::Change, ticket);
             }
         }
     }
 
     /// Sends reads of groups and lookups, in one order, for as long as `wanted` holds.
     fn reads(&mut self, wanted: impl Fn(ReadRank) -> bool) {
+        enum Read {
+            Group(Arn),
+            Lookup(Question),
+        }
         loop {
-            let read = self.engine.reads.first().map(|(rank, arn)| (rank, Some(arn.clone())));
-            let lookup = self.engine.lookups.queue().first().map(|(rank, _)| (rank, None));
-            let Some((rank, group)) = read.into_iter().chain(lookup).min_by_key(|(rank, _)| *rank) else { return };
+            let group = self.account.reads.first().map(|(rank, arn)| (rank, Read::Group(arn.clone())));
+            let lookups = self.engine.lookups.queues().filter_map(|queue| queue.first());
+            let lookups = lookups.filter(|(_, question)| self.engine.account_of(&question.access) == *self.key);
+            let reads = group.into_iter().chain(lookups.map(|(rank, question)| (rank, Read::Lookup(question.clone()))));
+            let Some((rank, read)) = reads.min_by_key(|(rank, _)| *rank) else { return };
             let (purpose, urgency) = match rank {
                 ReadRank::Recovery(_) => (Purpose::Recovery, Urgency::Foreground),
                 ReadRank::Change(_) => (Purpose::Change, Urgency::Foreground),
                 ReadRank::First(_) | ReadRank::Retry(_) => (Purpose::FirstRead, Urgency::Background),
             };
             let Some(ticket) = wanted(rank).then(|| self.admit(Lane::Read, urgency)).flatten() else { return };
-            let call = group.map_or_else(|| Call::Lookup(self.engine.lookups.start_batch()), Call::Members);
-            self.send(call, purpose, ticket);
+            match read {
+                Read::Group(arn) => self.send_on_group(Call::Members(arn), purpose, ticket),
+                Read::Lookup(question) => {
+                    let batch = self.engine.lookups.start_batch(&question);
+                    self.send(Call::Lookup(question.topic, batch), question.access, purpose, ticket);
+                }
+            }
+        }
+    }
+
+    fn polls(&mut self) {
+        while let Some((due, arn)) = self.account.polls.first() {
+            let (due, arn) = (due.max(self.account.next_poll), arn.clone());
+            if due > self.now.mono {
+                return self.engine.wake_at(due);
+            }
+            let Some(ticket) = self.admit(Lane::Read, Urgency::Background) else { return };
+            self.account.next_poll = self.now.mono + self.gap(self.engine.config.gates.read_percent.share());
+            self.send_on_group(Call::Members(arn), Purpose::Gate, ticket);
+        }
+    }
+
+    fn vpcs(&mut self) {
+        while let Some(vpc) = self.engine.vpcs.queued.first().cloned() {
+            let Some(ticket) = self.admit(Lane::Ec2, Urgency::Foreground) else { return };
+            self.engine.vpcs.queued.remove(&vpc);
+            self.send(Call::Vpc(vpc), None, Purpose::Change, ticket);
         }
     }
 
@@ -182,36 +254,10 @@ impl Round<'_> {
             Some(_) => {
                 if let Some(ticket) = self.admit(lane, Urgency::Background) {
                     let call = self.engine.warmer.start_page(source);
-                    self.send(call, Purpose::Inventory, ticket);
+                    self.send(call, None, Purpose::Inventory, ticket);
                 }
             }
             None => {}
-        }
-    }
-
-    fn audit(&mut self) {
-        let now = self.now.mono;
-        while self.engine.config.audit.enabled {
-            let engine = &mut *self.engine;
-            let arn = match engine.audit.next(now) {
-                Ok(arn) => arn,
-                Err(later) => return later.into_iter().for_each(|at| engine.wake_at(at)),
-            };
-            // A group that is frozen, or that is to be read anyway, loses its turn.
-            let auditable = |group: &&Group| group.members.trusted().is_some() && engine.active_owner(group).is_some();
-            let Some(group) = engine.groups.get(&arn).map(Box::as_ref).filter(auditable) else {
-                engine.audit.rest(&arn, now);
-                continue;
-            };
-            // The reply to the call in flight brings the next round.
-            if group.in_flight.is_some() {
-                return;
-            }
-            let Some(ticket) = self.admit(Lane::Read, Urgency::Background) else { return };
-            let rate = self.engine.quota.rate(Lane::Read, now) * self.engine.config.audit.read_percent.share();
-            self.engine.audit.advance(&arn, now);
-            self.engine.audit.pause_until(now + Duration::from_secs_f64(1.0 / rate));
-            self.send(Call::Members(arn), Purpose::Audit, ticket);
         }
     }
 }

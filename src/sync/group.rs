@@ -1,14 +1,18 @@
-//! One target group, the unit of work: who owns it, what it holds, and its place in the queues.
+//! One target group, the unit of work: whose it is, and what it is believed to hold.
+
+use std::borrow::Cow;
 
 use super::{
     Engine,
+    accounts::AccountKey,
     bound::Bound,
     refusals::{Failure, Refusals},
+    zones::Zones,
 };
 use crate::{
-    model::{Arn, Instant, Now, ObjectKey, Operation, Target},
-    plan::{self, Diff, Members, Verdict},
-    schedule::{ReadRank, WriteRank},
+    cluster::binding::Binding,
+    model::{Access, Arn, Instant, Now, ObjectKey, Targets},
+    plan::{self, Diff, Members, Pass, Verdict},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,34 +23,32 @@ pub enum InFlight {
 
 #[derive(Debug, Default)]
 pub struct Group {
-    /// Every binding that names this group. Only the owner's targets count.
+    /// Every binding that names this group.
     pub bindings: Vec<ObjectKey>,
+    /// The binding whose record holds the members and the intent.
     pub owner: Option<ObjectKey>,
+    /// Those whose targets count: the owner, or in a shared group all who share. Empty when frozen.
+    pub active: Vec<ObjectKey>,
+    pub shared: bool,
+    pub access: Access,
+    /// The account in whose queues it stands.
+    pub account: AccountKey,
+    /// In a shared group, only this cluster's.
     pub members: Members,
     pub diff: Diff,
     /// At most one call at a time, so that a read never overlaps a write.
     pub in_flight: Option<InFlight>,
     /// A write is near, or just past. The intent stays open until then.
     pub armed_until: Option<Instant>,
-    /// A snapshot in this term found the index right about this group, after so many watch outages.
-    pub vouched: Option<u64>,
-    /// The read that a cleanup starts with has been asked for.
-    cleaning: bool,
+    /// When its last read left.
+    pub read_at: Option<Instant>,
     pub refusals: Refusals,
     pub read_failure: Failure,
+    pub zones: Zones,
     pub drift_streak: i32,
     pub verdict: Option<Verdict>,
     /// Since when the queued work has been waiting.
     pub waiting_since: Option<Instant>,
-}
-
-/// The write that a group would make now.
-#[derive(Debug)]
-pub struct Write {
-    pub operation: Operation,
-    pub targets: Vec<Target>,
-    pub since: Instant,
-    pub rank: WriteRank,
 }
 
 impl Group {
@@ -56,12 +58,13 @@ impl Group {
             || self.armed_until.is_some_and(|until| until > now)
     }
 
-    /// The members are known for certain, and are the desired ones.
+    /// The members are known for certain, and no write is about to change them.
+    pub fn is_certain(&self) -> bool {
+        self.members.is_certain() && self.in_flight != Some(InFlight::Write)
+    }
+
     pub fn is_in_sync(&self) -> bool {
-        self.members.trusted().is_some()
-            && self.members.recheck_at().is_none()
-            && self.diff.is_empty()
-            && self.in_flight != Some(InFlight::Write)
+        self.is_certain() && self.diff.is_empty()
     }
 
     pub fn is_owned_by(&self, key: &ObjectKey) -> bool {
@@ -71,7 +74,6 @@ impl Group {
     pub fn end_term(&mut self) {
         self.members.disown();
         self.armed_until = None;
-        self.vouched = None;
         self.refusals = Refusals::default();
         self.read_failure = Failure::default();
     }
@@ -82,34 +84,60 @@ impl Engine {
         self.groups.get(bound.arn()?).map(Box::as_ref)
     }
 
+    /// The binding's group, if its targets count there.
+    pub(super) fn managed_group(&self, key: &ObjectKey, bound: &Bound) -> Option<&Group> {
+        self.group_of(bound).filter(|group| group.active.contains(key))
+    }
+
+    pub(super) fn active<'a>(&'a self, group: &'a Group) -> impl Iterator<Item = (&'a ObjectKey, &'a Bound)> + Clone {
+        group.active.iter().filter_map(|key| Some((key, self.bindings.get(key)?.as_ref())))
+    }
+
+    pub(super) fn desired_in(&self, group: &Group) -> Cow<'_, Targets> {
+        let mut sets = group.active.iter().filter_map(|key| Some(&self.bindings.get(key)?.desired().targets));
+        let first = sets.next().map(Cow::Borrowed).unwrap_or_default();
+        sets.fold(first, |all, next| Cow::Owned(all.union(next).copied().collect()))
+    }
+
     /// Whether a leaving binding has nothing more to remove.
     pub(super) fn has_left(&self, key: &ObjectKey, bound: &Bound) -> bool {
-        let Some(group) = self.group_of(bound) else { return false };
-        if group.is_owned_by(key) {
-            return bound.frozen.is_some() || (group.cleaning && group.is_in_sync());
+        let Some(group) = self.group_of(bound).filter(|_| !bound.standing.undecided) else { return false };
+        if !group.active.contains(key) {
+            // An heir without the finalizer could vanish too, and then nobody would clean up.
+            return group.active.iter().all(|heir| self.index.binding(heir).is_some_and(|it| it.has_finalizer()));
         }
-        // An heir without the finalizer could vanish too, and then nobody would clean up.
-        self.active_owner(group).is_none_or(|(heir, _)| self.index.binding(heir).is_some_and(|it| it.has_finalizer()))
+        let emptied = match group.shared {
+            true => group.is_certain() && bound.ledger.as_ref().is_some_and(|ledger| ledger.targets.is_empty()),
+            false => group.is_in_sync(),
+        };
+        bound.cleaning && emptied
     }
 
     /// Brings a group's diff, queue entries and timer up to date, and its bindings' chores.
     pub(super) fn refresh(&mut self, arn: &Arn, now: Now) {
         let Some(mut group) = self.groups.remove(arn) else { return };
-        let owner = self.pick_owner(&group.bindings);
-        match &owner {
-            Some(owner) => self.update_group(arn, &mut group, owner, now),
-            None => group.owner = None,
+        let before = (group.owner.take(), std::mem::take(&mut group.active), group.shared);
+        self.pick_owner(&mut group);
+        if let Some(owner) = group.owner.clone() {
+            if group.shared != before.2 {
+                group.members.forget();
+            }
+            for newcomer in group.active.iter().filter(|key| group.shared && !before.1.contains(key)) {
+                self.bindings.entry(newcomer.clone()).and_modify(|bound| bound.ledger = None);
+            }
+            self.mind_the_record(arn, &mut group, &owner, before.0.as_ref() != Some(&owner), now);
+            self.update_diff(arn, &mut group, &owner, now);
         }
         self.enqueue(arn, &mut group, now);
         // An abandoned group is kept while a call is out, so that a new binding cannot overlap it.
-        if owner.is_none() && group.in_flight.is_none() {
+        if group.owner.is_none() && group.in_flight.is_none() {
             self.paused.remove(arn);
             return self.audit.remove(arn);
         }
         let bindings = group.bindings.clone();
         self.groups.insert(arn.clone(), group);
         for key in &bindings {
-            let moved = self.bindings.get(key).is_some_and(|bound| bound.leaving && self.has_left(key, bound))
+            let moved = self.bindings.get(key).is_some_and(|bound| bound.standing.leaving && self.has_left(key, bound))
                 && self.index.binding(key).is_some_and(|binding| !binding.deleting)
                 && self.leadership.is_some();
             let Some(bound) = self.bindings.get_mut(key) else { continue };
@@ -122,28 +150,38 @@ impl Engine {
         }
     }
 
-    /// The oldest binding keeps the group. One that is leaving hands it over, targets and all,
-    /// to the next that can sync it.
-    fn pick_owner(&self, keys: &[ObjectKey]) -> Option<ObjectKey> {
-        let candidates = keys.iter().filter_map(|key| {
+    /// The oldest binding decides: it keeps the group, or shares it with all others that share.
+    /// One that is leaving hands it over, targets and all, to the next that can take it whole.
+    fn pick_owner(&self, group: &mut Group) {
+        let candidate = |key| {
+            let (binding, bound) = self.index.binding(key).zip(self.bindings.get(key))?;
             // Creation times are whole seconds. In a tie, whoever holds the group keeps it.
             let newcomer = self.index.record(key).is_none_or(|record| record.status.targets.is_none());
-            Some(((self.index.binding(key)?.created_at, newcomer, key), self.bindings.get(key)?))
-        });
-        let oldest = candidates.clone().min_by_key(|(age, _)| *age)?;
-        let heir = candidates.filter(|(_, bound)| !bound.leaving).min_by_key(|(age, _)| *age);
-        let ((.., key), _) = heir.filter(|(_, bound)| bound.frozen.is_none()).unwrap_or(oldest);
-        Some(key.clone())
+            // A binding that the policy refuses must not be able to squat on a group.
+            Some(((bound.standing.is_forbidden(), binding.created_at, newcomer, key), binding, &**bound))
+        };
+        let mut all: Vec<_> = group.bindings.iter().filter_map(candidate).collect();
+        all.sort_by_key(|(age, ..)| *age);
+        let Some(oldest) = all.first() else { return };
+        let shared = oldest.1.shared;
+        let staying = || all.iter().filter(|(_, _, bound)| !bound.standing.leaving);
+        let able_sharer = |(_, binding, bound): &&(_, &Binding, &Bound)| binding.shared && bound.is_able();
+        let owner = match shared {
+            true => staying().find(able_sharer).or_else(|| all.iter().find(able_sharer)),
+            false => staying().next().filter(|(_, binding, bound)| !binding.shared && bound.is_able()),
+        };
+        let ((.., key), binding, _) = owner.unwrap_or(oldest);
+        let active = all.iter().filter(|it| if shared { able_sharer(it) } else { it.0.3 == *key && it.2.is_able() });
+        group.active = active.map(|((.., key), ..)| (*key).clone()).collect();
+        (group.owner, group.shared, group.access) = (Some((*key).clone()), shared, binding.access.clone());
     }
 
-    fn update_group(&mut self, arn: &Arn, group: &mut Group, owner: &ObjectKey, now: Now) {
-        let (leading, settled_at) = (self.leadership.is_some(), now.mono + self.settle_time());
-        let Some((binding, bound)) = self.index.binding(owner).zip(self.bindings.get_mut(owner)) else { return };
-        let record = self.index.record(owner).filter(|record| {
-            record.spec.binding_uid == binding.uid && record.spec.target_group.as_ref().is_some_and(|it| it.arn == *arn)
-        });
-        let new_owner = group.owner.replace(owner.clone()).as_ref() != Some(owner);
-
+    /// Takes the members from the owner's record, unless this term knows better.
+    fn mind_the_record(&mut self, arn: &Arn, group: &mut Group, owner: &ObjectKey, new_owner: bool, now: Now) {
+        let settled_at = now.mono + self.settle_time();
+        let Some((binding, bound)) = self.index.binding(owner).zip(self.bindings.get(owner)) else { return };
+        let record =
+            self.own_record(owner, binding).filter(|it| it.spec.target_group.as_ref().is_some_and(|it| it.arn == *arn));
         if group.members.is_firsthand() {
             match record {
                 // Another term wrote it after we took over, and so may have written to AWS too.
@@ -151,9 +189,10 @@ impl Engine {
                 None if bound.record_is_news => group.members.forget(),
                 _ => {}
             }
-        } else if !leading || new_owner || bound.record_is_news {
+        } else if self.leadership.is_none() || new_owner || bound.record_is_news {
             // A checkpoint means that the other controller has been at work since the record.
-            match record.filter(|_| !binding.checkpointed).and_then(|record| record.status.targets.as_ref()) {
+            let sound = record.filter(|record| !binding.checkpointed && record.spec.shared == group.shared);
+            match sound.and_then(|record| record.status.targets.as_ref()) {
                 Some(targets) => group.members = Members::recorded(targets.iter().copied().collect()),
                 None => group.members.forget(),
             }
@@ -162,106 +201,43 @@ impl Engine {
                 group.members.doubt(settled_at);
             }
             group.drift_streak = record.map_or(0, |record| record.status.drift_streak);
-            group.cleaning = false;
-        }
-        if bound.leaving && !group.cleaning {
-            group.members.require_read();
-        }
-        group.cleaning = bound.leaving;
-
-        match group.members.known().filter(|_| bound.frozen.is_none()) {
-            Some(members) => {
-                let since = bound.changed_at.take().unwrap_or(now.mono);
-                group.diff.update(members, &bound.desired().targets, since);
+            for key in &group.bindings {
+                self.bindings.entry(key.clone()).and_modify(|bound| bound.cleaning = false);
             }
+        }
+    }
+
+    fn update_diff(&mut self, arn: &Arn, group: &mut Group, owner: &ObjectKey, now: Now) {
+        let (mut since, mut unjudged) = (now.mono, false);
+        for key in &group.active {
+            let Some(bound) = self.bindings.get_mut(key) else { continue };
+            if bound.standing.leaving && !bound.cleaning {
+                group.members.require_read();
+            }
+            bound.cleaning = bound.standing.leaving;
+            unjudged |= std::mem::take(&mut bound.unjudged);
+            since = bound.changed_at.take_if(|_| group.members.known().is_some()).map_or(since, |at| at.min(since));
+        }
+        if let Some(ours) = self.ours_in(group) {
+            group.members.retain(|target| ours.contains(target));
+        }
+        let desired = self.desired_in(group);
+        match group.members.known().filter(|_| !group.active.is_empty()) {
+            Some(members) => group.diff.update(members, &desired, since),
             None => group.diff = Diff::default(),
         }
         group.refusals.keep_pending(&group.diff);
+
+        let changed_at = self.active(group).filter_map(|(_, bound)| bound.desired().changed_at).max();
+        let gate_waiting = self.active(group).any(|(_, bound)| !bound.waiting.is_empty());
+        let binding = self.index.binding(owner).filter(|_| !group.active.is_empty());
         group.verdict =
-            bound.frozen.is_none().then(|| plan::verdict(binding, arn, self.index.record(owner), bound.desired()));
-        if let Some(verdict) = group.verdict.filter(|_| std::mem::take(&mut bound.unjudged) && leading) {
+            binding.map(|binding| match plan::verdict(binding, arn, self.index.record(owner), &desired, changed_at) {
+                Verdict::Skip(_) if gate_waiting => Verdict::Pass(Pass::GateWaiting),
+                verdict => verdict,
+            });
+        if let Some(verdict) = group.verdict.filter(|_| unjudged && self.leadership.is_some()) {
             self.metrics.judged(verdict);
         }
-    }
-
-    /// The owner, if it may touch the group.
-    pub(super) fn active_owner<'a>(&'a self, group: &'a Group) -> Option<(&'a ObjectKey, &'a Bound)> {
-        let key = group.owner.as_ref()?;
-        Some((key, self.bindings.get(key).filter(|bound| bound.frozen.is_none())?.as_ref()))
-    }
-
-    /// Works out the next write from the state of this instant.
-    pub(super) fn next_write(&self, group: &Group, now: Instant) -> Option<Write> {
-        let (key, bound) = self.active_owner(group).filter(|_| group.in_flight.is_none())?;
-        let (members, desired) = (group.members.trusted()?, &bound.desired().targets);
-        let current = self.index.feeds.is_current(&key.namespace);
-        let no_live_target = members.is_disjoint(desired);
-        let next = |quarantined: bool| {
-            let allowed = |operation, target: &Target| {
-                group.refusals.allows(operation, target, now)
-                    && group.refusals.is_quarantined(target) == quarantined
-                    && (operation == Operation::Register || (current && !bound.holds(target, now)))
-            };
-            group.diff.next(allowed, no_live_target)
-        };
-        // Targets that were refused before come last, so that they hold nothing back.
-        let (operation, since, mut targets) = next(false).or_else(|| next(true))?;
-        let mut most = group.refusals.batch_limit(operation, &targets, now)?.min(*self.config.aws.batch_size as usize);
-        if group.refusals.is_making_room() {
-            // One old target stays until a new one is in.
-            most = most.min(members.len().saturating_sub(1).max(1));
-        }
-        targets.truncate(most);
-        // Work that AWS refuses goes to the back each time, so that it cannot hog the quota.
-        let turn = since.max(group.refusals.last_refused_at().unwrap_or(since));
-        let rank = if no_live_target && operation == Operation::Register && !group.refusals.are_many() {
-            WriteRank::NoLiveTarget(turn)
-        } else {
-            let wrong =
-                group.diff.pending(Operation::Register).len().max(group.diff.pending(Operation::Deregister).len());
-            WriteRank::change(turn, wrong, desired.len())
-        };
-        Some(Write { operation, targets, since, rank })
-    }
-
-    fn next_read(&self, arn: &Arn, group: &Group, now: Now) -> Option<ReadRank> {
-        let (key, bound) = self.active_owner(group).filter(|_| group.in_flight.is_none())?;
-        let recheck_at = group.members.recheck_at();
-        let needed = group.members.trusted().is_none() || recheck_at.is_some_and(|at| at <= now.mono);
-        if !needed || group.read_failure.backoff.waiting(now.mono).is_some() {
-            return None;
-        }
-        let rank = match recheck_at {
-            _ if group.read_failure.is_refusal() => ReadRank::Retry(now.mono),
-            Some(_) => ReadRank::Recovery(now.mono),
-            None => bound.read_rank(self.index.binding(key)?, now),
-        };
-        // Waiting work keeps its place, unless it has just become more urgent.
-        Some(self.reads.rank(arn).map_or(rank, |queued| queued.min(rank)))
-    }
-
-    fn enqueue(&mut self, arn: &Arn, group: &mut Group, now: Now) {
-        let stuck = |write: &Write| {
-            let owner = self.active_owner(group).map(|(_, bound)| bound);
-            let mut obstacles = self.obstacles(arn, group, write).into_iter();
-            obstacles.any(|chore| owner.is_some_and(|bound| bound.attempt(chore).backoff.waiting(now.mono).is_some()))
-        };
-        let write = self.next_write(group, now.mono).filter(|write| !stuck(write));
-        let read = self.next_read(arn, group, now);
-        self.writes.set(arn, write.as_ref().map(|write| write.rank));
-        self.reads.set(arn, read);
-        group.waiting_since = write.map(|write| write.since).or(read.map(|_| group.waiting_since.unwrap_or(now.mono)));
-        let current = group.owner.as_ref().is_none_or(|key| self.index.feeds.is_current(&key.namespace));
-        if !current && !group.diff.pending(Operation::Deregister).is_empty() {
-            self.paused.insert(arn.clone());
-        }
-        let timers = [
-            group.armed_until,
-            group.members.recheck_at(),
-            group.read_failure.backoff.waiting(now.mono),
-            group.refusals.next_retry(now.mono),
-        ];
-        let timer = timers.into_iter().flatten().filter(|at| *at > now.mono && group.owner.is_some()).min();
-        self.group_timers.set(arn, timer);
     }
 }

@@ -1,14 +1,28 @@
-//! Groups that a binding names and the cache lacks.
+//! Groups and tags that a binding needs and the cache lacks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::refusals::Failure;
 use crate::{
-    aws::{self, Action, ErrorKind, LOOKUP_BATCH},
+    aws::{self, Action, ErrorKind, LOOKUP_BATCH, Topic},
+    cluster::binding::Binding,
     config::Retry,
-    model::{GroupRef, Instant, ObjectKey, Problem, Reason},
+    model::{Access, GroupRef, Instant, ObjectKey, Problem, Reason},
     schedule::{Pace, Queue, ReadRank},
 };
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Question {
+    pub access: Access,
+    pub topic: Topic,
+    pub group: GroupRef,
+}
+
+impl Question {
+    pub fn new(binding: &Binding, topic: Topic, group: GroupRef) -> Self {
+        Self { access: binding.access.clone(), topic, group }
+    }
+}
 
 #[derive(Debug)]
 struct Lookup {
@@ -23,22 +37,15 @@ struct Lookup {
 
 #[derive(Debug, Default)]
 pub struct Lookups {
-    entries: BTreeMap<GroupRef, Lookup>,
-    ready: Queue<GroupRef, ReadRank>,
-    resting: Queue<GroupRef, Instant>,
-}
-
-pub fn not_found(reference: &GroupRef) -> Problem {
-    let message = format!(
-        "target group {} does not exist in this account and region: create it, or correct the binding",
-        reference.as_str()
-    );
-    Problem::new(Reason::TargetGroupNotFound, message)
+    entries: BTreeMap<Question, Lookup>,
+    /// Holds no empty queue.
+    ready: BTreeMap<Access, Queue<Question, ReadRank>>,
+    resting: Queue<Question, Instant>,
 }
 
 impl Lookups {
-    pub fn want(&mut self, reference: &GroupRef, key: &ObjectKey, rank: ReadRank) {
-        let lookup = self.entries.entry(reference.clone()).or_insert_with(|| Lookup {
+    pub fn want(&mut self, question: &Question, key: &ObjectKey, rank: ReadRank) {
+        let lookup = self.entries.entry(question.clone()).or_insert_with(|| Lookup {
             waiting: BTreeSet::new(),
             rank,
             in_flight: false,
@@ -49,37 +56,48 @@ impl Lookups {
         lookup.waiting.insert(key.clone());
         if lookup.failure.backoff.failures() == 0 {
             lookup.rank = lookup.rank.min(rank);
-            self.ready.set(reference, (!lookup.in_flight).then_some(lookup.rank));
+            let rank = (!lookup.in_flight).then_some(lookup.rank);
+            self.queue(question, rank, None);
         }
     }
 
-    pub fn forget(&mut self, reference: Option<&GroupRef>, key: &ObjectKey) {
-        if let Some((reference, lookup)) = reference.and_then(|it| Some((it, self.entries.get_mut(it)?))) {
+    pub fn forget(&mut self, question: Option<&Question>, key: &ObjectKey) {
+        if let Some((question, lookup)) = question.and_then(|it| Some((it, self.entries.get_mut(it)?))) {
             lookup.waiting.remove(key);
             if lookup.waiting.is_empty() {
-                self.found(reference);
+                self.found(question);
             }
         }
     }
 
     /// Ends a lookup, and returns the bindings that were waiting for it.
-    pub fn found(&mut self, reference: &GroupRef) -> BTreeSet<ObjectKey> {
-        self.ready.set(reference, None);
-        self.resting.set(reference, None);
-        self.entries.remove(reference).map(|lookup| lookup.waiting).unwrap_or_default()
+    pub fn found(&mut self, question: &Question) -> BTreeSet<ObjectKey> {
+        let Some(lookup) = self.entries.remove(question) else { return BTreeSet::new() };
+        self.queue(question, None, None);
+        lookup.waiting
     }
 
-    pub fn problem(&self, reference: &GroupRef) -> Option<&Problem> {
-        let lookup = self.entries.get(reference)?;
+    fn queue(&mut self, question: &Question, rank: Option<ReadRank>, rest_until: Option<Instant>) {
+        self.resting.set(question, rest_until);
+        let ready = self.ready.entry(question.access.clone()).or_default();
+        ready.set(question, rank);
+        if ready.first().is_none() {
+            self.ready.remove(&question.access);
+        }
+    }
+
+    pub fn problem(&self, question: &Question) -> Option<&Problem> {
+        let lookup = self.entries.get(question)?;
         lookup.missing.as_ref().or(lookup.failure.problem())
     }
 
-    pub fn waiting_for(&self, reference: &GroupRef) -> impl Iterator<Item = &ObjectKey> {
-        self.entries.get(reference).into_iter().flat_map(|lookup| &lookup.waiting)
+    pub fn waiting_for<'a>(&'a self, question: &Question) -> impl Iterator<Item = &'a ObjectKey> + use<'a> {
+        self.entries.get(question).into_iter().flat_map(|lookup| &lookup.waiting)
     }
 
-    pub fn queue(&self) -> &Queue<GroupRef, ReadRank> {
-        &self.ready
+    /// One queue for each identity.
+    pub fn queues(&self) -> impl Iterator<Item = &Queue<Question, ReadRank>> {
+        self.ready.values()
     }
 
     pub fn next_wake(&self) -> Option<Instant> {
@@ -87,54 +105,59 @@ impl Lookups {
     }
 
     pub fn wake(&mut self, now: Instant) {
-        while let Some(reference) = self.resting.pop_through(now) {
-            if let Some(lookup) = self.entries.get(&reference) {
-                let refused = lookup.missing.is_some() || lookup.failure.is_refusal();
-                self.ready.set(&reference, Some(if refused { ReadRank::Retry(now) } else { lookup.rank }));
-            }
+        while let Some(question) = self.resting.pop_through(now) {
+            let refused = |lookup: &Lookup| lookup.missing.is_some() || lookup.failure.is_refusal();
+            let rank = self.entries.get(&question).map(|it| if refused(it) { ReadRank::Retry(now) } else { it.rank });
+            self.queue(&question, rank, None);
         }
     }
 
-    /// Takes the most urgent lookup, with those close behind it that can share its call.
-    pub fn start_batch(&mut self) -> Vec<GroupRef> {
-        let shares = |reference: &GroupRef| self.entries.get(reference).is_some_and(|lookup| !lookup.alone);
-        let mut queued = self.ready.iter().map(|(_, reference)| reference).take(LOOKUP_BATCH);
-        let Some(first) = queued.next() else { return Vec::new() };
-        let alike = |other: &&GroupRef| {
-            shares(first) && shares(other) && std::mem::discriminant(first) == std::mem::discriminant(*other)
-        };
-        let batch: Vec<GroupRef> = std::iter::once(first).chain(queued.filter(alike)).cloned().collect();
-        for reference in &batch {
-            self.ready.set(reference, None);
-            self.entries.entry(reference.clone()).and_modify(|lookup| lookup.in_flight = true);
+    /// Takes a lookup, with those close behind it that can share its call.
+    pub fn start_batch(&mut self, first: &Question) -> Vec<GroupRef> {
+        let shares = |question: &Question| self.entries.get(question).is_some_and(|lookup| !lookup.alone);
+        let kind = |question: &Question| (question.topic, std::mem::discriminant(&question.group));
+        let queued = self.ready.get(&first.access).into_iter().flat_map(Queue::iter).map(|(_, question)| question);
+        let alike = queued
+            .take(LOOKUP_BATCH)
+            .filter(|it| *it == first || (shares(first) && shares(it) && kind(it) == kind(first)));
+        let batch: Vec<Question> = alike.cloned().collect();
+        for question in &batch {
+            self.queue(question, None, None);
+            self.entries.entry(question.clone()).and_modify(|lookup| lookup.in_flight = true);
         }
-        batch
+        batch.into_iter().map(|question| question.group).collect()
     }
 
-    pub fn missing(&mut self, reference: &GroupRef, retry: &Retry, now: Instant) {
-        let Some(lookup) = self.entries.get_mut(reference) else { return };
+    pub fn missing(&mut self, question: &Question, retry: &Retry, now: Instant) {
+        let Some(lookup) = self.entries.get_mut(question) else { return };
+        let place = if question.access.is_some() { "the role's account" } else { "this account" };
+        let message = format!(
+            "target group {} does not exist in {place} and this region: create it, or correct the binding",
+            question.group.as_str()
+        );
         (lookup.in_flight, lookup.alone) = (false, true);
-        lookup.missing = Some(not_found(reference));
+        lookup.missing = Some(Problem::new(Reason::TargetGroupNotFound, message));
         lookup.failure.backoff.fail(now, Pace::Slow, retry);
-        self.ready.set(reference, None);
-        self.resting.set(reference, lookup.failure.backoff.waiting(now).or(Some(now)));
+        let until = lookup.failure.backoff.waiting(now);
+        self.queue(question, None, until.or(Some(now)));
     }
 
-    pub fn failed(&mut self, batch: &[GroupRef], error: &aws::Error, retry: &Retry, now: Instant) {
+    pub fn failed(&mut self, batch: &[Question], error: &aws::Error, action: Action, retry: &Retry, now: Instant) {
         // AWS calls an ARN of another account or region invalid.
-        if let ([reference], ErrorKind::GroupNotFound | ErrorKind::Invalid) = (batch, error.kind) {
-            return self.missing(reference, retry, now);
+        let some_missing = matches!(error.kind, ErrorKind::GroupNotFound | ErrorKind::Invalid);
+        if let ([question], true) = (batch, some_missing) {
+            return self.missing(question, retry, now);
         }
-        let split = batch.len() > 1 && matches!(error.kind, ErrorKind::GroupNotFound | ErrorKind::Invalid);
-        for reference in batch {
-            let Some(lookup) = self.entries.get_mut(reference) else { continue };
+        for question in batch {
+            let Some(lookup) = self.entries.get_mut(question) else { continue };
             lookup.in_flight = false;
-            lookup.alone |= split;
-            if !split && error.kind != ErrorKind::Throttled {
+            lookup.alone |= some_missing;
+            if !some_missing && error.kind != ErrorKind::Throttled {
                 lookup.missing = None;
-                lookup.failure.record(error, Action::DescribeTargetGroups, retry, now);
+                lookup.failure.record(error, action, retry, now);
             }
-            self.resting.set(reference, lookup.failure.backoff.waiting(now).or(Some(now)));
+            let until = lookup.failure.backoff.waiting(now);
+            self.queue(question, None, until.or(Some(now)));
         }
     }
 }

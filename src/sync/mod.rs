@@ -3,18 +3,25 @@
 //! It does no I/O and is handed the time. A standby runs all of it but the dispatch, so its
 //! plans and queues are ready at the moment that it takes over.
 
+mod accounts;
 mod bound;
 mod chores;
 mod dispatch;
+mod gates;
 mod group;
 mod lookups;
+mod networking;
+mod next;
 mod proof;
 mod record;
 mod refusals;
 mod replies;
 mod report;
+mod resolve;
+mod sharing;
 #[cfg(test)]
 mod tests;
+mod zones;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,9 +29,10 @@ use std::{
     time::Duration,
 };
 
+use accounts::{Account, AccountKey};
 use bound::Bound;
-use chores::Haste;
-pub use chores::{Chore, KubeJob};
+pub use chores::KubeJob;
+use chores::{Chore, Haste};
 pub use dispatch::{AwsJob, Purpose};
 use group::Group;
 use lookups::Lookups;
@@ -41,8 +49,9 @@ use crate::{
     config::Config,
     leader::{Fence, Leadership},
     metrics::Metrics,
-    model::{Arn, Instant, Name, Now, ObjectKey, Relation, Term},
-    schedule::{Audit, Cursor, Queue, Quota, ReadRank, WriteRank},
+    model::{AccountId, Arn, Instant, Name, Now, ObjectKey, Relation, Term},
+    network,
+    schedule::{Audit, Cursor, Queue},
 };
 
 #[derive(Debug)]
@@ -54,15 +63,17 @@ pub enum Input {
     Cursor(Cursor),
     Aws(AwsJob, Result<aws::Reply, aws::Error>),
     Kube(KubeJob, Result<Answer, watch::Error>),
+    Network(network::Outcome),
     /// Start nothing new, and close the open intents.
     Stop,
 }
 
-/// I/O for the caller to perform. Each must be answered with exactly one [`Input`].
+/// I/O for the caller to perform. Each call must be answered with exactly one [`Input`].
 #[derive(Debug)]
 pub enum Command {
     Aws(AwsJob),
     Kube(KubeJob, Ask, Fence),
+    Network(network::Update),
 }
 
 pub struct Engine {
@@ -79,6 +90,14 @@ pub struct Engine {
     groups: BTreeMap<Arn, Box<Group>>,
     by_service: Relation<ObjectKey, ObjectKey>,
     by_node: Relation<Name, ObjectKey>,
+    /// The instance bindings.
+    on_all_nodes: BTreeSet<ObjectKey>,
+    /// A snapshot in this term found the index right about every node, after so many watch outages.
+    nodes_vouched: Option<u64>,
+    gates: gates::Gates,
+    vpcs: zones::Vpcs,
+    rules_revision: u64,
+    rules_complete: bool,
 
     dirty_bindings: BTreeSet<ObjectKey>,
     dirty_groups: BTreeSet<Arn>,
@@ -87,14 +106,12 @@ pub struct Engine {
     /// Groups whose removals wait for the index to be current again.
     paused: BTreeSet<Arn>,
 
-    quota: Quota,
-    writes: Queue<Arn, WriteRank>,
-    reads: Queue<Arn, ReadRank>,
+    accounts: BTreeMap<AccountKey, Account>,
+    /// Learned from the first group that tgsync's own identity describes.
+    own_account: Option<AccountId>,
     audit: Audit,
     chores: Queue<ObjectKey, (Haste, Instant)>,
     chores_in_flight: usize,
-    /// For each lane, since when its next call has been waiting for tokens.
-    starved: [Option<Instant>; 3],
 
     commands: Vec<Command>,
     wake: Option<Instant>,
@@ -113,18 +130,23 @@ impl Engine {
             groups: BTreeMap::new(),
             by_service: Relation::default(),
             by_node: Relation::default(),
+            on_all_nodes: BTreeSet::new(),
+            nodes_vouched: None,
+            gates: gates::Gates::default(),
+            vpcs: zones::Vpcs::default(),
+            rules_revision: 0,
+            rules_complete: false,
             dirty_bindings: BTreeSet::new(),
             dirty_groups: BTreeSet::new(),
             binding_timers: Queue::default(),
             group_timers: Queue::default(),
             paused: BTreeSet::new(),
-            quota: Quota::new(&config.rate_limits, now),
-            writes: Queue::default(),
-            reads: Queue::default(),
+            accounts: [(None, Account::new(&config.rate_limits, now))].into(),
+            own_account: None,
             audit: Audit::new(*config.audit.interval, now),
             chores: Queue::default(),
             chores_in_flight: 0,
-            starved: [None; 3],
+
             commands: Vec::new(),
             wake: None,
             config,
@@ -151,6 +173,7 @@ impl Engine {
             Input::Cursor(_) => {}
             Input::Aws(job, result) => self.on_aws(job, result, now),
             Input::Kube(job, result) => self.on_kube(job, result, now),
+            Input::Network(outcome) => self.on_rules(outcome),
             Input::Stop => {
                 self.stopping = true;
                 let armed =
@@ -166,7 +189,9 @@ impl Engine {
         self.settle(now);
         self.dispatch(now);
         self.settle(now);
+        self.start_gate_updates(now);
         self.start_chores(now);
+        self.report_completeness();
         let timers = [self.binding_timers.first().map(|(at, _)| at), self.group_timers.first().map(|(at, _)| at)];
         let wake = timers.into_iter().chain([self.wake.take()]).flatten().min();
         (std::mem::take(&mut self.commands), wake)
@@ -181,7 +206,8 @@ impl Engine {
     pub fn is_drained(&self) -> bool {
         let urgent = self.chores.first().is_some_and(|((haste, _), _)| haste == Haste::Urgent);
         let closing = || self.bindings.values().any(|bound| bound.attempt(Chore::Record).is_running());
-        self.leadership.is_none() || (self.quota.writes_in_flight() == 0 && !urgent && !closing())
+        let writing = self.accounts.values().any(|account| account.quota.writes_in_flight() > 0);
+        self.leadership.is_none() || (!writing && !urgent && !closing())
     }
 
     pub fn cursor(&self) -> Option<&Cursor> {
@@ -212,6 +238,8 @@ impl Engine {
         if self.leadership.take().is_none() {
             return;
         }
+        self.nodes_vouched = None;
+        self.gates.end_term();
         self.groups.values_mut().for_each(|group| group.end_term());
         self.bindings.values_mut().for_each(|bound| bound.end_term());
         self.dirty_bindings.extend(self.bindings.keys().cloned());
@@ -220,7 +248,7 @@ impl Engine {
     fn take_over(&mut self, leadership: Leadership, now: Now) {
         self.settle(now);
         self.leadership = Some(leadership);
-        self.quota.take_over(now.mono);
+        self.accounts.values_mut().for_each(|account| account.quota.take_over(now.mono));
         // The last leader's final writes may not show in a read yet.
         self.audit.pause_until(now.mono + *self.config.aws.read_lag);
         let settled_at = now.mono + self.settle_time();
@@ -230,11 +258,13 @@ impl Engine {
             }
             if group.members.recheck_at().is_some() {
                 group.members.doubt(settled_at);
+            }
+            if group.members.recheck_at().is_some() || group.shared {
                 self.dirty_groups.insert(arn.clone());
             }
         }
-        let moving = self.bindings.iter().filter(|(_, bound)| bound.leaving);
-        self.dirty_bindings.extend(moving.map(|(key, _)| key.clone()));
+        let unfinished = self.bindings.iter().filter(|(_, bound)| bound.standing.leaving || !bound.waiting.is_empty());
+        self.dirty_bindings.extend(unfinished.map(|(key, _)| key.clone()));
     }
 
     /// Brings plans and queues in line with the index. Work is in proportion to what changed.
@@ -246,6 +276,9 @@ impl Engine {
         }
         self.dirty_bindings.extend(touched.services.iter().flat_map(|key| self.by_service.get(key)).cloned());
         self.dirty_bindings.extend(touched.nodes.iter().flat_map(|name| self.by_node.get(name)).cloned());
+        if !touched.nodes.is_empty() {
+            self.dirty_bindings.extend(self.on_all_nodes.iter().cloned());
+        }
         for key in touched.records {
             let ours = self.index.record(&key).is_some_and(|record| Some(&record.status.writer) == self.term());
             if let Some(bound) = self.bindings.get_mut(&key) {

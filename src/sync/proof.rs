@@ -8,11 +8,14 @@ use std::time::Duration;
 use super::{Engine, bound::Bound, group::Group};
 use crate::{
     cluster::{
+        binding::Binding,
         index::Index,
-        objects::{Node, Pod, Service, Slice},
+        node::Node,
+        objects::{Service, Slice},
+        pod::Pod,
         requests::{Ask, Snapshot},
     },
-    model::{Instant, Name, Now, ObjectKey, Operation},
+    model::{Instant, Name, Now, ObjectKey, Operation, TargetType},
     plan::{self, Backend, Desired, View},
 };
 
@@ -26,6 +29,8 @@ pub struct Proof {
     spoiled: bool,
     /// Pods that the last snapshot showed to matter, and did not include.
     more_pods: Vec<Name>,
+    /// A snapshot in this term found the index right about this binding, after so many watch outages.
+    vouched: Option<u64>,
 }
 
 #[derive(Debug, Default)]
@@ -66,6 +71,11 @@ impl Proof {
         self.spoiled = true;
     }
 
+    pub fn end_term(&mut self) {
+        self.spoil();
+        self.vouched = None;
+    }
+
     pub fn asked(&mut self) {
         self.spoiled = false;
     }
@@ -94,19 +104,20 @@ impl View for Fresh<'_> {
     }
 
     fn node(&self, name: &Name) -> Option<&Node> {
-        self.1.node(name)
+        self.0.nodes.as_ref().map_or_else(|| self.1.node(name), |nodes| nodes.get(name))
+    }
+
+    fn nodes(&self) -> Vec<(&Name, &Node)> {
+        self.0.nodes.as_ref().map_or_else(|| self.1.nodes(), |nodes| nodes.iter().collect())
     }
 }
 
 /// Pods that a slice lists and `desired` leaves out, if they are registered or may only be late.
 fn pods_at_stake<'a>(desired: &'a Desired, group: Option<&'a Group>) -> impl Iterator<Item = &'a Name> {
     let members = group.and_then(|group| group.members.known());
-    let is_member = move |target| members.is_some_and(|all| all.contains(target));
-    desired
-        .excluded
-        .iter()
-        .filter(move |each| each.pod_unknown || is_member(&each.target))
-        .map(|excluded| &excluded.pod)
+    let registered =
+        desired.excluded.iter().filter(move |(target, _)| members.is_some_and(|all| target.has_place_in(all)));
+    registered.filter_map(|(_, pod)| pod.as_ref()).chain(&desired.unknown_pods)
 }
 
 impl Engine {
@@ -117,13 +128,13 @@ impl Engine {
             && both.is_some_and(|(binding, record)| plan::is_behind(binding, record, &bound.indexed))
     }
 
-    pub(super) fn needs_proof(&self, key: &ObjectKey, bound: &Bound, group: &Group, operation: Operation) -> bool {
+    pub(super) fn needs_proof(&self, key: &ObjectKey, bound: &Bound, operation: Operation) -> bool {
         let desired = &bound.indexed;
-        let rests_on_a_lack = bound.leaving
+        let rests_on_a_lack = bound.standing.leaving
             || desired.backend != Backend::Found
-            || desired.slices.is_empty()
-            || desired.excluded.iter().any(|each| each.pod_unknown);
-        let doubtful = rests_on_a_lack || group.vouched != Some(self.index.feeds.outages());
+            || (desired.slices.is_empty() && bound.target_type() == Some(TargetType::Ip))
+            || !desired.unknown_pods.is_empty();
+        let doubtful = rests_on_a_lack || bound.proof.vouched != Some(self.index.feeds.outages());
         (operation == Operation::Deregister && doubtful && !bound.proof.is_given()) || self.is_behind_record(key, bound)
     }
 
@@ -133,7 +144,9 @@ impl Engine {
             pods_at_stake(&bound.indexed, self.group_of(bound)).chain(&bound.proof.more_pods).cloned().collect();
         pods.sort();
         pods.dedup();
-        Some(Ask::Snapshot { service, pods })
+        let nodes =
+            bound.target_type() == Some(TargetType::Instance) && self.nodes_vouched != Some(self.index.feeds.outages());
+        Some(Ask::Snapshot { service, pods, nodes })
     }
 
     /// Returns false if the binding itself has moved on, so that only its watch can help.
@@ -141,24 +154,28 @@ impl Engine {
         let Some((binding, bound)) = self.index.binding(key).zip(self.bindings.get(key)) else {
             return false;
         };
-        let identity = |it: &crate::cluster::binding::Binding| (it.uid, it.generation, it.deleting);
+        let identity = |it: &Binding| (it.uid, it.generation, it.deleting, it.keeps_targets, it.podless);
         if snapshot.binding.as_ref().map(identity) != Some(identity(binding)) {
             return false;
         }
         let view = Fresh(snapshot, &self.index);
-        let fresh = binding.spec.as_ref().map(|spec| self.plan_in(&view, key, spec, bound)).unwrap_or_default();
+        let fresh = self.plan_in(&view, key, binding, bound);
         let at_stake: Vec<Name> = pods_at_stake(&fresh, self.group_of(bound)).cloned().collect();
         let complete = at_stake.iter().all(|pod| view.fetched(pod).is_some());
         let agrees = (&fresh.targets, &fresh.slices) == (&bound.indexed.targets, &bound.indexed.slices);
+        let outages = self.index.feeds.outages();
+        if let Some(nodes) = &snapshot.nodes {
+            let same = nodes.len() == self.index.nodes().len()
+                && nodes.iter().all(|(name, node)| self.index.node(name) == Some(node));
+            self.nodes_vouched = same.then_some(outages);
+        }
         let Some(bound) = self.bindings.get_mut(key) else { return false };
         bound.proof.more_pods = if complete { Vec::new() } else { at_stake };
         // If the index moved while the snapshot was under way, either could be the newer.
         if complete && (agrees || !bound.proof.spoiled) {
             bound.proof.state =
                 if agrees { State::Proven } else { State::Overruled(Box::new(fresh), now.mono + OVERRULE) };
-            if let Some(group) = bound.arn().and_then(|arn| self.groups.get_mut(arn)) {
-                group.vouched = agrees.then(|| self.index.feeds.outages());
-            }
+            bound.proof.vouched = agrees.then_some(outages);
         }
         true
     }

@@ -5,7 +5,7 @@ use crate::{
     api::record::{Condition, ConditionKind, ConditionStatus, FORMAT, Intent, Record, RecordSpec, RecordStatus},
     cluster::requests::{Notice, NoticeReason},
     model::{Now, ObjectKey, Problem, Reason, Term},
-    plan::Backend,
+    plan::{self, Backend},
 };
 
 /// Audits in a row that must find a group changed before it is reported.
@@ -18,37 +18,65 @@ impl Group {
 }
 
 impl Engine {
+    /// The older binding that keeps this one from its group.
+    pub(super) fn rival<'a>(&'a self, key: &ObjectKey, bound: &Bound) -> Option<&'a ObjectKey> {
+        let group = self.group_of(bound)?;
+        let shares = group.shared && self.index.binding(key)?.shared;
+        group.owner.as_ref().filter(|owner| *owner != key && !shares)
+    }
+
     /// Why a binding is not, or cannot get, in sync.
     pub(super) fn problem(&self, key: &ObjectKey, bound: &Bound) -> Option<Problem> {
         let group = self.group_of(bound);
         let conflict = || {
-            let owner = group?.owner.as_ref().filter(|owner| *owner != key)?;
-            let message = format!("the older binding {owner} manages this target group: delete one of the two");
+            let message = format!(
+                "the older binding {} manages this target group: delete one of the two, or set multiClusterTargetGroup on both",
+                self.rival(key, bound)?
+            );
             Some(Problem::new(Reason::Conflict, message))
         };
+        let blocked = || bound.blocked.as_ref().map(|(_, problem)| problem.clone());
         let failure =
             || group.and_then(|group| group.read_failure.problem().cloned().or_else(|| group.refusals.problem()));
         let backend = || {
-            let spec = self.index.binding(key)?.spec.as_ref().ok()?;
-            group?.members.known()?;
-            let message = match bound.desired().backend {
+            let (spec, group) = (self.index.binding(key)?.spec.as_ref().ok()?, group?);
+            let (service, port) = (&spec.service, &spec.port);
+            let emptied = "so its targets are removed";
+            let (reason, message) = match &bound.desired().backend {
+                Backend::NoNodePort => (
+                    Reason::NoNodePort,
+                    format!(
+                        "port {port} of Service {service} has no nodePort, so the group is left as it is: make it a NodePort Service"
+                    ),
+                ),
                 Backend::Found => return None,
-                Backend::NoService => format!("Service {} does not exist", spec.service),
-                Backend::NoPort => format!("Service {} has no port {}", spec.service, spec.port),
+                _ if group.members.known().is_none() => return None,
+                Backend::NoService => {
+                    (Reason::BackendNotFound, format!("Service {service} does not exist, {emptied}: check serviceRef"))
+                }
+                Backend::NoPort => (
+                    Reason::BackendNotFound,
+                    format!("Service {service} has no port {port}, {emptied}: check serviceRef"),
+                ),
+                Backend::NoEligibleNode(why) => (Reason::NoEligibleNodes, format!("no node is eligible: {why}")),
             };
-            Some(Problem::new(Reason::BackendNotFound, format!("{message}, so the group is emptied: check serviceRef")))
+            Some(Problem::new(reason, message))
         };
-        bound.frozen.clone().or_else(conflict).or_else(|| bound.unresolved.clone()).or_else(failure).or_else(backend)
+        let standing = &bound.standing;
+        let first = standing.frozen.clone().or_else(conflict).or_else(|| standing.unresolved.clone());
+        first.or_else(blocked).or_else(failure).or_else(backend).or_else(|| bound.rules.as_ref()?.problem.clone())
     }
 
     /// The record to write, if there is anything to say that the stored one does not.
     pub(super) fn record_update(&self, key: &ObjectKey, bound: &Bound, now: Now) -> Option<Record> {
         let binding = self.index.binding(key).filter(|binding| !binding.deleting)?;
+        let managed = self.managed_group(key, bound).filter(|group| group.members.known().is_some());
+        // Of the bindings that share a group, only one carries its members and its intent.
         let group = self.group_of(bound).filter(|group| group.is_owned_by(key));
         let members = group.and_then(|group| group.members.known());
         let intent = group.is_some_and(|group| group.wants_intent(now.mono));
         let problem = self.problem(key, bound);
-        if members.is_none() && !intent && problem.is_none() {
+        if managed.is_none() && !intent && problem.is_none() {
             return None;
         }
         let stored = self.index.record(key);
@@ -64,18 +92,28 @@ impl Engine {
                 last_transition_time: since.unwrap_or(now.wall),
             }
         };
-        let synced = problem.is_none() && !intent && !bound.leaving && group.is_some_and(Group::is_in_sync);
+        let rules_hold = bound.rules.as_ref().is_none_or(|rules| rules.are_settled());
+        let synced = problem.is_none()
+            && !intent
+            && !bound.standing.leaving
+            && rules_hold
+            && managed.is_some_and(Group::is_in_sync);
         let state = problem.unwrap_or_else(|| Problem::new(if synced { Reason::Synced } else { Reason::Syncing }, ""));
         let mut conditions = vec![condition(ConditionKind::Ready, synced, state)];
         if group.is_some_and(Group::is_contested) {
             let message = "something else keeps changing this group's targets: find it in CloudTrail and stop it";
             conditions.push(condition(ConditionKind::Contested, true, Problem::new(Reason::RepeatedDrift, message)));
         }
-        if binding.spec.as_ref().is_ok_and(|spec| spec.has_networking) {
-            let message =
-                "tgsync does not manage security groups, so spec.networking has no effect: make those rules elsewhere";
-            conditions.push(condition(ConditionKind::FieldIgnored, true, Problem::new(Reason::Unsupported, message)));
-        }
+        let claim = &bound.standing.claim;
+        let ignored = binding
+            .spec
+            .as_ref()
+            .ok()
+            .zip(claim.as_ref())
+            .and_then(|(spec, group)| plan::ignored(binding, spec, group));
+        conditions.extend(ignored.map(|problem| condition(ConditionKind::FieldIgnored, true, problem)));
+        let skipped = bound.desired().skipped.as_ref().map(|message| Problem::new(Reason::Unusable, message));
+        conditions.extend(skipped.map(|problem| condition(ConditionKind::TargetsSkipped, true, problem)));
         // A standby only asks whether a write is due, and no stored intent is its own.
         let term = self.term().cloned().unwrap_or_else(|| Term::new("", 0));
         let wanted = Record {
@@ -83,7 +121,8 @@ impl Engine {
                 format: FORMAT,
                 binding_uid: binding.uid,
                 binding_generation: binding.generation,
-                target_group: bound.claim.clone(),
+                target_group: claim.clone(),
+                shared: binding.shared,
             },
             status: RecordStatus {
                 intent: intent.then(|| Intent { term: term.clone() }),
@@ -130,7 +169,9 @@ pub fn notices(old: Option<&Record>, new: &Record) -> Vec<Notice> {
             }
             it if it.has_reason(Reason::BackendNotFound) => NoticeReason::BackendNotFound,
             it if it.is(ConditionKind::Contested) => NoticeReason::RepeatedDrift,
-            it if it.is(ConditionKind::FieldIgnored) => NoticeReason::FailedNetworkReconcile,
+            it if it.has_reason(Reason::NetworkingFailed) => NoticeReason::FailedNetworkReconcile,
+            it if it.is(ConditionKind::FieldIgnored) => NoticeReason::FieldIgnored,
+            it if it.is(ConditionKind::TargetsSkipped) => NoticeReason::TargetsSkipped,
             _ => NoticeReason::FailedReconcile,
         };
         Some(Notice { reason, message: condition.message.clone() })

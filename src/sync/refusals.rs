@@ -103,10 +103,10 @@ impl Refusals {
             self.last_refused_at = Some(now);
         }
         let words: Vec<&str> =
-            error.message.split(|c: char| !(c.is_ascii_hexdigit() || c == '.' || c == ':')).collect();
+            error.message.split(|c: char| !(c.is_ascii_alphanumeric() || ".:-".contains(c))).collect();
         let named = |target: &&Target| {
-            let address = target.address.to_string();
-            batch.len() == 1 || words.iter().any(|word| word.trim_end_matches('.') == address)
+            let id = target.id.to_string();
+            batch.len() == 1 || words.iter().any(|word| word.trim_end_matches('.') == id)
         };
         let culprits: Vec<&Target> = batch.iter().filter(named).collect();
         let removable =

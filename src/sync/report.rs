@@ -9,7 +9,7 @@ use crate::{
     aws::Source,
     cluster::feeds::Kind,
     model::{Instant, Now, ObjectKey},
-    schedule::{Class, Lane},
+    schedule::{Class, Lane, Queue},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter, strum::EnumCount)]
@@ -29,6 +29,7 @@ pub struct Report {
     /// Depth and oldest age, indexed by [`Class`].
     pub queues: [(usize, Duration); Class::COUNT],
     pub contested: usize,
+    pub gated_pods: usize,
     pub rates: Vec<(Lane, f64)>,
     /// Groups known from each source, and the time since it was last listed in full.
     pub cache: [(Source, usize, Option<Duration>); 2],
@@ -42,15 +43,21 @@ impl Engine {
             bindings[self.state(key, bound, now.mono) as usize] += 1;
         }
         let mut queues = [(0, Duration::ZERO); Class::COUNT];
-        let writes = self.writes.iter().map(|(rank, arn)| (Class::from(rank), Some(arn)));
-        let reads = self.reads.iter().map(|(rank, arn)| (Class::from(rank), Some(arn)));
-        let lookups = self.lookups.queue().iter().map(|(rank, _)| (Class::from(rank), None));
-        for (class, arn) in writes.chain(reads).chain(lookups) {
-            let since = arn.and_then(|arn| self.groups.get(arn)?.waiting_since).unwrap_or(now.mono);
+        let waited = |arn| self.groups.get(arn).and_then(|group| group.waiting_since).unwrap_or(now.mono);
+        let of_groups = self.accounts.values().flat_map(|account| {
+            let writes = account.writes.iter().map(|(rank, arn)| (Class::from(rank), waited(arn)));
+            let reads = account.reads.iter().map(|(rank, arn)| (Class::from(rank), waited(arn)));
+            let polls = account.polls.iter().take_while(|(due, _)| *due <= now.mono).map(|(due, _)| (Class::Gate, due));
+            writes.chain(reads).chain(polls)
+        });
+        let lookups = self.lookups.queues().flat_map(Queue::iter).map(|(rank, _)| (Class::from(rank), now.mono));
+        for (class, since) in of_groups.chain(lookups) {
             let (depth, oldest) = &mut queues[class as usize];
             (*depth, *oldest) = (*depth + 1, (now.mono - since).max(*oldest));
         }
         queues[Class::Audit as usize].0 = self.audit.backlog();
+        let lowest_rate =
+            |lane| self.accounts.values().map(|it| it.quota.rate(lane, now.mono)).fold(f64::INFINITY, f64::min);
         let (described, tagged) = self.cache.sizes();
         let cached = |source, size| (source, size, self.warmer.finished_at(source).map(|at| now.mono - at));
         Report {
@@ -58,7 +65,8 @@ impl Engine {
             bindings,
             queues,
             contested: self.groups.values().filter(|group| group.is_contested()).count(),
-            rates: Lane::iter().map(|lane| (lane, self.quota.rate(lane, now.mono))).collect(),
+            gated_pods: self.bindings.values().map(|bound| bound.waiting.len()).sum(),
+            rates: Lane::iter().map(|lane| (lane, lowest_rate(lane))).collect(),
             cache: [cached(Source::Describe, described), cached(Source::Tagging, tagged)],
             lagging: self.index.feeds.lagging().into_iter().collect(),
         }
@@ -77,12 +85,16 @@ impl Engine {
     }
 
     fn state(&self, key: &ObjectKey, bound: &Bound, now: Instant) -> BindingState {
-        let busy = self.chores.rank(key).is_some() || bound.attempts.iter().any(|attempt| attempt.is_running());
+        // A standby has not read the ledgers or the security groups, and that is no backlog.
+        let busy = self.leadership.is_some()
+            && (self.chores.rank(key).is_some()
+                || bound.attempts.iter().any(|attempt| attempt.is_running())
+                || bound.rules.as_ref().is_some_and(|rules| rules.await_an_answer()));
         let retrying = bound.attempts.iter().any(|attempt| attempt.backoff.waiting(now).is_some());
-        let quiet = self.group_of(bound).is_some_and(|group| group.is_in_sync() && !group.wants_intent(now));
+        let quiet = self.managed_group(key, bound).is_some_and(|group| group.is_in_sync() && !group.wants_intent(now));
         if self.index.binding(key).is_some_and(|binding| binding.deleting) {
             BindingState::Deleting
-        } else if self.problem(key, bound).is_some() && !(busy && self.leadership.is_some()) {
+        } else if self.problem(key, bound).is_some() && !busy {
             BindingState::Failed
         } else if quiet && !busy && !retrying {
             BindingState::Synced

@@ -46,6 +46,10 @@ fn record(name: &str, generation: i64, pods: &[u32]) -> Value {
     })
 }
 
+fn members(pods: &[u32]) -> Reply {
+    Reply::Members(pods.iter().map(|pod| (target(*pod), Default::default())).collect())
+}
+
 /// A leading engine whose group `web` holds pods 1 and 2, of the pods 1 to 3 that exist.
 struct Rig {
     engine: Engine,
@@ -106,6 +110,7 @@ impl Rig {
         for command in self.engine.step(self.now).0 {
             match command {
                 Command::Aws(job) if matches!(job.call, Call::Page(..)) => {}
+                Command::Network(_) => {}
                 Command::Aws(job) => self.calls.push(job),
                 Command::Kube(job, Ask::Snapshot { .. }, _) => self.snapshots.push(job),
                 Command::Kube(job, Ask::PutRecord { .. }, _) if self.records_fail => {
@@ -116,7 +121,7 @@ impl Rig {
                     let current = Some(StoredRecord { version: Version(self.version), record: Some(record) });
                     self.give(Input::Kube(job, Ok(Answer::Record { applied: true, current })));
                 }
-                Command::Kube(job, ..) => self.give(Input::Kube(job, Ok(Answer::Published))),
+                Command::Kube(job, ..) => self.give(Input::Kube(job, Ok(Answer::Done))),
             }
         }
     }
@@ -140,6 +145,7 @@ impl Rig {
             service: Some(parse(&service("web", "http")).1),
             slices: vec![parse(slice).1],
             pods: pods.iter().map(fetched).collect(),
+            nodes: None,
         };
         let job = self.snapshots.remove(0);
         self.give(Input::Kube(job, Ok(Answer::Snapshot(Box::new(snapshot)))));
@@ -156,6 +162,7 @@ impl Rig {
             Arn::parse(&arn("web")).unwrap(),
             operation,
             pods.iter().map(|pod| target(*pod)).collect(),
+            BTreeMap::new(),
         ))
     }
 
@@ -166,7 +173,7 @@ impl Rig {
 
     fn read(&mut self, pods: &[u32]) {
         let job = self.expect(Call::Members(Arn::parse(&arn("web")).unwrap()));
-        self.give(Input::Aws(job, Ok(Reply::Members(pods.iter().map(|pod| target(*pod)).collect()))));
+        self.give(Input::Aws(job, Ok(members(pods))));
     }
 
     fn assert_idle_for(&mut self, milliseconds: u64) {
@@ -333,7 +340,7 @@ fn the_audit_keeps_to_a_fifth_of_the_reads_and_to_once_a_minute() {
             for job in std::mem::take(&mut rig.calls) {
                 let Call::Members(arn) = &job.call else { panic!("{job:?}") };
                 audits.entry(arn.clone()).or_default().push(rig.now.mono);
-                rig.give(Input::Aws(job, Ok(Reply::Members([target(1), target(2)].into()))));
+                rig.give(Input::Aws(job, Ok(members(&[1, 2]))));
             }
         }
         assert!(expected.contains(&audits.values().map(Vec::len).sum::<usize>()), "{groups}: {}", audits.len());

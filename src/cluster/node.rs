@@ -1,0 +1,72 @@
+//! The compact form of a Node. It holds no times, so a heartbeat changes nothing in it.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use serde::Deserialize;
+
+use super::objects::{Compact, Meta, Status, Truth};
+use crate::model::InstanceId;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub ready: Truth,
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+    /// `None` when `providerID` names no EC2 instance.
+    pub instance: Option<InstanceId>,
+    pub address: Option<IpAddr>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Taint {
+    pub key: String,
+    pub effect: String,
+}
+
+impl Node {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    /// Fargate and hybrid nodes say so here.
+    pub fn compute_type(&self) -> Option<&str> {
+        self.label("eks.amazonaws.com/compute-type")
+    }
+}
+
+impl Compact for Node {
+    fn parse(_: &Meta, json: &str) -> serde_json::Result<Self> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Object {
+            metadata: Labelled,
+            spec: Spec,
+            status: Status,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Labelled {
+            labels: BTreeMap<String, String>,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Spec {
+            #[serde(rename = "providerID")]
+            provider_id: String,
+            taints: Vec<Taint>,
+            unschedulable: bool,
+        }
+        let Object { metadata, spec, status } = serde_json::from_str(json)?;
+        let mut internal = status.addresses.iter().filter(|address| address.kind == "InternalIP");
+        Ok(Self {
+            ready: status.truth("Ready"),
+            labels: metadata.labels,
+            taints: spec.taints,
+            cordoned: spec.unschedulable,
+            instance: spec.provider_id.rsplit('/').next().and_then(InstanceId::parse),
+            address: internal.find_map(|it| it.address.parse().ok()),
+        })
+    }
+}

@@ -1,0 +1,188 @@
+//! The compact form of a Pod.
+
+use std::net::IpAddr;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
+
+use super::objects::{Compact, Meta, Status, Truth};
+use crate::model::{Name, QuicId, Uid};
+
+/// A readiness gate's type is this, followed by the name of a binding.
+pub const GATE_PREFIX: &str = "target-health.elbv2.k8s.aws/";
+pub const QUIC_VARIABLE: &str = "AWS_LBC_QUIC_SERVER_ID";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub uid: Uid,
+    pub node: Option<Name>,
+    pub containers_ready: bool,
+    pub named_ports: Box<[(Name, u16)]>,
+    /// Absent for most pods, which so stay small.
+    extras: Option<Box<Extras>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Extras {
+    closed_gates: Vec<(Name, Option<Gate>)>,
+    /// Each container that has a server id, with the ports that it declares.
+    quic: Vec<(QuicId, Vec<u16>)>,
+    interfaces: Vec<Interface>,
+}
+
+/// A readiness gate's condition.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gate {
+    pub status: Truth,
+    pub reason: Box<str>,
+    pub message: Box<str>,
+}
+
+/// An entry of the annotation by which the VPC CNI gives a pod an interface of its own.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Interface {
+    eni_id: Name,
+    #[serde(default)]
+    private_ip: String,
+    #[serde(default)]
+    ipv6_addr: String,
+}
+
+impl Pod {
+    /// The gates that are not yet True, by binding, each with its condition if it has one.
+    pub fn closed_gates(&self) -> &[(Name, Option<Gate>)] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.closed_gates)
+    }
+
+    pub fn closed_gate(&self, binding: &Name) -> Option<Option<&Gate>> {
+        self.closed_gates().iter().find(|(name, _)| name == binding).map(|(_, gate)| gate.as_ref())
+    }
+
+    /// The id of the container that declares `port`, or else of the first that has one.
+    pub fn quic_id(&self, port: u16) -> Option<QuicId> {
+        let servers = &self.extras.as_ref()?.quic;
+        servers.iter().find(|(_, ports)| ports.contains(&port)).or(servers.first()).map(|(id, _)| *id)
+    }
+
+    pub fn own_interface(&self, address: IpAddr) -> Option<&Name> {
+        let holds = |it: &&Interface| [&it.private_ip, &it.ipv6_addr].iter().any(|text| text.parse() == Ok(address));
+        self.extras.as_ref()?.interfaces.iter().find(holds).map(|interface| &interface.eni_id)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound = "Env: Default + Deserialize<'de>")]
+struct Object<Env> {
+    spec: Spec<Env>,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default, bound = "Env: Default + Deserialize<'de>")]
+struct Spec<Env> {
+    node_name: Option<Name>,
+    readiness_gates: Vec<ReadinessGate>,
+    containers: Vec<Container<Env>>,
+    init_containers: Vec<Container<Env>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default, bound = "Env: Default + Deserialize<'de>")]
+struct Container<Env> {
+    ports: Vec<ContainerPort>,
+    env: Env,
+    restart_policy: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ContainerPort {
+    name: Option<Name>,
+    container_port: u16,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ReadinessGate {
+    condition_type: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Variable {
+    name: String,
+    value: String,
+}
+
+impl<Env> Spec<Env> {
+    /// The containers, and the init containers that keep running beside them.
+    fn servers(&self) -> impl Iterator<Item = &Container<Env>> {
+        let sidecars = self.init_containers.iter().filter(|it| it.restart_policy.as_deref() == Some("Always"));
+        self.containers.iter().chain(sidecars)
+    }
+}
+
+/// A second pass over the few pods that need it, so that no other pod's environment is copied.
+fn quic_servers(json: &str) -> serde_json::Result<Vec<(QuicId, Vec<u16>)>> {
+    let object: Object<Vec<Variable>> = serde_json::from_str(json)?;
+    let server = |container: &Container<Vec<Variable>>| {
+        let variable = container.env.iter().rfind(|variable| variable.name == QUIC_VARIABLE)?;
+        let id = QuicId(BASE64_STANDARD.decode(&variable.value).ok()?.try_into().ok()?);
+        Some((id, container.ports.iter().map(|port| port.container_port).collect()))
+    };
+    Ok(object.spec.servers().filter_map(server).collect())
+}
+
+impl Compact for Pod {
+    fn parse(meta: &Meta, json: &str) -> serde_json::Result<Self> {
+        let Object { spec, status }: Object<serde::de::IgnoredAny> = serde_json::from_str(json)?;
+        let closed = |gate: &ReadinessGate| {
+            let binding = Name::subdomain(gate.condition_type.strip_prefix(GATE_PREFIX)?)?;
+            let condition = status.condition(&gate.condition_type).map(|it| Gate {
+                status: it.truth(),
+                reason: it.reason.as_str().into(),
+                message: it.message.as_str().into(),
+            });
+            condition.as_ref().is_none_or(|it| it.status != Truth::True).then_some((binding, condition))
+        };
+        let interfaces = meta.annotations.pod_interfaces.as_ref().and_then(|text| serde_json::from_str(text).ok());
+        let extras = Extras {
+            closed_gates: spec.readiness_gates.iter().filter_map(closed).collect(),
+            quic: if meta.annotations.quic_containers.is_some() { quic_servers(json)? } else { Vec::new() },
+            interfaces: interfaces.unwrap_or_default(),
+        };
+        let ports = spec.servers().flat_map(|container| &container.ports);
+        Ok(Self {
+            uid: meta.uid,
+            containers_ready: status.truth("ContainersReady") == Truth::True,
+            named_ports: ports.filter_map(|port| Some((port.name.clone()?, port.container_port))).collect(),
+            extras: (extras != Extras::default()).then(|| Box::new(extras)),
+            node: spec.node_name,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::cluster::fixtures::{parse, pod};
+
+    #[test]
+    fn the_quic_id_is_that_of_the_container_with_the_port_or_else_the_first() {
+        let container = |byte: u8, port: u16| json!({"ports": [{"containerPort": port}], "env": [{"name": QUIC_VARIABLE, "value": BASE64_STANDARD.encode([byte; 8])}]});
+        let (mut json, mut sidecar) = (pod(1), container(3, 3));
+        sidecar["restartPolicy"] = json!("Always");
+        json["spec"]["containers"] =
+            json!([{"env": [{"name": QUIC_VARIABLE, "value": "short"}]}, container(1, 1), container(2, 2)]);
+        json["spec"]["initContainers"] = json!([sidecar, container(4, 4)]);
+        assert_eq!(parse::<Pod>(&json).1.quic_id(1), None, "the annotation is required");
+
+        json["metadata"]["annotations"] =
+            json!({"service.beta.kubernetes.io/aws-load-balancer-quic-enabled-containers": "a"});
+        let pod = parse::<Pod>(&json).1;
+        assert_eq!([2, 3, 4].map(|port| pod.quic_id(port).unwrap().0[0]), [2, 3, 1]);
+    }
+}

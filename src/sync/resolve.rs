@@ -1,0 +1,124 @@
+//! Which group a binding manages, and whether it may.
+
+use std::sync::Arc;
+
+use super::{Engine, bound::Bound, lookups::Question};
+use crate::{
+    api::record::Record,
+    aws::Topic,
+    cluster::binding::Binding,
+    model::{GroupInfo, GroupRef, Instant, ObjectKey, Problem, Reason},
+    plan::{self, Permit},
+};
+
+/// Where a binding stands with its group.
+#[derive(Debug, Default)]
+pub struct Standing {
+    /// The group that it manages, or would if it were the oldest there.
+    pub claim: Option<Arc<GroupInfo>>,
+    /// The group is to be emptied: the binding is being deleted, or now names another.
+    pub leaving: bool,
+    /// Why it must not touch the claimed group.
+    pub frozen: Option<Problem>,
+    /// The tenancy policy awaits the group's tags.
+    pub undecided: bool,
+    /// Why a lookup fails. If that is of a newly named group, the earlier one stays in sync.
+    pub unresolved: Option<Problem>,
+    pub awaiting: Option<Question>,
+    /// When the tags that the policy was applied to are to be read again.
+    pub recheck_at: Option<Instant>,
+}
+
+impl Standing {
+    pub fn is_forbidden(&self) -> bool {
+        self.frozen.as_ref().is_some_and(|problem| problem.reason == Reason::Forbidden)
+    }
+}
+
+impl Engine {
+    /// The binding's record, unless it is that of an earlier binding of the same name.
+    pub(super) fn own_record(&self, key: &ObjectKey, binding: &Binding) -> Option<&Record> {
+        self.index.record(key).filter(|record| record.spec.binding_uid == binding.uid)
+    }
+
+    pub(super) fn resolve(&self, key: &ObjectKey, binding: &Binding, bound: &Bound, now: Instant) -> Standing {
+        // A role that the namespace may not use is not even assumed for a lookup.
+        if let Permit::Refused(problem) = plan::permit(&self.config.tenancy, &key.namespace, binding, None) {
+            return Standing { frozen: Some(problem), leaving: binding.deleting, ..Standing::default() };
+        }
+        let mut standing = self.find_group(key, binding, bound);
+        standing.leaving |= binding.deleting;
+        standing.frozen = self.misfit(key, binding, &standing);
+        if let Some(group) = standing.claim.clone().filter(|_| self.config.tenancy.enabled) {
+            self.apply_policy(key, binding, &group, &mut standing, now);
+        }
+        if let Some(question) = &standing.awaiting {
+            standing.unresolved = self.lookups.problem(question).cloned();
+        }
+        standing
+    }
+
+    /// A binding stays with its group until the one that its spec now names is known to be usable.
+    fn find_group(&self, key: &ObjectKey, binding: &Binding, bound: &Bound) -> Standing {
+        let recorded = self.own_record(key, binding).and_then(|record| record.spec.target_group.as_ref());
+        let sources = match self.leadership {
+            Some(_) => [bound.standing.claim.as_ref(), recorded],
+            None => [recorded, bound.standing.claim.as_ref()],
+        };
+        let claim = sources.into_iter().flatten().find(|group| Some(&group.arn) != bound.dropped.as_ref()).cloned();
+        let stay = Standing { claim, ..Standing::default() };
+        let is_claimed = |reference: &&GroupRef| stay.claim.as_ref().is_some_and(|group| reference.matches(&group.arn));
+        let Some(reference) = binding.group.as_ref().filter(|reference| !is_claimed(reference)) else {
+            return stay;
+        };
+        // A deletion cleans the group that was managed, never one that was only named.
+        if binding.deleting && (stay.claim.is_some() || bound.dropped.is_some()) {
+            return stay;
+        }
+        let found = self.cache.get(&binding.access, reference);
+        self.metrics.looked_up(found.is_some());
+        match (found, &stay.claim) {
+            (None, _) => Standing { awaiting: Some(Question::new(binding, Topic::Group, reference.clone())), ..stay },
+            (Some(group), None) => Standing { claim: Some(group), ..stay },
+            (Some(group), Some(_)) => match plan::check_group(binding, &group) {
+                Ok(()) => Standing { leaving: true, ..stay },
+                Err(problem) => Standing { unresolved: Some(problem), ..stay },
+            },
+        }
+    }
+
+    fn misfit(&self, key: &ObjectKey, binding: &Binding, standing: &Standing) -> Option<Problem> {
+        let Some(group) = &standing.claim else {
+            return binding.spec.as_ref().err().cloned();
+        };
+        let problem = plan::check_group(binding, group).err()?;
+        let managed = self.own_record(key, binding).is_some_and(|it| it.status.targets.is_some() || it.spec.shared);
+        let named = binding.group.as_ref().is_some_and(|reference| reference.matches(&group.arn));
+        // Targets that tgsync put there still go, and fields meant for the next group do not stop this one.
+        let excused = managed && (standing.leaving || (!named && problem.reason == Reason::TargetGroupMismatch));
+        (!excused).then_some(problem)
+    }
+
+    fn apply_policy(
+        &self,
+        key: &ObjectKey,
+        binding: &Binding,
+        group: &GroupInfo,
+        standing: &mut Standing,
+        now: Instant,
+    ) {
+        let tags = self.cache.tags(&binding.access, &group.arn);
+        match plan::permit(&self.config.tenancy, &key.namespace, binding, tags.as_ref().map(|(tags, _)| &**tags)) {
+            Permit::Granted => return,
+            Permit::GrantedByTags => {}
+            Permit::NeedsTags => standing.undecided = true,
+            Permit::Refused(problem) => standing.frozen = Some(problem),
+        }
+        // The tagging API keeps most tags fresh. The rest are read again, and hold meanwhile.
+        standing.recheck_at =
+            tags.map(|(_, read_at)| read_at + *self.config.cache.refresh_interval * 2).filter(|at| *at > now);
+        if standing.recheck_at.is_none() && (standing.undecided || standing.awaiting.is_none()) {
+            standing.awaiting = Some(Question::new(binding, Topic::Tags, GroupRef::Arn(group.arn.clone())));
+        }
+    }
+}
