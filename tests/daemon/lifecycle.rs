@@ -91,6 +91,8 @@ async fn a_missing_service_empties_the_group_with_an_event() -> Result<()> {
 async fn a_binding_that_cannot_be_honoured_says_why_changes_nothing_and_delays_nobody() -> Result<()> {
     let bed = bed().await?;
     let instances = bed.aws.create_group(GroupSpec::instance("nodes"));
+    let more_instances = bed.aws.create_group(GroupSpec::instance("more"));
+    let role = bed.aws.create_role(testbed::aws::ACCOUNT, "shop", None);
     let cases = [
         (json!({"targetGroupARN": "web\u{1b}[2J"}), "InvalidSpec", r#"not "web\u{1b}[2J""#),
         (json!({"targetGroupARN": null}), "InvalidSpec", "set targetGroupARN or targetGroupName"),
@@ -98,9 +100,18 @@ async fn a_binding_that_cannot_be_honoured_says_why_changes_nothing_and_delays_n
         (json!({"targetGroupARN": null, "targetGroupName": "absent"}), "TargetGroupNotFound", "absent does not exist"),
         (json!({"ipAddressType": "ipv6"}), "TargetGroupMismatch", "the group's is ipv4"),
         (json!({"vpcID": "vpc-00000000"}), "TargetGroupMismatch", "vpcID"),
-        (json!({"targetGroupARN": instances, "targetType": "ip"}), "Unsupported", "type instance"),
-        (json!({"multiClusterTargetGroup": true}), "Unsupported", "multiClusterTargetGroup"),
-        (json!({"iamRoleArnToAssume": "arn:aws:iam::1:role/x"}), "Unsupported", "iamRoleArnToAssume"),
+        (json!({"targetGroupARN": instances, "targetType": "ip"}), "TargetGroupMismatch", "the group's is instance"),
+        (json!({"iamRoleArnToAssume": "shop"}), "InvalidSpec", "iamRoleArnToAssume must look like"),
+        (
+            json!({"nodeSelector": {"matchExpressions": [{"key": "a", "operator": "Near"}]}}),
+            "InvalidSpec",
+            "nodeSelector",
+        ),
+        (
+            json!({"targetGroupARN": more_instances, "iamRoleArnToAssume": role}),
+            "TargetGroupMismatch",
+            "needs a group of type ip",
+        ),
     ];
     let mut broken = Vec::new();
     for (number, (fields, reason, cause)) in cases.into_iter().enumerate() {
@@ -127,15 +138,23 @@ async fn a_binding_that_cannot_be_honoured_says_why_changes_nothing_and_delays_n
 }
 
 #[tokio::test]
-async fn networking_rules_are_reported_as_ignored_while_targets_sync() -> Result<()> {
+async fn every_field_without_effect_is_named_while_targets_sync() -> Result<()> {
     let bed = bed().await?;
     let app = unbound(&bed, "web", 1).await?;
-    let ingress = json!([{"from": [{"securityGroup": {"groupID": "sg-1"}}], "ports": [{"port": 80}]}]);
-    app.bind_with(json!({"targetGroupARN": app.arn(), "networking": {"ingress": ingress}})).await?;
+    let spec = json!({
+        "targetGroupARN": app.arn(), "targetGroupName": "another", "nodeSelector": {},
+        "assumeRoleExternalId": "id", "targetGroupProtocol": "UDP",
+    });
+    app.bind_with(spec).await?;
+    patch(&app.bindings(), "web", json!({"metadata": {"annotations": {"tgsync.dev/keep-targets": "yes"}}})).await?;
     let _daemon = leader(&bed, "a").await?;
     assert!(app.is_in_sync());
-    assert!(wait_reason(&bed, &app, "Unsupported").await?.contains("spec.networking"));
-    wait_event(&app, "FailedNetworkReconcile").await.map(drop)
+    let message = wait_reason(&bed, &app, "NoEffect").await?;
+    for field in ["targetGroupName", "nodeSelector", "assumeRoleExternalId", "targetGroupProtocol", "keep-targets"] {
+        assert!(message.contains(field), "{message}");
+    }
+    assert_eq!(wait_event(&app, "FieldIgnored").await?.message, Some(message));
+    Ok(())
 }
 
 #[tokio::test]
@@ -172,5 +191,18 @@ async fn deleting_both_bindings_of_a_group_at_once_still_empties_it() -> Result<
     tokio::try_join!(delete_binding(&older), delete_binding(&heir))?;
     tokio::try_join!(wait_binding_gone(&older), wait_binding_gone(&heir))?;
     assert_eq!(bed.aws.members(older.arn()), [].into());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_binding_can_opt_to_keep_its_targets_when_it_is_deleted() -> Result<()> {
+    let bed = bed().await?;
+    let app = app(&bed, "web", 2).await?;
+    let _daemon = leader(&bed, "a").await?;
+    patch(&app.bindings(), "web", json!({"metadata": {"annotations": {"tgsync.dev/keep-targets": "true"}}})).await?;
+    let mark = bed.aws.journal_len();
+    delete_binding(&app).await?;
+    wait_binding_gone(&app).await?;
+    assert_eq!((bed.aws.members(app.arn()), bed.aws.journal_len()), (app.wanted(), mark));
     Ok(())
 }

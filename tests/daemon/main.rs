@@ -1,15 +1,22 @@
 //! Real tgsync processes against a real API server and the simulated AWS, by behaviour.
 
+mod accounts;
+mod admission;
 mod audit;
 mod cache;
 mod cli;
 mod election;
+mod gates;
 mod hazards;
+mod instances;
 mod lifecycle;
 mod moto;
+mod networking;
 mod observability;
 mod quota;
 mod scope;
+mod sharing;
 mod skip;
 mod support;
 mod targets;
+mod tenancy;

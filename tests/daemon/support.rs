@@ -24,12 +24,19 @@ pub async fn bed() -> Result<Testbed> {
 }
 
 /// `TGSYNC_TEST_BINDING_CRD` names a TargetGroupBinding CRD to install in place of tgsync's own.
+/// That one goes in without its validation rules, as the daemon must be right without them.
 pub async fn bed_with(aws: Settings) -> Result<Testbed> {
-    let crds = match std::env::var_os("TGSYNC_TEST_BINDING_CRD") {
-        Some(path) => Crds::Yaml(std::fs::read_to_string(path)?),
-        None => Crds::Own,
+    let crd = match std::env::var_os("TGSYNC_TEST_BINDING_CRD") {
+        Some(path) => std::fs::read_to_string(path)?,
+        None => {
+            let printed = std::process::Command::new(TGSYNC).args(["crds", "--with-binding"]).output()?.stdout;
+            let mut crd: Value = serde_saphyr::from_multiple(&String::from_utf8(printed)?)?.remove(1);
+            let spec = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+            spec["x-kubernetes-validations"] = json!([]);
+            crd.to_string()
+        }
     };
-    Testbed::start_with(Path::new(TGSYNC), Options { aws, crds }).await
+    Testbed::start_with(Path::new(TGSYNC), Options { aws, crds: Crds::Yaml(crd) }).await
 }
 
 /// With the audit off, nothing but the mechanism under test can make a call or mend a group.

@@ -197,3 +197,20 @@ async fn a_group_at_its_quota_makes_room_and_fills_what_fits() -> Result<()> {
     assert!(members.len() == 5 && members.is_subset(&app.wanted()), "{members:?}");
     Ok(())
 }
+
+#[tokio::test]
+async fn endpoints_without_a_pod_count_only_for_a_binding_that_opts_in() -> Result<()> {
+    let bed = bed().await?;
+    let app = app(&bed, "web", 3).await?;
+    let pods = app.pods();
+    let by_hand = |slice: &mut EndpointSlice| {
+        slice.endpoints[1..].iter_mut().for_each(|endpoint| endpoint.target_ref = None);
+        slice.endpoints[2].conditions.as_mut().unwrap().ready = Some(false);
+    };
+    app.publish_with(&pods, by_hand).await?;
+    let _daemon = leader(&bed, "a").await?;
+    assert_eq!(bed.aws.members(app.arn()), [pods[0].target()].into());
+    patch(&app.bindings(), "web", json!({"metadata": {"annotations": {"tgsync.dev/podless-endpoints": "true"}}}))
+        .await?;
+    wait_members(&bed, app.arn(), [pods[0].target(), pods[1].target()]).await
+}

@@ -1,0 +1,255 @@
+//! `spec.networking`: rules in the security groups of a binding's targets.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::{Node, Service};
+use kube::Api;
+use testbed::{
+    PodRef,
+    aws::{InterfaceSpec, Rule, TargetType},
+    workload::POD_PORT,
+};
+
+use crate::support::*;
+
+const MARKER: &str = "elbv2.k8s.aws/targetGroupBinding=shared";
+const CLUSTER_TAG: &str = "kubernetes.io/cluster/test";
+const INSTANCE: &str = "i-0123456789abcdef0";
+/// Holds the address of every pod.
+const POD_PREFIX: &str = "10.64.0.0/16";
+const BLOCK: &str = "10.1.0.0/16";
+const AUTHORIZE: Action = Action::AuthorizeSecurityGroupIngress;
+const REVOKE: Action = Action::RevokeSecurityGroupIngress;
+
+/// An interface of the node at `device`, or of no instance. Those of `held` that have a slash are prefixes.
+fn interface(bed: &Testbed, device: Option<u32>, held: &[&str], groups: &[&str]) -> String {
+    let (prefixes, addresses) = held.iter().map(ToString::to_string).partition(|it| it.contains('/'));
+    let instance = device.map(|device| (INSTANCE.into(), device));
+    let security_groups = groups.iter().map(ToString::to_string).collect();
+    bed.aws.create_interface(InterfaceSpec { instance, addresses, prefixes, security_groups })
+}
+
+/// Gives the node one interface for all pods, and returns its group and a group for the load balancer.
+fn simple_node(bed: &Testbed) -> (String, String) {
+    let nodes = bed.aws.create_security_group("nodes", &[(CLUSTER_TAG, "owned")]);
+    interface(bed, Some(0), &["10.0.0.1", POD_PREFIX], &[&nodes]);
+    (nodes, bed.aws.create_security_group("balancer", &[]))
+}
+
+fn networking(source: &str, ports: Value) -> Value {
+    let peer = match source.starts_with("sg-") {
+        true => json!({"securityGroup": {"groupID": source}}),
+        false => json!({"ipBlock": {"cidr": source}}),
+    };
+    json!({"ingress": [{"from": [peer], "ports": ports}]})
+}
+
+fn tcp(source: &str, port: u16) -> Value {
+    networking(source, json!([{"port": port}]))
+}
+
+async fn bind(app: &App, networking: Value) -> Result<()> {
+    app.bind_with(json!({"targetGroupARN": app.arn(), "targetType": "ip", "networking": networking})).await
+}
+
+async fn bound(bed: &Testbed, name: &str, networking: Value) -> Result<App> {
+    let app = unbound(bed, name, 1).await?;
+    bind(&app, networking).await?;
+    Ok(app)
+}
+
+async fn edit(app: &App, networking: Value) -> Result<()> {
+    patch(&app.bindings(), app.name(), json!({"spec": {"networking": networking}})).await
+}
+
+async fn delete(app: &App) -> Result<()> {
+    delete_binding(app).await?;
+    wait_binding_gone(app).await
+}
+
+fn marked(source: &str, from: u16, to: u16) -> Rule {
+    Rule { protocol: "tcp".into(), from, to, source: source.into(), description: Some(MARKER.into()) }
+}
+
+async fn wait_rules(bed: &Testbed, group: &str, wanted: &[Rule]) -> Result<()> {
+    let wanted: BTreeSet<Rule> = wanted.iter().cloned().collect();
+    let waited = until("the security group has the wanted rules", async || bed.aws.rules(group) == wanted).await;
+    waited.map_err(|error| error.context(format!("wanted {wanted:?}, {group} has {:?}", bed.aws.rules(group))))
+}
+
+fn rule_writes(bed: &Testbed, mark: usize) -> Vec<Action> {
+    let applied = bed.aws.journal_since(mark).into_iter().filter(|call| call.outcome == Outcome::Ok);
+    applied.map(|call| call.action).filter(|action| [AUTHORIZE, REVOKE].contains(action)).collect()
+}
+
+/// A bound application of one pod, on a new node that is no EC2 instance of this account.
+async fn app_on(bed: &Testbed, name: &str, labels: Value, provider: &str, address: &str) -> Result<PodRef> {
+    let app = App::unbound(bed, "shop", name).await?;
+    let ready = json!([{"type": "Ready", "status": "True"}]);
+    let node = json!({
+        "metadata": {"name": name, "labels": labels},
+        "spec": {"providerID": provider},
+        "status": {"conditions": ready, "addresses": [{"type": "InternalIP", "address": address}]},
+    });
+    Api::<Node>::all(bed.cluster.client()).create(&Default::default(), &serde_json::from_value(node)?).await?;
+    let mut pods = app.add_pods_with(1, |pod| pod["spec"]["nodeName"] = json!(name)).await?;
+    app.publish_with(&pods, |slice| slice.endpoints[0].node_name = Some(name.into())).await?;
+    bind(&app, tcp(BLOCK, 80)).await?;
+    Ok(pods.remove(0))
+}
+
+#[tokio::test]
+async fn each_kind_of_pod_gets_rules_on_its_own_interface() -> Result<()> {
+    let bed = bed().await?;
+    let groups = ["primary", "secondary", "branch", "fargate", "hyperpod", "hybrid"];
+    let [primary, secondary, branch, fargate, hyperpod, hybrid] =
+        groups.map(|it| bed.aws.create_security_group(it, &[]));
+    interface(&bed, Some(0), &["10.0.0.1"], &[&primary]);
+    let plain = bound(&bed, "plain", tcp(BLOCK, 80)).await?;
+    interface(&bed, Some(1), &[&plain.pods()[0].ip], &[&secondary]);
+
+    let trunked = bound(&bed, "trunked", tcp(BLOCK, 80)).await?;
+    let pod = trunked.pods().remove(0);
+    let eni = json!([{"eniId": interface(&bed, None, &[&pod.ip], &[&branch]), "privateIp": pod.ip}]);
+    let annotated = json!({"metadata": {"annotations": {"vpc.amazonaws.com/pod-eni": eni.to_string()}}});
+    patch(&trunked.api::<k8s_openapi::api::core::v1::Pod>(), &pod.name, annotated).await?;
+
+    let labels = json!({"eks.amazonaws.com/compute-type": "fargate"});
+    let pod = app_on(&bed, "fargate", labels, "aws:///us-east-1a/0a1b/fargate-ip-10-0-0-2", "10.0.0.2").await?;
+    interface(&bed, None, &[&pod.ip], &[&fargate]);
+    let labels = json!({"sagemaker.amazonaws.com/compute-type": "hyperpod"});
+    let pod = app_on(&bed, "hyperpod", labels, "aws:///use1-az1/sagemaker/cluster/hyperpod-a-i-0b", "10.0.0.3").await?;
+    interface(&bed, None, &["10.0.0.3", &format!("{}/32", pod.ip)], &[&hyperpod]);
+    let labels = json!({"eks.amazonaws.com/compute-type": "hybrid"});
+    let pod = app_on(&bed, "hybrid", labels, "eks-hybrid:///us-east-1/test/hybrid", "10.0.0.4").await?;
+    interface(&bed, None, &[&pod.ip], &[&hybrid]);
+
+    let _daemon = leader(&bed, "a").await?;
+    for group in [secondary, branch, fargate, hyperpod] {
+        wait_rules(&bed, &group, &[marked(BLOCK, 80, 80)]).await?;
+    }
+    assert_eq!([bed.aws.rules(&primary), bed.aws.rules(&hybrid)], [[].into(), [].into()]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_instance_is_registered_anyway_and_gets_rules_in_the_tagged_group_of_its_first_interface() -> Result<()> {
+    let bed = bed().await?;
+    let other = bed.aws.create_security_group("other", &[(CLUSTER_TAG, "owned")]);
+    let chosen = bed.aws.create_security_group("chosen", &[(CLUSTER_TAG, "owned"), ("role", "nodes")]);
+    interface(&bed, Some(1), &["10.0.0.2"], &[&other]);
+    interface(&bed, Some(0), &["10.0.0.1"], &[&other, &chosen]);
+    let app = unbound(&bed, "web", 1).await?;
+    let ports = json!([{"name": "http", "port": 80, "targetPort": POD_PORT, "nodePort": 30080}]);
+    patch(&app.api::<Service>(), "web", json!({"spec": {"type": "NodePort", "ports": ports}})).await?;
+    let arn = bed.aws.create_group(GroupSpec { target_type: TargetType::Instance, ..GroupSpec::ip("nodes") });
+    let named = networking(BLOCK, json!([{"port": "http"}]));
+    app.bind_with(json!({"targetGroupARN": arn, "targetType": "instance", "networking": named})).await?;
+
+    let _daemon = bed.daemon("a", json!({"networking": {"securityGroupTags": {"role": "nodes"}}})).await?;
+    assert!(wait_reason(&bed, &app, "NetworkingFailed").await?.contains("only an ip binding"));
+    wait_members(&bed, &arn, [Target::new(INSTANCE, 30080)]).await?;
+    edit(&app, tcp(BLOCK, 30080)).await?;
+    wait_reason(&bed, &app, "Synced").await?;
+    assert_eq!([bed.aws.rules(&chosen), bed.aws.rules(&other)], [[marked(BLOCK, 30080, 30080)].into(), [].into()]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn needs_are_merged_and_go_with_their_bindings_while_unmarked_rules_stay() -> Result<()> {
+    let bed = bed().await?;
+    let (nodes, balancer) = simple_node(&bed);
+    let by_hand = Rule { description: None, ..marked(BLOCK, 80, 80) };
+    bed.aws.add_rule(&nodes, by_hand.clone());
+    let web = bound(&bed, "web", networking(&balancer, json!([{"port": "http"}]))).await?;
+    let api = bound(&bed, "api", tcp(&balancer, 443)).await?;
+    let ports = json!([{"port": 80}, {"port": 90}, {"protocol": "UDP"}]);
+    let direct = bound(&bed, "direct", networking(BLOCK, ports)).await?;
+    let _daemon = leader(&bed, "a").await?;
+    let udp = Rule { protocol: "udp".into(), ..marked(BLOCK, 0, 65535) };
+    wait_rules(&bed, &nodes, &[marked(&balancer, 443, POD_PORT), by_hand.clone(), marked(BLOCK, 90, 90), udp]).await?;
+
+    let mark = bed.aws.journal_len();
+    delete(&web).await?;
+    assert!(bed.aws.rules(&nodes).contains(&marked(&balancer, 443, 443)));
+    assert_eq!(rule_writes(&bed, mark), [AUTHORIZE, REVOKE]);
+    delete(&direct).await?;
+    assert_eq!(bed.aws.rules(&nodes), [marked(&balancer, 443, 443), by_hand.clone()].into());
+    edit(&api, Value::Null).await?;
+    wait_rules(&bed, &nodes, &[by_hand]).await
+}
+
+#[tokio::test]
+async fn unrestricted_rules_stay_apart_and_a_full_group_revokes_first() -> Result<()> {
+    let bed = bed_with(Settings { rules_per_security_group: 2, ..Settings::default() }).await?;
+    let (nodes, balancer) = simple_node(&bed);
+    bound(&bed, "web", tcp(&balancer, 80)).await?;
+    let api = bound(&bed, "api", tcp(&balancer, 443)).await?;
+    let _daemon = leader_with(&bed, "a", json!({"networking": {"restrictedRules": false}})).await?;
+    wait_rules(&bed, &nodes, &[marked(&balancer, 80, 80), marked(&balancer, 443, 443)]).await?;
+    let mark = bed.aws.journal_len();
+    edit(&api, tcp(&balancer, 444)).await?;
+    wait_rules(&bed, &nodes, &[marked(&balancer, 80, 80), marked(&balancer, 444, 444)]).await?;
+    assert_eq!(rule_writes(&bed, mark), [REVOKE, AUTHORIZE]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn leftovers_are_stripped_unless_a_binding_out_of_scope_may_need_them() -> Result<()> {
+    let bed = bed().await?;
+    let (nodes, balancer) = simple_node(&bed);
+    let unused = bed.aws.create_security_group("unused", &[(CLUSTER_TAG, "shared")]);
+    bind(&App::unbound(&bed, "elsewhere", "foreign").await?, tcp(&balancer, 80)).await?;
+    for group in [&nodes, &unused] {
+        bed.aws.add_rule(group, marked(&balancer, 80, 80));
+        bed.aws.add_rule(group, marked("10.2.0.0/16", 80, 80));
+    }
+    let web = bound(&bed, "web", tcp(BLOCK, 80)).await?;
+    let _daemon = leader_with(&bed, "a", json!({"scope": {"namespaces": ["shop"]}})).await?;
+    wait_rules(&bed, &unused, &[marked(&balancer, 80, 80)]).await?;
+    delete(&web).await?;
+    assert_eq!(bed.aws.rules(&nodes), [marked(&balancer, 80, 80)].into());
+    Ok(())
+}
+
+#[tokio::test]
+async fn broken_bindings_say_why_keep_their_targets_and_block_nobody() -> Result<()> {
+    let bed = bed().await?;
+    let (nodes, _) = simple_node(&bed);
+    let broken = [
+        (bound(&bed, "cidr", tcp("10.0.0.0/99", 80)).await?, "has cidr"),
+        (bound(&bed, "peer", tcp("sg-0bad", 80)).await?, "InvalidGroup.NotFound"),
+        (bound(&bed, "ports", networking("10.2.0.0/16", json!([]))).await?, "has no ports"),
+    ];
+    let good = bound(&bed, "good", tcp(BLOCK, 80)).await?;
+    let _daemon = bed.daemon("a", no_audit()).await?;
+    for (app, cause) in &broken {
+        assert!(wait_reason(&bed, app, "NetworkingFailed").await?.contains(cause));
+        wait_event(app, "FailedNetworkReconcile").await?;
+        app.wait_in_sync().await?;
+    }
+    wait_rules(&bed, &nodes, &[marked(BLOCK, 80, 80)]).await?;
+    delete(&good).await?;
+    assert_eq!(bed.aws.rules(&nodes), [].into());
+    delete(&broken[1].0).await
+}
+
+#[tokio::test]
+async fn a_binding_is_held_until_its_rules_are_revoked() -> Result<()> {
+    let bed = bed().await?;
+    let (nodes, _) = simple_node(&bed);
+    let web = bound(&bed, "web", tcp(BLOCK, 80)).await?;
+    let first = leader(&bed, "a").await?;
+    wait_rules(&bed, &nodes, &[marked(BLOCK, 80, 80)]).await?;
+    let denied = bed.aws.inject(refusal(403, "UnauthorizedOperation").action(REVOKE));
+    delete_binding(&web).await?;
+    until("revoking has been tried again", async || denied.hits() > 1).await?;
+    assert_eq!(binding(&web).await["metadata"]["finalizers"], json!([FINALIZER]));
+
+    stop(&first).await?;
+    denied.release();
+    let _second = bed.daemon("b", no_audit()).await?;
+    wait_binding_gone(&web).await?;
+    assert_eq!(bed.aws.rules(&nodes), [].into());
+    Ok(())
+}
