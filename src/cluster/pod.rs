@@ -10,6 +10,8 @@ use crate::model::{Name, QuicId, Uid};
 
 /// A readiness gate's type is this, followed by the name of a binding.
 pub const GATE_PREFIX: &str = "target-health.elbv2.k8s.aws/";
+/// The API server refuses a pod whose gate has a longer name after the prefix.
+pub const LONGEST_GATE_NAME: usize = 63;
 pub const QUIC_VARIABLE: &str = "AWS_LBC_QUIC_SERVER_ID";
 
 #[derive(Clone, Debug, PartialEq)]

@@ -8,6 +8,7 @@ pub enum Reason {
     InvalidSpec,
     Forbidden,
     Conflict,
+    TargetGroupInUse,
     BackendNotFound,
     NoNodePort,
     NoEligibleNodes,

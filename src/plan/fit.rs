@@ -40,7 +40,7 @@ pub fn check_group(binding: &Binding, group: &GroupInfo) -> Result<(), Problem> 
 }
 
 /// The parts of a binding that have no effect, each with what to do about it.
-pub fn ignored(binding: &Binding, spec: &Spec, group: &GroupInfo) -> Option<Problem> {
+pub fn ignored(binding: &Binding, spec: &Spec, group: &GroupInfo, too_long_for_a_gate: bool) -> Option<Problem> {
     let other_protocol =
         spec.protocol.zip(group.protocol.as_deref()).is_some_and(|(given, actual)| <&str>::from(given) != actual);
     let on_this_group = [
@@ -51,6 +51,14 @@ pub fn ignored(binding: &Binding, spec: &Spec, group: &GroupInfo) -> Option<Prob
         (
             binding.podless && group.target_type == TargetType::Instance,
             "podless endpoints have no effect on an instance group: remove the annotation",
+        ),
+        (
+            binding.keeps_targets && spec.ingress.is_some(),
+            "tgsync.dev/keep-targets does not keep the rules of spec.networking: make those elsewhere first",
+        ),
+        (
+            too_long_for_a_gate && group.target_type == TargetType::Ip,
+            "pods get no readiness gate for a name of over 63 characters: shorten it",
         ),
         (other_protocol, "targetGroupProtocol is not the group's, which is what counts: correct it"),
     ];

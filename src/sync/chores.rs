@@ -250,11 +250,17 @@ impl Engine {
             // The snapshot is compared with the plan, which must be of everything seen so far.
             self.settle(now);
         }
+        let rereading = chore == Chore::Ledger && self.bindings.get(&key).is_some_and(|bound| bound.ledger.is_none());
         let outcome = result.map(|answer| self.absorb(&key, answer, now));
+        // Every failed write of a ledger is followed by a read, whose success says nothing of the next write.
+        let both = self.index.binding(&key).zip(self.bindings.get(&key));
+        let unfinished =
+            rereading && both.is_some_and(|(binding, bound)| self.ledger_request(&key, binding, bound).is_some());
         let Some(bound) = self.bindings.get_mut(&key) else { return };
         let attempt = &mut bound.attempts[chore as usize];
         attempt.started = None;
         match &outcome {
+            Ok(true) if unfinished => {}
             Ok(true) => attempt.backoff = Backoff::default(),
             // No target waits on these, and a dead webhook can refuse thousands of them for good.
             Err(_) if matches!(chore, Chore::Checkpoint | Chore::Status | Chore::Event) => {
@@ -288,8 +294,8 @@ impl Engine {
                 let what = if chore == Chore::Ledger { "use the ownership ConfigMap" } else { "confirm a removal" };
                 bound.blocked = Some((chore, Problem::new(Reason::KubernetesError, format!("cannot {what}: {error}"))));
             }
-            Err(_) => {}
-            Ok(_) => drop(bound.blocked.take_if(|(blocked, _)| *blocked == chore)),
+            Ok(_) if !unfinished => drop(bound.blocked.take_if(|(blocked, _)| *blocked == chore)),
+            _ => {}
         }
         match chore {
             Chore::Ledger if outcome.is_err() => bound.ledger = None,

@@ -18,7 +18,7 @@ use crate::{
         requests::{Answer, Ask},
         watch::Error,
     },
-    model::{Arn, Instant, Name, Now, ObjectKey, Target, TargetType, Uid},
+    model::{Arn, Instant, Name, Now, ObjectKey, Reason, Target, TargetType, Uid},
     plan::View,
     schedule::{Backoff, Pace, Queue},
 };
@@ -265,6 +265,8 @@ impl Engine {
             bound.target_type().or(spec.target_type) == Some(TargetType::Ip)
                 && self.index.service(&key.sibling(&spec.service)).is_some_and(|service| service.selects(labels))
                 && bound.standing.frozen.is_none()
+ // A standby looks up no tags, and goes by what the leader found.
+ && !(bound.standing.undecided && self.is_recorded_as(key, Reason::Forbidden))
                 && self.rival(key, bound).is_none()
         };
         local.filter(would_register).map(|(key, _)| key.name.clone()).collect()

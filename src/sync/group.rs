@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     cluster::binding::Binding,
-    model::{Access, Arn, Instant, Now, ObjectKey, Targets},
+    model::{Access, Arn, Instant, Now, ObjectKey, Reason, Targets},
     plan::{self, Diff, Members, Pass, Verdict},
 };
 
@@ -30,6 +30,8 @@ pub struct Group {
     /// Those whose targets count: the owner, or in a shared group all who share. Empty when frozen.
     pub active: Vec<ObjectKey>,
     pub shared: bool,
+    /// Nobody has it yet, and a binding that may be older is still looking it up.
+    pub awaits_rivals: bool,
     pub access: Access,
     /// The account in whose queues it stands.
     pub account: AccountKey,
@@ -103,8 +105,12 @@ impl Engine {
     pub(super) fn has_left(&self, key: &ObjectKey, bound: &Bound) -> bool {
         let Some(group) = self.group_of(bound).filter(|_| !bound.standing.undecided) else { return false };
         if !group.active.contains(key) {
-            // An heir without the finalizer could vanish too, and then nobody would clean up.
-            return group.active.iter().all(|heir| self.index.binding(heir).is_some_and(|it| it.has_finalizer()));
+            // Until the heir has its finalizer and its record, it too could go without cleaning up.
+            let has_taken_over = |heir| {
+                self.index.binding(heir).is_some_and(|it| it.has_finalizer())
+                    && !self.is_recorded_as(heir, Reason::Conflict)
+            };
+            return !group.awaits_rivals && group.active.iter().all(has_taken_over);
         }
         let emptied = match group.shared {
             true => group.is_certain() && bound.ledger.as_ref().is_some_and(|ledger| ledger.targets.is_empty()),
@@ -117,7 +123,7 @@ impl Engine {
     pub(super) fn refresh(&mut self, arn: &Arn, now: Now) {
         let Some(mut group) = self.groups.remove(arn) else { return };
         let before = (group.owner.take(), std::mem::take(&mut group.active), group.shared);
-        self.pick_owner(&mut group);
+        self.pick_owner(arn, &mut group);
         if let Some(owner) = group.owner.clone() {
             if group.shared != before.2 {
                 group.members.forget();
@@ -152,7 +158,7 @@ impl Engine {
 
     /// The oldest binding decides: it keeps the group, or shares it with all others that share.
     /// One that is leaving hands it over, targets and all, to the next that can take it whole.
-    fn pick_owner(&self, group: &mut Group) {
+    fn pick_owner(&self, arn: &Arn, group: &mut Group) {
         let candidate = |key| {
             let (binding, bound) = self.index.binding(key).zip(self.bindings.get(key))?;
             // Creation times are whole seconds. In a tie, whoever holds the group keeps it.
@@ -170,9 +176,10 @@ impl Engine {
             true => staying().find(able_sharer).or_else(|| all.iter().find(able_sharer)),
             false => staying().next().filter(|(_, binding, bound)| !binding.shared && bound.is_able()),
         };
-        let ((.., key), binding, _) = owner.unwrap_or(oldest);
+        let ((.., newcomer, key), binding, _) = owner.unwrap_or(oldest);
+        group.awaits_rivals = *newcomer && !group.members.is_firsthand() && self.lookups.is_under_way(arn);
         let active = all.iter().filter(|it| if shared { able_sharer(it) } else { it.0.3 == *key && it.2.is_able() });
-        group.active = active.map(|((.., key), ..)| (*key).clone()).collect();
+        group.active = active.filter(|_| !group.awaits_rivals).map(|((.., key), ..)| (*key).clone()).collect();
         (group.owner, group.shared, group.access) = (Some((*key).clone()), shared, binding.access.clone());
     }
 

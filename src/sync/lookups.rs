@@ -7,15 +7,15 @@ use crate::{
     aws::{self, Action, ErrorKind, LOOKUP_BATCH, Topic},
     cluster::binding::Binding,
     config::Retry,
-    model::{Access, GroupRef, Instant, ObjectKey, Problem, Reason},
+    model::{Access, Arn, GroupRef, Instant, ObjectKey, Problem, Reason},
     schedule::{Pace, Queue, ReadRank},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Question {
-    pub access: Access,
-    pub topic: Topic,
     pub group: GroupRef,
+    pub topic: Topic,
+    pub access: Access,
 }
 
 impl Question {
@@ -89,6 +89,16 @@ impl Lookups {
     pub fn problem(&self, question: &Question) -> Option<&Problem> {
         let lookup = self.entries.get(question)?;
         lookup.missing.as_ref().or(lookup.failure.problem())
+    }
+
+    /// Whether some identity has asked for this group, and has had no answer of any kind.
+    pub fn is_under_way(&self, arn: &Arn) -> bool {
+        GroupRef::all(arn).into_iter().any(|group| {
+            let first = Question { group, topic: Topic::Group, access: None };
+            let mut asked =
+                self.entries.range(&first..).take_while(|(it, _)| (&it.group, it.topic) == (&first.group, first.topic));
+            asked.any(|(_, lookup)| lookup.failure.backoff.failures() == 0)
+        })
     }
 
     pub fn waiting_for<'a>(&'a self, question: &Question) -> impl Iterator<Item = &'a ObjectKey> + use<'a> {

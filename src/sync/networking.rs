@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Command, Engine, bound::Bound};
 use crate::{
     cluster::{binding::Binding, pod::Pod},
-    model::{InstanceId, Name, ObjectKey, Problem, Target, TargetId, TargetType},
+    model::{InstanceId, Name, ObjectKey, Operation, Problem, Target, TargetId, TargetType},
     network::{Host, Need, Outcome, Update, Wish},
     plan::View,
 };
@@ -102,12 +102,24 @@ impl Engine {
         for (name, port) in pods().flat_map(|(_, pod)| &pod.named_ports) {
             named_ports.entry(name.clone()).or_default().insert(*port);
         }
-        Some(Wish::Rules(Need {
+        let mut need = Need {
             rules,
             hosts: pods().filter_map(|(target, pod)| self.host(target, pod)).chain(instances).collect(),
             named_ports: (bound.target_type() == Some(TargetType::Ip)).then_some(named_ports),
             vpc: bound.standing.claim.as_ref().and_then(|group| group.vpc_id.clone()),
-        }))
+        };
+        // A target keeps its rules until it is out of the group, which may yet be called off.
+        let group = self.group_of(bound)?;
+        if group.members.known().is_none() || !group.diff.pending(Operation::Deregister).is_empty() {
+            let Some(Wish::Rules(earlier)) = bound.rules.as_ref().map(|rules| &rules.wish) else {
+                return Some(Wish::Unknown);
+            };
+            need.hosts.extend(earlier.hosts.iter().cloned());
+            for (name, ports) in earlier.named_ports.iter().flatten() {
+                need.named_ports.iter_mut().for_each(|named| named.entry(name.clone()).or_default().extend(ports));
+            }
+        }
+        Some(Wish::Rules(need))
     }
 
     /// Where to find a pod's network interface. Hybrid nodes have none in AWS.

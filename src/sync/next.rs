@@ -1,5 +1,7 @@
 //! A group's next call: what it would be, what it waits for, and where it stands in the queues.
 
+use std::time::Duration;
+
 use super::{Chore, Engine, group::Group};
 use crate::{
     model::{Arn, Instant, Now, ObjectKey, Operation, Target},
@@ -125,6 +127,7 @@ impl Engine {
             self.paused.insert(arn.clone());
         }
         let timers = [
+            group.awaits_rivals.then(|| now.mono + Duration::from_secs(1)),
             group.armed_until,
             group.members.recheck_at(),
             group.read_failure.backoff.waiting(now.mono),

@@ -3,7 +3,10 @@
 use super::{Engine, bound::Bound, group::Group};
 use crate::{
     api::record::{Condition, ConditionKind, ConditionStatus, FORMAT, Intent, Record, RecordSpec, RecordStatus},
-    cluster::requests::{Notice, NoticeReason},
+    cluster::{
+        pod::LONGEST_GATE_NAME,
+        requests::{Notice, NoticeReason},
+    },
     model::{Now, ObjectKey, Problem, Reason, Term},
     plan::{self, Backend},
 };
@@ -105,12 +108,13 @@ impl Engine {
             conditions.push(condition(ConditionKind::Contested, true, Problem::new(Reason::RepeatedDrift, message)));
         }
         let claim = &bound.standing.claim;
+        let too_long = self.config.webhook.enabled && key.name.as_str().len() > LONGEST_GATE_NAME;
         let ignored = binding
             .spec
             .as_ref()
             .ok()
             .zip(claim.as_ref())
-            .and_then(|(spec, group)| plan::ignored(binding, spec, group));
+            .and_then(|(spec, group)| plan::ignored(binding, spec, group, too_long));
         conditions.extend(ignored.map(|problem| condition(ConditionKind::FieldIgnored, true, problem)));
         let skipped = bound.desired().skipped.as_ref().map(|message| Problem::new(Reason::Unusable, message));
         conditions.extend(skipped.map(|problem| condition(ConditionKind::TargetsSkipped, true, problem)));
@@ -122,7 +126,9 @@ impl Engine {
                 binding_uid: binding.uid,
                 binding_generation: binding.generation,
                 target_group: claim.clone(),
-                shared: binding.shared,
+                // It is also the reminder to take the finalizer off a ledger that is no longer used.
+                shared: binding.shared
+                    || (stored.is_some_and(|it| it.spec.shared) && bound.ledger.as_ref().is_none_or(|it| it.held)),
             },
             status: RecordStatus {
                 intent: intent.then(|| Intent { term: term.clone() }),

@@ -1,6 +1,6 @@
 //! Which group a binding manages, and whether it may.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{Engine, bound::Bound, lookups::Question};
 use crate::{
@@ -10,6 +10,9 @@ use crate::{
     model::{GroupInfo, GroupRef, Instant, ObjectKey, Problem, Reason},
     plan::{self, Permit},
 };
+
+/// How often a move that cannot be made yet is looked at again.
+const MOVE_RETRY: Duration = Duration::from_secs(5);
 
 /// Where a binding stands with its group.
 #[derive(Debug, Default)]
@@ -25,7 +28,7 @@ pub struct Standing {
     /// Why a lookup fails. If that is of a newly named group, the earlier one stays in sync.
     pub unresolved: Option<Problem>,
     pub awaiting: Option<Question>,
-    /// When the tags that the policy was applied to are to be read again.
+    /// When to work this out again, for a reason that sends no event.
     pub recheck_at: Option<Instant>,
 }
 
@@ -46,20 +49,20 @@ impl Engine {
         if let Permit::Refused(problem) = plan::permit(&self.config.tenancy, &key.namespace, binding, None) {
             return Standing { frozen: Some(problem), leaving: binding.deleting, ..Standing::default() };
         }
-        let mut standing = self.find_group(key, binding, bound);
+        let mut standing = self.find_group(key, binding, bound, now);
         standing.leaving |= binding.deleting;
         standing.frozen = self.misfit(key, binding, &standing);
         if let Some(group) = standing.claim.clone().filter(|_| self.config.tenancy.enabled) {
             self.apply_policy(key, binding, &group, &mut standing, now);
         }
         if let Some(question) = &standing.awaiting {
-            standing.unresolved = self.lookups.problem(question).cloned();
+            standing.unresolved = standing.unresolved.take().or_else(|| self.lookups.problem(question).cloned());
         }
         standing
     }
 
     /// A binding stays with its group until the one that its spec now names is known to be usable.
-    fn find_group(&self, key: &ObjectKey, binding: &Binding, bound: &Bound) -> Standing {
+    fn find_group(&self, key: &ObjectKey, binding: &Binding, bound: &Bound, now: Instant) -> Standing {
         let recorded = self.own_record(key, binding).and_then(|record| record.spec.target_group.as_ref());
         let sources = match self.leadership {
             Some(_) => [bound.standing.claim.as_ref(), recorded],
@@ -80,17 +83,43 @@ impl Engine {
         match (found, &stay.claim) {
             (None, _) => Standing { awaiting: Some(Question::new(binding, Topic::Group, reference.clone())), ..stay },
             (Some(group), None) => Standing { claim: Some(group), ..stay },
-            (Some(group), Some(_)) => match plan::check_group(binding, &group) {
-                Ok(()) => Standing { leaving: true, ..stay },
-                Err(problem) => Standing { unresolved: Some(problem), ..stay },
-            },
+            (Some(group), Some(_)) => {
+                let mut there = Standing::default();
+                self.apply_policy(key, binding, &group, &mut there, now);
+                let refusal = plan::check_group(binding, &group).err().or(there.frozen);
+                match refusal.or_else(|| self.occupant(binding, &group)) {
+                    None if !there.undecided => Standing { leaving: true, ..stay },
+                    unresolved => {
+                        Standing { unresolved, awaiting: there.awaiting, recheck_at: Some(now + MOVE_RETRY), ..stay }
+                    }
+                }
+            }
         }
+    }
+
+    /// The binding that a move into `group` would be at odds with, unless it is moving out itself.
+    fn occupant(&self, binding: &Binding, group: &GroupInfo) -> Option<Problem> {
+        let key = self.groups.get(&group.arn)?.active.first()?;
+        let occupant = self.index.binding(key).filter(|it| !(it.shared && binding.shared))?;
+        let message =
+            format!("the binding {key} manages the newly named group, so the old one is kept: delete one of the two");
+        occupant.group.as_ref()?.matches(&group.arn).then(|| Problem::new(Reason::TargetGroupInUse, message))
+    }
+
+    /// Whether the binding's record gives this reason for not being ready.
+    pub(super) fn is_recorded_as(&self, key: &ObjectKey, reason: Reason) -> bool {
+        let record = self.index.binding(key).and_then(|binding| self.own_record(key, binding));
+        record.and_then(Record::ready).is_some_and(|ready| ready.has_reason(reason))
     }
 
     fn misfit(&self, key: &ObjectKey, binding: &Binding, standing: &Standing) -> Option<Problem> {
         let Some(group) = &standing.claim else {
             return binding.spec.as_ref().err().cloned();
         };
+        // Its rival may go first, and then this one would empty a group that it never had.
+        if binding.deleting && self.is_recorded_as(key, Reason::Conflict) {
+            return Some(Problem::new(Reason::Conflict, "an older binding managed this target group"));
+        }
         let problem = plan::check_group(binding, group).err()?;
         let managed = self.own_record(key, binding).is_some_and(|it| it.status.targets.is_some() || it.spec.shared);
         let named = binding.group.as_ref().is_some_and(|reference| reference.matches(&group.arn));
@@ -115,9 +144,10 @@ impl Engine {
             Permit::Refused(problem) => standing.frozen = Some(problem),
         }
         // The tagging API keeps most tags fresh. The rest are read again, and hold meanwhile.
-        standing.recheck_at =
+        let fresh_until =
             tags.map(|(_, read_at)| read_at + *self.config.cache.refresh_interval * 2).filter(|at| *at > now);
-        if standing.recheck_at.is_none() && (standing.undecided || standing.awaiting.is_none()) {
+        standing.recheck_at = standing.recheck_at.into_iter().chain(fresh_until).min();
+        if fresh_until.is_none() && (standing.undecided || standing.awaiting.is_none()) {
             standing.awaiting = Some(Question::new(binding, Topic::Tags, GroupRef::Arn(group.arn.clone())));
         }
     }

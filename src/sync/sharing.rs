@@ -50,7 +50,8 @@ impl Engine {
                 ledger.targets.is_empty() || (bound.standing.claim.is_none() && bound.standing.frozen.is_none());
             return release.or((spent && ledger.version.is_some() && !ledger.deleting).then_some(LedgerAsk::Delete));
         }
-        let group = group?;
+        // Until the binding has its finalizer, it could vanish and leave the ledger's behind.
+        let group = group.filter(|_| binding.has_finalizer())?;
         let is_out = |target: &Target| {
             let taken_over = |(other, sharer): (&ObjectKey, &Bound)| {
                 other != key

@@ -59,6 +59,9 @@ struct Rig {
     version: u64,
     /// Writes of the record time out.
     records_fail: bool,
+    /// How many hosts security group rules were last asked for, and the fewest so far.
+    hosts: usize,
+    fewest_hosts: usize,
 }
 
 impl Rig {
@@ -77,7 +80,16 @@ impl Rig {
         let pods = (1..=3).map(|number| applied(Change::Pod, &pod(number)));
         let all = Self::app("web").into_iter().chain(pods).chain([applied(Change::Node, &node("True"))]);
         all.chain(changes).chain(listed).for_each(|change| engine.handle(Input::Cluster(None, change), now));
-        let mut rig = Self { engine, now, calls: Vec::new(), snapshots: Vec::new(), version: 1, records_fail: false };
+        let mut rig = Self {
+            engine,
+            now,
+            calls: Vec::new(),
+            snapshots: Vec::new(),
+            version: 1,
+            records_fail: false,
+            hosts: 0,
+            fewest_hosts: usize::MAX,
+        };
         rig.lead(1, 3600);
         rig
     }
@@ -110,6 +122,10 @@ impl Rig {
         for command in self.engine.step(self.now).0 {
             match command {
                 Command::Aws(job) if matches!(job.call, Call::Page(..)) => {}
+                Command::Network(network::Update::Wish { wish: network::Wish::Rules(need), .. }) => {
+                    self.hosts = need.hosts.len();
+                    self.fewest_hosts = self.fewest_hosts.min(self.hosts);
+                }
                 Command::Network(_) => {}
                 Command::Aws(job) => self.calls.push(job),
                 Command::Kube(job, Ask::Snapshot { .. }, _) => self.snapshots.push(job),
@@ -348,4 +364,21 @@ fn the_audit_keeps_to_a_fifth_of_the_reads_and_to_once_a_minute() {
         assert!(gaps.min().is_none_or(|gap| gap >= Duration::from_secs(60)));
         assert_eq!(rig.version, 1);
     }
+}
+
+#[test]
+fn a_target_that_is_still_registered_keeps_its_security_group_rules() {
+    let mut networked = binding("web");
+    networked["spec"]["networking"] =
+        json!({"ingress": [{"from": [{"ipBlock": {"cidr": "10.0.0.0/8"}}], "ports": [{}]}]});
+    let mut rig = Rig::new(vec![applied(Change::Binding, &networked)]);
+    assert_eq!(rig.hosts, 2);
+    rig.see(applied(Change::Service, &service("web", "renamed")));
+    rig.see(applied(Change::Service, &service("web", "http")));
+    rig.see(applied(Change::Slice, &slice("web", 2, [2, 3])));
+    assert_eq!((rig.hosts, rig.fewest_hosts), (3, 2));
+    rig.write(Operation::Register, &[3]);
+    rig.snapshot(&slice("web", 2, [2, 3]), &[]);
+    rig.write(Operation::Deregister, &[1]);
+    assert_eq!(rig.hosts, 2);
 }

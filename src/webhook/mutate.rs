@@ -5,15 +5,13 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::pod::{GATE_PREFIX, QUIC_VARIABLE},
+    cluster::pod::{GATE_PREFIX, LONGEST_GATE_NAME, QUIC_VARIABLE},
     model::Name,
 };
 
 /// Gates of the ALB Ingress Controller, which nothing would ever open.
 const LEGACY_PREFIX: &str = "target-health.alb.ingress.k8s.aws";
 const QUIC_CONTAINERS: &str = "service.beta.kubernetes.io/aws-load-balancer-quic-enabled-containers";
-/// The API server refuses a pod whose gate has a longer name.
-const LONGEST_GATE_NAME: usize = 63;
 
 pub fn gates(pod: &Pod, bindings: &[Name]) -> Vec<Value> {
     let usable = bindings.iter().filter(|name| name.as_str().len() <= LONGEST_GATE_NAME);

@@ -108,3 +108,24 @@ async fn in_a_vpc_that_tgsync_cannot_see_every_address_gets_the_zone_all() -> Re
     assert_eq!(bed.aws.zone_of(&arn, &app.pods()[0].target()).as_deref(), Some("all"));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_newer_binding_does_not_take_a_group_while_the_older_is_still_assuming_its_role() -> Result<()> {
+    let bed = bed().await?;
+    let (older, newer) = (unbound(&bed, "a-older", 1).await?, unbound(&bed, "newer", 1).await?);
+    older.preregister();
+    older
+        .bind_with(
+            json!({"targetGroupARN": older.arn(), "iamRoleArnToAssume": bed.aws.create_role(ACCOUNT, "shop", None)}),
+        )
+        .await?;
+    newer.bind_with(json!({"targetGroupARN": older.arn()})).await?;
+    let slow = bed.aws.inject(Fault::new(Effect::HoldReply).action(Action::AssumeRole));
+    let bystander = app(&bed, "bystander", 1).await?;
+    let _daemon = bed.daemon("a", no_audit()).await?;
+    wait_reason(&bed, &bystander, "Synced").await?;
+    slow.release();
+    wait_reason(&bed, &newer, "Conflict").await?;
+    assert!(older.is_in_sync() && actions_on(&bed, &older, 0).iter().all(|action| !action.is_write()));
+    Ok(())
+}

@@ -128,3 +128,40 @@ async fn the_ledger_outlives_its_namespaces_deletion_until_the_targets_are_out()
     assert_eq!((bed.aws.members(&arn), ledger(&app).await), ([foreign].into(), None));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_deleted_binding_that_was_in_conflict_empties_nothing_though_its_rival_is_gone() -> Result<()> {
+    let bed = bed().await?;
+    let (arn, foreign) = (bed.aws.create_group(GroupSpec::ip("both")), Target::new("10.9.9.2", 80));
+    bed.aws.set_members(&arn, [foreign.clone()]);
+    let older = sharer(&bed, "a-older", 1, &arn).await?;
+    let loner = unbound(&bed, "loner", 1).await?;
+    loner.bind_with(json!({"targetGroupARN": arn})).await?;
+    patch(&loner.bindings(), "loner", json!({"metadata": {"finalizers": [FINALIZER]}})).await?;
+    stop(&leader(&bed, "a").await?).await?;
+    wait_reason(&bed, &loner, "Conflict").await?;
+
+    patch(&older.bindings(), "a-older", json!({"metadata": {"finalizers": null}})).await?;
+    tokio::try_join!(delete_binding(&older), delete_binding(&loner))?;
+    let _daemon = bed.daemon("b", no_audit()).await?;
+    wait_binding_gone(&loner).await?;
+    assert!(bed.aws.members(&arn).contains(&foreign));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_ledger_that_cannot_be_written_is_reported_and_nothing_is_registered() -> Result<()> {
+    let bed = bed().await?;
+    let arn = bed.aws.create_group(GroupSpec::ip("both"));
+    let app = sharer(&bed, "web", 1, &arn).await?;
+    let sealed = json!({"metadata": {"name": "aws-lbc-targets-web"}, "immutable": true});
+    app.api::<ConfigMap>().create(&Default::default(), &serde_json::from_value(sealed)?).await?;
+    let _daemon = bed.daemon("a", no_audit()).await?;
+    assert!(wait_reason(&bed, &app, "KubernetesError").await?.contains("ownership ConfigMap"));
+    assert!(writes(&bed, 0).is_empty());
+
+    app.api::<ConfigMap>().delete("aws-lbc-targets-web", &Default::default()).await?;
+    wait_reason(&bed, &app, "Synced").await?;
+    assert_eq!(bed.aws.members(&arn), app.wanted());
+    Ok(())
+}

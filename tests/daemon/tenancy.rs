@@ -69,3 +69,22 @@ async fn the_policy_works_without_the_tagging_api_and_waits_while_tags_are_unkno
     unknown.release();
     wait_members(&bed, &arn, app.wanted()).await
 }
+
+#[tokio::test]
+async fn a_move_to_a_group_that_is_forbidden_or_taken_keeps_the_old_one_in_sync() -> Result<()> {
+    let bed = bed().await?;
+    let [own, _, taken] = [("own", "shop"), ("blogs", "blog"), ("taken", "shop")]
+        .map(|(name, team)| bed.aws.create_group(GroupSpec::ip(name).tag("team", team)));
+    let mover = bound(&bed, "shop", "mover", json!({"targetGroupName": "own"})).await?;
+    let occupant = bound(&bed, "shop", "occupant", json!({"targetGroupName": "taken"})).await?;
+    let _daemon = leader_with(&bed, "a", policy("arn:aws:iam::1:role/unused")).await?;
+    for (name, reason) in [("blogs", "Forbidden"), ("taken", "TargetGroupInUse")] {
+        patch(&mover.bindings(), "mover", json!({"spec": {"targetGroupName": name}})).await?;
+        wait_reason(&bed, &mover, reason).await?;
+        swap_pod(&mover).await?;
+        wait_members(&bed, &own, mover.wanted()).await?;
+    }
+    assert_eq!(bed.aws.members(&taken), occupant.wanted());
+    delete_binding(&occupant).await?;
+    wait_members(&bed, &taken, mover.wanted()).await
+}
