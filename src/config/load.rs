@@ -68,6 +68,12 @@ fn options() -> Options {
 }
 
 pub(super) fn parse(text: &str) -> Result<Config, Fault> {
+    // Text pasted from a web page has these, and to YAML they are letters.
+    let pasted = |line: &str| line.split('#').next().is_some_and(|content| content.contains('\u{a0}'));
+    if let Some((line, _)) = (1..).zip(text.lines()).find(|(_, line)| pasted(line)) {
+        let message = "has a non-breaking space; replace it with a plain one".into();
+        return Err(Fault { line: Some(line), key: None, message });
+    }
     // The outline comes first, so that an alias bomb is refused whichever key it hides under.
     let outline: Outline = serde_saphyr::from_str_with_options(text, options()).map_err(|error| Fault {
         line: error.location().map(|location| location.line()),

@@ -93,6 +93,12 @@ fn a_fault_names_its_line_its_key_and_the_fix() {
 }
 
 #[test]
+fn a_non_breaking_space_is_named_unless_it_is_in_a_comment() {
+    let fault = parse("# a\u{a0}b\nclusterName:\u{a0}prod\n").unwrap_err();
+    assert_eq!((fault.line, fault.message.contains("non-breaking space")), (Some(2), true));
+}
+
+#[test]
 fn a_file_without_a_cluster_name_says_to_add_one() {
     for text in ["", "# nothing\n", "mode: own\n"] {
         let fault = parse(text).unwrap_err();

@@ -177,3 +177,28 @@ async fn the_crd_refuses_contradictions_and_changes_to_immutable_fields() -> Res
     assert!(app.is_in_sync());
     Ok(())
 }
+
+#[tokio::test]
+async fn kubectl_shows_the_columns_of_bindings_and_records() -> Result<()> {
+    let bed = bed().await?;
+    let app = app(&bed, "web", 2).await?;
+    let _daemon = leader(&bed, "a").await?;
+    let table = async |path: &str| -> Result<Vec<(Value, Value)>> {
+        let request = http::Request::get(path).header("Accept", "application/json;as=Table;v=v1;g=meta.k8s.io");
+        let table: Value = bed.cluster.client().request(request.body(Vec::new())?).await?;
+        let names = table["columnDefinitions"].as_array().unwrap().iter().map(|column| column["name"].clone());
+        Ok(names.zip(table["rows"][0]["cells"].as_array().unwrap().clone()).collect())
+    };
+    let bindings = table("/apis/elbv2.k8s.aws/v1beta1/targetgroupbindings").await?;
+    let expected = json!([
+        ["SERVICE-NAME", "web"],
+        ["SERVICE-PORT", "80"],
+        ["TARGET-TYPE", "ip"],
+        ["ARN", app.arn()],
+        ["NAME", null]
+    ]);
+    assert_eq!(json!(bindings[1..6]), expected);
+    let records = table("/apis/tgsync.dev/v1/targetgroupsyncs").await?;
+    assert_eq!(json!(records[1..4]), json!([["Ready", "True"], ["Reason", "Synced"], ["Targets", 2]]));
+    Ok(())
+}

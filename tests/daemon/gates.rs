@@ -103,3 +103,26 @@ async fn gates_that_nothing_will_open_are_released_but_not_those_of_another_inst
     assert_eq!(foreign.gate(&pods[3]).await, None);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_new_pod_of_the_same_name_does_not_inherit_the_old_ones_health() -> Result<()> {
+    let bed = gated_bed().await?;
+    let app = app(&bed, "web", 0).await?;
+    let _daemon = bed.daemon("a", no_audit()).await?;
+    let old = add_waiting(&app).await?;
+    app.wait_in_sync().await?;
+    let poll = bed.aws.inject(Fault::new(Effect::HoldRequest).action(Action::DescribeTargetHealth).times(1));
+    until("a poll for the old pod is out", async || poll.hits() == 1).await?;
+    bed.aws.set_health(app.arn(), &old.target(), Health::Healthy);
+
+    app.delete_pods(std::slice::from_ref(&old)).await?;
+    let gates = json!([{"conditionType": app.gate_type()}]);
+    let namesake =
+        |pod: &mut Value| (pod["metadata"]["name"], pod["spec"]["readinessGates"]) = (json!(old.name), gates.clone());
+    let new = PodRef { name: old.name.clone(), ..app.add_pods_with(1, namesake).await?.remove(0) };
+    app.publish_waiting(&[], std::slice::from_ref(&new)).await?;
+    poll.release();
+    app.wait_in_sync().await?;
+    bed.aws.set_health(app.arn(), &new.target(), Health::Unhealthy);
+    wait_gate(&app, &new, "False", "Target.FailedHealthChecks").await.map(drop)
+}

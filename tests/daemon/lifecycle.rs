@@ -206,3 +206,51 @@ async fn a_binding_can_opt_to_keep_its_targets_when_it_is_deleted() -> Result<()
     assert_eq!((bed.aws.members(app.arn()), bed.aws.journal_len()), (app.wanted(), mark));
     Ok(())
 }
+
+#[tokio::test]
+async fn targets_that_aws_calls_invalid_do_not_block_a_deletion() -> Result<()> {
+    let bed = bed().await?;
+    let apps = [app(&bed, "invalid-target", 2).await?, app(&bed, "validation-error", 2).await?];
+    let _daemon = leader(&bed, "a").await?;
+    for (app, code) in apps.iter().zip(["InvalidTarget", "ValidationError"]) {
+        let refused = bed.aws.inject(refusal(400, code).action(Action::DeregisterTargets).group(app.arn()));
+        delete_binding(app).await?;
+        wait_binding_gone(app).await?;
+        assert_eq!(refused.hits(), 3, "the batch, and then each target alone");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_dead_webhook_on_bindings_is_reported_and_nothing_is_registered_without_a_finalizer() -> Result<()> {
+    let (bed, closed) = (bed().await?, testbed::Port::reserve()?);
+    let adopted = app(&bed, "adopted", 1).await?;
+    let _daemon = leader(&bed, "a").await?;
+    let webhook = |operations: &[&str]| {
+        let resources = ["targetgroupbindings", "targetgroupbindings/status"];
+        let rule = json!({"apiGroups": ["elbv2.k8s.aws"], "apiVersions": ["*"], "resources": resources, "operations": operations});
+        let webhook = json!({
+            "name": "dead.example.com", "clientConfig": {"url": format!("https://{}", closed.address())},
+            "rules": [rule], "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        });
+        let kind = "ValidatingWebhookConfiguration";
+        json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "dead"}, "webhooks": [webhook]}).to_string()
+    };
+    bed.cluster.apply_yaml(&webhook(&["UPDATE"])).await?;
+    let touch = json!({"metadata": {"labels": {"touched": "yes"}}});
+    until("updates are refused", async || patch(&adopted.bindings(), "adopted", touch.clone()).await.is_err()).await?;
+
+    let (new, right) = (app(&bed, "new", 1).await?, app(&bed, "right", 0).await?);
+    delete_binding(&adopted).await?;
+    for (app, reason) in
+        [(&new, "FailedAddFinalizer"), (&right, "FailedUpdateStatus"), (&adopted, "FailedRemoveFinalizer")]
+    {
+        assert!(wait_event(app, reason).await?.message.unwrap().contains("dead.example.com"));
+    }
+    wait_reason(&bed, &new, "Syncing").await?;
+    assert_eq!(bed.aws.members(new.arn()), [].into());
+
+    bed.cluster.apply_yaml(&webhook(&["CONNECT"])).await?;
+    new.wait_in_sync().await?;
+    wait_binding_gone(&adopted).await
+}

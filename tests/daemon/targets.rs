@@ -1,7 +1,7 @@
 //! Which endpoints become targets, and how they get to AWS.
 
 use k8s_openapi::api::{
-    core::v1::{Node, Service},
+    core::v1::{Node, Pod, Service},
     discovery::v1::EndpointSlice,
 };
 use kube::{
@@ -213,4 +213,52 @@ async fn endpoints_without_a_pod_count_only_for_a_binding_that_opts_in() -> Resu
     patch(&app.bindings(), "web", json!({"metadata": {"annotations": {"tgsync.dev/podless-endpoints": "true"}}}))
         .await?;
     wait_members(&bed, app.arn(), [pods[0].target(), pods[1].target()]).await
+}
+
+#[tokio::test]
+async fn each_state_of_an_endpoint_its_pod_and_its_node_is_in_or_out() -> Result<()> {
+    let bed = bed().await?;
+    let app = App::unbound(&bed, "shop", "web").await?;
+    patch(&app.api::<Service>(), "web", json!({"spec": {"ports": [{"port": 80}]}})).await?;
+    let silent =
+        json!({"metadata": {"name": "silent"}, "status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+    Api::<Node>::all(bed.cluster.client()).create(&Default::default(), &serde_json::from_value(silent)?).await?;
+    let (ready, unready) = (testbed::workload::NODE, json!({"ready": false, "serving": true}));
+    let cases = [
+        (json!({}), "False", "absent", true),
+        (json!({"ready": true, "terminating": true}), "True", ready, true),
+        (unready.clone(), "True", ready, true),
+        (unready.clone(), "False", ready, false),
+        (unready.clone(), "True", "absent", false),
+        (json!({"ready": false, "terminating": true}), "True", ready, false),
+        (json!({"ready": false, "terminating": true}), "True", "silent", false),
+    ];
+    let mut pods = Vec::new();
+    for (_, containers, node, _) in &cases {
+        let pod = app.add_pods_with(1, |pod| pod["spec"]["nodeName"] = json!(node)).await?.remove(0);
+        let status =
+            Patch::Merge(json!({"status": {"conditions": [{"type": "ContainersReady", "status": containers}]}}));
+        app.api::<Pod>().patch_status(&pod.name, &PatchParams::default(), &status).await?;
+        pods.push(pod);
+    }
+    // The Service's port has no name, so it matches the slice's, whatever that is called.
+    let publish_from = async |first: usize| {
+        let conditions = cases[first..].iter().map(|case| serde_json::from_value(case.0.clone()).unwrap());
+        let edit = |slice: &mut EndpointSlice| {
+            slice.endpoints.iter_mut().zip(conditions).for_each(|(it, new)| it.conditions = new)
+        };
+        app.publish_with(&pods[first..], edit).await
+    };
+    publish_from(0).await?;
+    app.bind().await?;
+    let first = leader(&bed, "a").await?;
+    let expected = pods.iter().zip(&cases).filter(|(_, case)| case.3).map(|(pod, _)| pod.target());
+    assert_eq!(bed.aws.members(app.arn()), expected.collect());
+
+    publish_from(3).await?;
+    wait_members(&bed, app.arn(), [pods[6].target()]).await?;
+    stop(&first).await?;
+    let _second = leader_with(&bed, "b", json!({"sync": {"failOpen": false}})).await?;
+    assert_eq!(bed.aws.members(app.arn()), [].into());
+    Ok(())
 }
