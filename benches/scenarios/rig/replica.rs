@@ -36,7 +36,9 @@ impl Replica {
         let config = match rates {
             Rates::Default => json!({}),
             Rates::Raised => {
-                json!({"rateLimits": {"account": raised, "reads": raised, "registration": raised}})
+                // At a share of these rates the audit would never leave the leader idle.
+                let limits = json!({"account": raised, "reads": raised, "registration": raised});
+                json!({"rateLimits": limits, "audit": {"enabled": false}})
             }
         };
         Ok(match contender {
