@@ -20,9 +20,9 @@ use governor::{
 use crate::model::Instant;
 
 /// What a throttled call leaves of the rate.
-const CUT: f64 = 0.7;
+const CUT: f64 = 0.5;
 /// The share of the configured rate that comes back each second.
-const RECOVERY: f64 = 0.025;
+const RECOVERY: f64 = 0.02;
 
 /// The limiter's one piece of state: the time at which the bucket will be full.
 ///
@@ -178,13 +178,13 @@ mod tests {
         let mut bucket = bucket(now);
         bucket.throttled(now, 0.25, now);
         bucket.throttled(now, 0.25, now);
-        assert_eq!(bucket.rate(now), 2.8);
+        assert_eq!(bucket.rate(now), 2.0);
         assert!(!bucket.take(now), "slowing down must not grant a burst");
         for _ in 0..20 {
             now += Duration::from_millis(1);
             bucket.throttled(now, 0.25, now);
         }
         assert_eq!(bucket.rate(now), 1.0);
-        assert_eq!(bucket.rate(now + Duration::from_secs(30)), 4.0);
+        assert_eq!(bucket.rate(now + Duration::from_secs(40)), 4.0);
     }
 }
