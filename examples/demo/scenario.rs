@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde_json::json;
 use testbed::tools::{self, Tool};
-use testbed::{Daemon, Fleet, FleetSpec, PodSize, Testbed};
+use testbed::{Daemon, Fleet, FleetSpec, Metrics, PodSize, Testbed, wait};
 use tokio::time::sleep;
 
 use crate::churn::{Churn, PODS_EACH};
@@ -72,7 +72,7 @@ pub async fn play(args: &Args, view: &View) -> Result<()> {
     let script = async {
         view.event("Pods now change twice a second. With no records yet, each group is read once");
         stage.start_replica().await?;
-        first.wait_settled_within(FIRST_READ_TIMEOUT * bindings.into()).await?;
+        wait_for_reads(&first, wait::TIMEOUT + FIRST_READ_TIMEOUT * bindings.into()).await?;
         view.event("Every group has a record, so no later leader needs to read them again");
         let takeovers = [stage.fail_over(Stop::Shutdown).await?, stage.fail_over(Stop::Crash).await?];
         view.print(&report::takeovers(&takeovers));
@@ -89,6 +89,17 @@ pub async fn play(args: &Args, view: &View) -> Result<()> {
         never = stage.churn.follow() => match never {},
         never = stage.show() => match never {},
     }
+}
+
+/// With pods changing all the time, some binding is always pending, so this is as quiet as it gets.
+async fn wait_for_reads(leader: &Daemon, timeout: Duration) -> Result<()> {
+    wait::until_within(timeout, "no group is left to read", async || {
+        let unread = |metrics: Metrics| {
+            ["first_read", "recovery"].map(|class| metrics.sum("tgsync_queue_depth", &[("class", class)]))
+        };
+        leader.metrics().await.is_ok_and(|metrics| unread(metrics) == [0.0; 2])
+    })
+    .await
 }
 
 impl Stage<'_> {
@@ -133,7 +144,7 @@ impl Stage<'_> {
         leader.exited().await?;
         self.replicas.replace(vec![standby.clone()]);
         self.start_replica().await?;
-        standby.wait_settled().await?;
+        wait_for_reads(&standby, wait::TIMEOUT).await?;
         Ok(Takeover {
             signal,
             successor: standby.name().to_owned(),
