@@ -83,7 +83,7 @@ impl Driver {
     }
 
     /// A failed send means that the asker has given up.
-    fn answer(&self, question: Question) {
+    fn answer(&mut self, question: Question) {
         match question {
             Question::Alive(reply) => drop(reply.send(())),
             Question::Blockers(reply) => drop(reply.send(self.engine.blockers())),

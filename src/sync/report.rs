@@ -37,7 +37,9 @@ pub struct Report {
 }
 
 impl Engine {
-    pub fn report(&self, now: Now) -> Report {
+    pub fn report(&mut self, now: Now) -> Report {
+        // A timer that is due has work behind it, which must count as pending.
+        self.settle(now);
         let mut bindings = [0; BindingState::COUNT];
         for (key, bound) in &self.bindings {
             bindings[self.state(key, bound, now.mono) as usize] += 1;

@@ -162,3 +162,14 @@ fn a_target_that_is_still_registered_keeps_its_security_group_rules() {
     rig.write(Operation::Deregister, &[1]);
     assert_eq!(rig.hosts, 2);
 }
+
+#[test]
+fn a_binding_is_pending_until_its_intent_is_closed_even_between_steps() {
+    let mut rig = Rig::new(vec![]);
+    rig.see(applied(Change::Slice, &slice("web", 2, [1, 2, 3])));
+    rig.write(Operation::Register, &[3]);
+    rig.now.mono += Duration::from_secs(2);
+    assert_eq!(rig.engine.report(rig.now).bindings[BindingState::Pending as usize], 1);
+    rig.step();
+    assert_eq!(rig.engine.report(rig.now).bindings[BindingState::Synced as usize], 1);
+}
