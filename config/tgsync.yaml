@@ -4,7 +4,9 @@
 # Names this cluster in logs, in metrics and in role sessions, and picks out its security groups.
 clusterName: prod
 
-# `own`: tgsync is the only controller of the bindings in its scope.
+# own: tgsync is the only controller of the bindings in its scope.
+# assist: it runs beside the AWS Load Balancer Controller (LBC), and writes only when that is late.
+# observe: it reports what `own` would change, and writes nothing.
 mode: own
 
 # Which bindings this install serves. One that leaves the scope keeps its targets.
@@ -26,9 +28,11 @@ leader:
   renewInterval: 1s
   # A leader that has not renewed for this long stops writing and stands by.
   renewDeadline: 4s
+  # A leader with a watch that has been down for this long hands the Lease to a standby.
+  staleAfter: 10s
 
 admin:
-  # Serves /metrics, /healthz and /readyz.
+  # Serves /metrics, /healthz, /readyz and read-only JSON.
   listen: 0.0.0.0:9090
 
 log:
@@ -66,6 +70,31 @@ sync:
   quietPeriod: 1s
   # How long a target is kept when its endpoint may only be moving to another slice.
   moveGrace: 1s
+
+# Keeps the targets of live pods and nodes when all turn unready together. Not used by `assist`.
+brake:
+  enabled: true
+  # Engage as soon as the ready share of a group falls below this. At 0, only when none is ready.
+  floorPercent: 0
+  # Targets that left for being unready this long before it engages are registered again.
+  window: 5m
+  # How long it stays on after enough are ready again, so that the others can follow.
+  recoveryGrace: 15s
+  # How long targets are kept when the binding's Service or port is missing.
+  backendGrace: 1m
+
+# The AWS Load Balancer Controller.
+lbc:
+  # Where its Lease lives. Unset means leader.namespace.
+  leaseNamespace: null
+  leaseName: aws-load-balancer-controller-leader
+  # `own` does not start while that Lease is live. Turn this off only if LBC's --watch-namespace
+  # is outside tgsync's scope.
+  refuseWhileLive: true
+  # How long `assist` leaves a change to LBC, and how long LBC may go without visible progress.
+  grace: 2s
+  # The most of rateLimits.reads that `assist` and `observe` spend on watching LBC at work.
+  readPercent: 30
 
 # Rereads groups in the background, to repair what others changed in AWS.
 audit:
@@ -140,6 +169,8 @@ aws:
 
 kubernetes:
   requestTimeout: 5s
+  # Each watch is renewed about this often, which bounds how long a silent one goes unnoticed.
+  watchTimeout: 15s
   # Objects in one page of a list. Memory at start grows with this, and with the size of a pod.
   pageSize: 500
 

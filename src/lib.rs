@@ -15,8 +15,13 @@ mod leader;
 mod metrics;
 mod model;
 mod network;
+#[cfg(test)]
+mod parser_properties;
 mod plan;
 mod schedule;
+mod server;
+#[cfg(test)]
+mod simulation;
 mod sync;
 mod webhook;
 

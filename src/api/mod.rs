@@ -3,6 +3,7 @@
 pub mod binding;
 pub mod record;
 mod rules;
+pub mod view;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,

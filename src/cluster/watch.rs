@@ -210,7 +210,8 @@ impl<M, F> Watch<M, F> {
             .ok()
     }
 
-    async fn list<T: Compact>(&self) -> Result<Version, Error>
+    /// One full list, without a watch.
+    pub async fn list<T: Compact>(&self) -> Result<Version, Error>
     where
         F: Fn(Event<T>) -> M,
     {

@@ -14,12 +14,13 @@ use std::{
     path::PathBuf,
 };
 
+use anyhow::Context;
 pub use load::load;
 use selector::Selector;
 use serde::{Deserialize, Deserializer, Serialize};
 use values::{ClusterName, Count, DnsLabel, Listen, Percent, Rate, Span};
 
-use crate::model::Name;
+use crate::model::{Name, ObjectKey};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -39,6 +40,10 @@ pub struct Config {
     pub rate_limits: RateLimits,
     #[serde(default, deserialize_with = "or_default")]
     pub sync: Sync,
+    #[serde(default, deserialize_with = "or_default")]
+    pub brake: Brake,
+    #[serde(default, deserialize_with = "or_default")]
+    pub lbc: Lbc,
     #[serde(default, deserialize_with = "or_default")]
     pub audit: Audit,
     #[serde(default, deserialize_with = "or_default")]
@@ -84,8 +89,9 @@ macro_rules! section {
     };
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Mode {
     #[default]
     Own,
@@ -112,6 +118,47 @@ section!(Leader {
     lease_duration: Span = Span::seconds(6),
     renew_interval: Span = Span::seconds(1),
     renew_deadline: Span = Span::seconds(4),
+    stale_after: Span = Span::seconds(10),
+});
+
+impl Leader {
+    /// Where the Lease lives. `fallback` is the namespace of the kubeconfig.
+    pub fn lease(&self, fallback: &str) -> anyhow::Result<ObjectKey> {
+        let namespace = match &self.namespace {
+            Some(namespace) => namespace.0.clone(),
+            None => {
+                let pod = std::env::var("POD_NAMESPACE").ok().filter(|name| !name.is_empty());
+                let name = pod.as_deref().unwrap_or(fallback);
+                Name::label(name)
+                    .with_context(|| format!("{name:?} is no namespace for the Lease: set leader.namespace"))?
+            }
+        };
+        Ok(ObjectKey { namespace, name: self.lease_name.0.clone() })
+    }
+}
+
+section!(Lbc {
+    lease_namespace: Option<DnsLabel> = None,
+    lease_name: DnsLabel = DnsLabel("aws-load-balancer-controller-leader".into()),
+    refuse_while_live: bool = true,
+    grace: Span = Span::seconds(2),
+    read_percent: Percent<1, 100> = Percent::new(30),
+});
+
+impl Lbc {
+    /// Where LBC's Lease lives, given where tgsync's does.
+    pub fn lease(&self, own: &ObjectKey) -> ObjectKey {
+        let namespace = self.lease_namespace.as_ref().map_or(&own.namespace, |namespace| &namespace.0);
+        ObjectKey { namespace: namespace.clone(), name: self.lease_name.0.clone() }
+    }
+}
+
+section!(Brake {
+    enabled: bool = true,
+    floor_percent: Percent<0, 100> = Percent::new(0),
+    window: Span<0> = Span::seconds(300),
+    recovery_grace: Span<0> = Span::seconds(15),
+    backend_grace: Span<0> = Span::seconds(60),
 });
 
 section!(Admin { listen: Listen = Listen(SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), 9090)) });
@@ -259,6 +306,7 @@ section!(Aws {
 
 section!(Kubernetes {
     request_timeout: Span = Span::seconds(5),
+    watch_timeout: Span = Span::seconds(15),
     page_size: Count<1, 10_000> = Count(500),
 });
 
@@ -275,8 +323,11 @@ impl Config {
     fn contradiction(&self) -> Option<Contradiction> {
         let Leader { lease_duration: lease, renew_interval: interval, renew_deadline: deadline, .. } = &self.leader;
         let timeout = &self.aws.call_timeout;
-        let (keys, message): (&[_], _) = if self.mode != Mode::Own {
-            (&["mode"], "this release runs only as the sole controller; use `own`".into())
+        let (keys, message): (&[_], _) = if self.mode != Mode::Own && self.webhook.enabled {
+            (
+                &["webhook.enabled", "mode"],
+                "the webhooks are served only in mode own, as LBC has its own; set webhook.enabled to false".into(),
+            )
         } else if **deadline >= **lease {
             (
                 &["leader.renewDeadline", "leader.leaseDuration"],

@@ -29,8 +29,9 @@ use crate::{
     config::Config,
     leader::{Elector, Signals},
     metrics::Metrics,
-    model::{Instant, Name, ObjectKey},
+    model::Instant,
     network::{self, Network},
+    server,
     sync::{Engine, Input, Purpose},
     webhook,
 };
@@ -55,7 +56,7 @@ async fn serve(config: Arc<Config>) -> anyhow::Result<()> {
     let address = config.admin.listen.0;
     let listener =
         TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}: change admin.listen"))?;
-    let (identity, lease) = (identity(), lease_key(&config, &client)?);
+    let (identity, lease) = (identity(), config.leader.lease(client.default_namespace())?);
     info!(
         version = env!("CARGO_PKG_VERSION"), cluster = config.cluster_name.0, identity,
         lease = lease.to_string(), admin = %listener.local_addr()?, "starting"
@@ -84,7 +85,7 @@ async fn serve(config: Arc<Config>) -> anyhow::Result<()> {
         tasks.spawn(webhook::server(&config.webhook, engine.clone())?);
     }
     let router = Admin { engine, metrics: metrics.clone(), watching_lease }.router();
-    tasks.spawn(async move { drop(axum::serve(listener, router).await) });
+    tasks.spawn(server::plain(listener, router));
 
     let kube = Requests { client, timeout: *config.kubernetes.request_timeout };
     let ((rule_updates, updates), (outcomes, rule_outcomes)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
@@ -150,19 +151,6 @@ fn identity() -> String {
     let pod = std::env::var("POD_NAME").ok().filter(|name| !name.is_empty());
     let name = pod.unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into_owned());
     format!("{name}_{:012x}", fastrand::u64(..1 << 48))
-}
-
-fn lease_key(config: &Config, client: &kube::Client) -> anyhow::Result<ObjectKey> {
-    let namespace = match &config.leader.namespace {
-        Some(namespace) => namespace.0.clone(),
-        None => {
-            let pod = std::env::var("POD_NAMESPACE").ok().filter(|name| !name.is_empty());
-            let name = pod.as_deref().unwrap_or(client.default_namespace());
-            Name::label(name)
-                .with_context(|| format!("{name:?} is no namespace for the Lease: set leader.namespace"))?
-        }
-    };
-    Ok(ObjectKey { namespace, name: config.leader.lease_name.0.clone() })
 }
 
 struct Watcher<'a> {

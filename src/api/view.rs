@@ -1,0 +1,86 @@
+//! What a replica thinks of its bindings, as the admin port serves it and the commands print it.
+//!
+//! Reasons are free text here, so that a command can read those of a later daemon.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    config::Mode,
+    model::{Arn, Name, Target, Timestamp},
+};
+
+/// `GET /v1/bindings`
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Overview {
+    pub mode: Mode,
+    pub leading: bool,
+    pub bindings: Vec<BindingView>,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, strum::EnumIter, strum::EnumCount,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum BindingState {
+    Synced,
+    Pending,
+    Failed,
+    Deleting,
+    /// `assist` cannot handle it safely.
+    LeftToLbc,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BindingView {
+    pub namespace: Name,
+    pub name: Name,
+    pub state: BindingState,
+    /// As in the `Ready` condition of its record.
+    pub reason: Box<str>,
+    pub message: Box<str>,
+    pub target_group: Option<Arn>,
+    pub wanted: usize,
+    /// `None` until the group's members are known.
+    pub registered: Option<usize>,
+    /// What a sync would write now. Of the bindings that share a group, only one lists these.
+    pub register: Vec<Target>,
+    pub deregister: Vec<Target>,
+    pub out_of_sync_seconds: Option<f64>,
+    /// Why the brake keeps targets, while it does.
+    pub brake: Option<Box<str>>,
+    pub last_pass: Option<LastPass>,
+}
+
+/// The skip rule's latest decision, made at takeover and whenever the binding's inputs change.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LastPass {
+    pub at: Timestamp,
+    pub skipped: bool,
+    /// The label in `tgsync_skips_total` or `tgsync_passes_total`.
+    pub reason: Box<str>,
+    pub message: Box<str>,
+}
+
+/// `GET /v1/bindings/NAMESPACE/NAME`
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    #[serde(flatten)]
+    pub binding: BindingView,
+    pub candidates: Vec<Candidate>,
+}
+
+/// An endpoint or a node, or a member of the group that is neither.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Candidate {
+    /// Of the pod or the node.
+    pub name: Option<Name>,
+    pub target: Option<Target>,
+    pub wanted: bool,
+    pub why: Box<str>,
+}

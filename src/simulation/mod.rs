@@ -1,0 +1,1 @@
+//! Whole replicas in paused time, against seeded faults.

@@ -1,0 +1,1 @@
+//! Outages, refusals and bad input.
