@@ -9,12 +9,14 @@ use prometheus::{
 use strum::IntoEnumIterator;
 
 use crate::{
+    api::view::BindingState,
     aws::{Action, ErrorKind},
     cluster::feeds::Kind,
+    leader::lbc::LbcLease,
     model::Operation,
-    plan::{Pass, Skip, Verdict},
+    plan::{Cause, Pass, Skip, Verdict},
     schedule::{Class, Lane},
-    sync::{BindingState, Purpose, Report},
+    sync::{Ender, Excuse, Purpose, Report},
 };
 
 const SECONDS: &[f64] = &[0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0];
@@ -22,6 +24,15 @@ const SECONDS: &[f64] = &[0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0
 pub struct Metrics {
     registry: Registry,
     leader: Gauge,
+    mode: GaugeVec,
+    ready: Gauge,
+    lbc_lease: GaugeVec,
+    assists: IntCounterVec,
+    braked: GaugeVec,
+    out_of_sync: Gauge,
+    out_of_sync_oldest: Gauge,
+    out_of_sync_seconds: HistogramVec,
+    pending_targets: GaugeVec,
     terms: IntCounter,
     takeover: Gauge,
     lag: HistogramVec,
@@ -78,6 +89,28 @@ impl Metrics {
         build.with_label_values(&[env!("CARGO_PKG_VERSION"), cluster]).set(1.0);
         let metrics = Self {
             leader: new.add(Gauge::new("leader", "1 while this replica leads."))?,
+            mode: new.gauges("mode_info", &["mode"], "Always 1.")?,
+            ready: new.add(Gauge::new("ready", "1 while this replica leads with every watch live, or could."))?,
+            lbc_lease: new.gauges(
+                "lbc_lease",
+                &["state"],
+                "1 for the state of the AWS Load Balancer Controller's Lease.",
+            )?,
+            assists: new.counters(
+                "assists_total",
+                &["reason"],
+                "Writes made in place of the AWS Load Balancer Controller.",
+            )?,
+            braked: new.gauges("braked_bindings", &["cause"], "Bindings whose targets the brake keeps.")?,
+            out_of_sync: new.add(Gauge::new("out_of_sync_groups", "Groups that differ from their endpoints."))?,
+            out_of_sync_oldest: new
+                .add(Gauge::new("out_of_sync_oldest_seconds", "The longest that any group has now differed."))?,
+            out_of_sync_seconds: new.seconds(
+                "out_of_sync_seconds",
+                &["ended_by"],
+                "How long groups differed from their endpoints.",
+            )?,
+            pending_targets: new.gauges("pending_targets", &["operation"], "Targets that a sync would write now.")?,
             terms: new.add(IntCounter::new("leader_terms_total", "Times that this replica became the leader."))?,
             takeover: new.add(Gauge::new(
                 "takeover_seconds",
@@ -144,6 +177,8 @@ impl Metrics {
         Skip::iter().for_each(|reason| drop(metrics.skips.with_label_values(&label(reason))));
         Pass::iter().for_each(|reason| drop(metrics.passes.with_label_values(&label(reason))));
         Operation::iter().for_each(|operation| drop(metrics.lag.with_label_values(&label(operation))));
+        Excuse::iter().for_each(|excuse| drop(metrics.assists.with_label_values(&label(excuse))));
+        Ender::iter().for_each(|ender| drop(metrics.out_of_sync_seconds.with_label_values(&label(ender))));
         Lane::iter().for_each(|lane| drop(metrics.token_wait.with_label_values(&label(lane))));
         ["hit", "miss"].iter().for_each(|result| drop(metrics.cache_lookups.with_label_values(&[result])));
         for (action, outcome) in Operation::iter().map(Action::from).flat_map(|it| [(it, "ok"), (it, "throttled")]) {
@@ -159,6 +194,14 @@ impl Metrics {
 
     pub fn applied(&self, operation: Operation, lag: Duration) {
         self.lag.with_label_values(&label(operation)).observe(lag.as_secs_f64());
+    }
+
+    pub fn assisted(&self, excuse: Excuse) {
+        self.assists.with_label_values(&label(excuse)).inc();
+    }
+
+    pub fn back_in_sync(&self, ender: Ender, after: Duration) {
+        self.out_of_sync_seconds.with_label_values(&label(ender)).observe(after.as_secs_f64());
     }
 
     pub fn judged(&self, verdict: Verdict) {
@@ -196,6 +239,19 @@ impl Metrics {
     /// The text that Prometheus scrapes, with the gauges set from `report`.
     pub fn render(&self, report: &Report) -> prometheus::Result<String> {
         self.leader.set(u8::from(report.leading).into());
+        self.mode.with_label_values(&label(report.mode)).set(1.0);
+        self.ready.set(u8::from(report.ready).into());
+        self.out_of_sync.set(report.out_of_sync.0 as f64);
+        self.out_of_sync_oldest.set(report.out_of_sync.1.as_secs_f64());
+        for state in LbcLease::iter() {
+            self.lbc_lease.with_label_values(&label(state)).set(u8::from(state == report.lbc).into());
+        }
+        for (cause, count) in Cause::iter().zip(report.braked) {
+            self.braked.with_label_values(&label(cause)).set(count as f64);
+        }
+        for (operation, count) in &report.pending_targets {
+            self.pending_targets.with_label_values(&label(*operation)).set(*count as f64);
+        }
         self.gated_pods.set(report.gated_pods as f64);
         self.contested.set(report.contested as f64);
         for (state, count) in BindingState::iter().zip(report.bindings) {

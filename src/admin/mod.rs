@@ -3,15 +3,20 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use axum::{
-    Router,
-    extract::State,
+    Json, Router,
+    extract::{Path, State},
     http::{StatusCode, header},
     response::{IntoResponse, Response},
     routing::get,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::{metrics::Metrics, model::Name, sync::Report};
+use crate::{
+    api::view::{Explanation, Overview},
+    metrics::Metrics,
+    model::{Name, ObjectKey},
+    sync::Report,
+};
 
 /// An engine that takes longer than this to answer is stuck.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -19,9 +24,12 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// A question for the engine, which answers between its steps.
 pub enum Question {
     Alive(oneshot::Sender<()>),
+    Synced(oneshot::Sender<bool>),
     /// What keeps this replica from being able to lead.
     Blockers(oneshot::Sender<Vec<String>>),
     Report(oneshot::Sender<Report>),
+    Overview(oneshot::Sender<Overview>),
+    Explain(ObjectKey, oneshot::Sender<Option<Explanation>>),
     /// The bindings that a new pod should have readiness gates for.
     Gates {
         namespace: Name,
@@ -45,10 +53,12 @@ impl Admin {
             .route("/healthz", get(healthz))
             .route("/readyz", get(readyz))
             .route("/metrics", get(metrics))
+            .route("/v1/bindings", get(overview))
+            .route("/v1/bindings/{namespace}/{name}", get(explain))
             .with_state(self)
     }
 
-    async fn ask<T>(&self, question: fn(oneshot::Sender<T>) -> Question) -> Result<T, Unavailable> {
+    async fn ask<T>(&self, question: impl FnOnce(oneshot::Sender<T>) -> Question) -> Result<T, Unavailable> {
         let (reply, answer) = oneshot::channel();
         let exchange = async {
             self.engine.send(question(reply)).await.ok()?;
@@ -78,4 +88,24 @@ async fn metrics(State(admin): State<Admin>) -> Result<Response, Unavailable> {
     let report = admin.ask(Question::Report).await?;
     let text = admin.metrics.render(&report).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response())
+}
+
+/// Before its lists are complete a replica knows no binding, which must not read as there being none.
+async fn require_synced(admin: &Admin) -> Result<(), Unavailable> {
+    let synced = admin.ask(Question::Synced).await?;
+    synced.then_some(()).ok_or_else(|| (StatusCode::SERVICE_UNAVAILABLE, "still listing; see /readyz\n".into()))
+}
+
+async fn overview(State(admin): State<Admin>) -> Result<Json<Overview>, Unavailable> {
+    require_synced(&admin).await?;
+    admin.ask(Question::Overview).await.map(Json)
+}
+
+async fn explain(
+    State(admin): State<Admin>,
+    Path((namespace, name)): Path<(Name, Name)>,
+) -> Result<Json<Explanation>, Unavailable> {
+    require_synced(&admin).await?;
+    let found = admin.ask(|reply| Question::Explain(ObjectKey { namespace, name }, reply)).await?;
+    found.map(Json).ok_or_else(|| (StatusCode::NOT_FOUND, "no such binding in this replica's scope\n".into()))
 }

@@ -42,6 +42,9 @@ pub struct RecordSpec {
     /// The group is shared, and the record lists only this cluster's targets.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shared: bool,
+    /// Written beside another controller, so the group may have changed without the record.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub assisted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -115,6 +118,8 @@ pub enum ConditionKind {
     FieldIgnored,
     /// Some nodes or pods are left out for a fault of their own.
     TargetsSkipped,
+    /// The brake keeps targets that the endpoints no longer call for.
+    Braked,
 }
 
 impl Condition {

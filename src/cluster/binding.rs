@@ -73,6 +73,10 @@ impl Binding {
         self.finalizers.iter().any(|finalizer| **finalizer == *FINALIZER)
     }
 
+    pub fn names_arn(&self) -> bool {
+        matches!(self.group, Some(GroupRef::Arn(_)))
+    }
+
     /// Deleted, with nothing left for tgsync to do.
     pub fn is_released(&self) -> bool {
         self.deleting && !self.has_finalizer()

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::Name;
+use crate::{
+    config::{Config, Mode},
+    model::Name,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::EnumIter)]
 #[strum(serialize_all = "snake_case")]
@@ -23,6 +26,13 @@ pub struct Feed {
 }
 
 impl Feed {
+    /// The watches that a config calls for. `observe` must work without the records' CRD.
+    pub fn of(config: &Config) -> BTreeSet<Self> {
+        let mut feeds = Self::all(&config.scope.namespaces());
+        feeds.retain(|feed| feed.kind != Kind::Record || config.mode != Mode::Observe);
+        feeds
+    }
+
     /// The watches that cover `namespaces`, or the whole cluster if there are none.
     pub fn all(namespaces: &[Name]) -> BTreeSet<Self> {
         let feeds = |kind| match (kind, namespaces) {

@@ -35,7 +35,7 @@ pub fn pod(number: u32) -> Value {
     json!({
         "metadata": {"namespace": "shop", "name": format!("pod-{number}"), "uid": uid(number)},
         "spec": {"nodeName": "node"},
-        "status": {"conditions": [{"type": "ContainersReady", "status": "True"}]},
+        "status": {"podIP": target(number).address(), "conditions": [{"type": "ContainersReady", "status": "True"}]},
     })
 }
 

@@ -1,6 +1,6 @@
 //! The cluster as the watches report it, and which Services each change touches.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{
     binding::Binding,
@@ -48,6 +48,7 @@ pub struct Touched {
     pub bindings: BTreeSet<ObjectKey>,
     pub records: BTreeSet<ObjectKey>,
     pub services: BTreeSet<ObjectKey>,
+    pub pods: Vec<ObjectKey>,
     pub nodes: BTreeSet<Name>,
     pub feed_came_back: bool,
 }
@@ -192,6 +193,10 @@ impl View for Index {
         self.pods.get(namespace.as_str(), name.as_str())
     }
 
+    fn pod_at(&self, namespace: &Name, address: IpAddr) -> Option<(&Name, &Pod)> {
+        self.pods.rows(namespace.as_str()).filter(|(_, pod)| pod.holds(address)).min_by_key(|(name, _)| *name)
+    }
+
     fn node(&self, name: &Name) -> Option<&Node> {
         self.nodes.get("", name.as_str())
     }
@@ -282,6 +287,7 @@ impl Indexed for Pod {
                 index.touched.bindings.insert(key.sibling(binding));
             }
         }
+        index.touched.pods.push(key.clone());
         let slices = index.slices_of_pod.get(key);
         let services =
             slices.filter_map(|name| index.slices.get(key.namespace.as_str(), name.as_str())?.service.as_ref());

@@ -13,6 +13,8 @@ pub struct Node {
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
+    /// It is being deleted.
+    pub ending: bool,
     /// `None` when `providerID` names no EC2 instance.
     pub instance: Option<InstanceId>,
     pub address: Option<IpAddr>,
@@ -37,7 +39,7 @@ impl Node {
 }
 
 impl Compact for Node {
-    fn parse(_: &Meta, json: &str) -> serde_json::Result<Self> {
+    fn parse(meta: &Meta, json: &str) -> serde_json::Result<Self> {
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Object {
@@ -65,6 +67,7 @@ impl Compact for Node {
             labels: metadata.labels,
             taints: spec.taints,
             cordoned: spec.unschedulable,
+            ending: meta.deletion_timestamp.is_some(),
             instance: spec.provider_id.rsplit('/').next().and_then(InstanceId::parse),
             address: internal.find_map(|it| it.address.parse().ok()),
         })

@@ -244,6 +244,17 @@ pub enum Truth {
 pub(super) struct Status {
     conditions: Vec<StatusCondition>,
     pub addresses: Vec<NodeAddress>,
+    pub phase: String,
+    #[serde(rename = "podIP")]
+    pub pod_ip: String,
+    #[serde(rename = "podIPs")]
+    pub pod_ips: Vec<PodAddress>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct PodAddress {
+    pub ip: String,
 }
 
 #[derive(Default, Deserialize)]

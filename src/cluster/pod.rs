@@ -1,12 +1,12 @@
 //! The compact form of a Pod.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
 use super::objects::{Compact, Meta, Status, Truth};
-use crate::model::{Name, QuicId, Uid};
+use crate::model::{Name, QuicId, Timestamp, Uid};
 
 /// A readiness gate's type is this, followed by the name of a binding.
 pub const GATE_PREFIX: &str = "target-health.elbv2.k8s.aws/";
@@ -20,6 +20,10 @@ pub struct Pod {
     pub node: Option<Name>,
     pub containers_ready: bool,
     pub named_ports: Box<[(Name, u16)]>,
+    /// In seconds since 1970.
+    created_at: u32,
+    /// Both addresses are dropped once the pod is terminating or has finished.
+    ipv4: Option<Ipv4Addr>,
     /// Absent for most pods, which so stay small.
     extras: Option<Box<Extras>>,
 }
@@ -30,6 +34,7 @@ struct Extras {
     /// Each container that has a server id, with the ports that it declares.
     quic: Vec<(QuicId, Vec<u16>)>,
     interfaces: Vec<Interface>,
+    ipv6: Option<Ipv6Addr>,
 }
 
 /// A readiness gate's condition.
@@ -52,6 +57,18 @@ struct Interface {
 }
 
 impl Pod {
+    /// Whether the pod is alive, is to stay so, and has this address.
+    pub fn holds(&self, address: IpAddr) -> bool {
+        match address {
+            IpAddr::V4(address) => self.ipv4 == Some(address),
+            IpAddr::V6(address) => self.extras.as_ref().is_some_and(|extras| extras.ipv6 == Some(address)),
+        }
+    }
+
+    pub fn existed_at(&self, time: Timestamp) -> bool {
+        i64::from(self.created_at) <= time.as_second()
+    }
+
     /// The gates that are not yet True, by binding, each with its condition if it has one.
     pub fn closed_gates(&self) -> &[(Name, Option<Gate>)] {
         self.extras.as_ref().map_or(&[], |extras| &extras.closed_gates)
@@ -149,7 +166,10 @@ impl Compact for Pod {
             condition.as_ref().is_none_or(|it| it.status != Truth::True).then_some((binding, condition))
         };
         let interfaces = meta.annotations.pod_interfaces.as_ref().and_then(|text| serde_json::from_str(text).ok());
+        let ending = meta.deletion_timestamp.is_some() || matches!(&*status.phase, "Succeeded" | "Failed");
+        let addresses = || status.pod_ips.iter().map(|it| &it.ip).chain([&status.pod_ip]).filter(|_| !ending);
         let extras = Extras {
+            ipv6: addresses().find_map(|text| text.parse().ok()),
             closed_gates: spec.readiness_gates.iter().filter_map(closed).collect(),
             quic: if meta.annotations.quic_containers.is_some() { quic_servers(json)? } else { Vec::new() },
             interfaces: interfaces.unwrap_or_default(),
@@ -157,6 +177,8 @@ impl Compact for Pod {
         let ports = spec.servers().flat_map(|container| &container.ports);
         Ok(Self {
             uid: meta.uid,
+            created_at: meta.creation_timestamp.and_then(|time| time.as_second().try_into().ok()).unwrap_or_default(),
+            ipv4: addresses().find_map(|text| text.parse().ok()),
             containers_ready: status.truth("ContainersReady") == Truth::True,
             named_ports: ports.filter_map(|port| Some((port.name.clone()?, port.container_port))).collect(),
             extras: (extras != Extras::default()).then(|| Box::new(extras)),

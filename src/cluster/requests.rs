@@ -125,6 +125,7 @@ pub enum NoticeReason {
     RepeatedDrift,
     FieldIgnored,
     TargetsSkipped,
+    BrakeEngaged,
 }
 
 #[derive(Clone)]

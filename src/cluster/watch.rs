@@ -19,10 +19,12 @@ use tracing::{info, warn};
 use super::objects::{Compact, Meta};
 use crate::model::{ObjectKey, Version};
 
-/// Watches are renewed this often, which bounds how long a silently dead one goes unnoticed.
-const WATCH_SECONDS: u32 = 55;
-/// Allowed for a list page, and for a watch to outlive its term.
+/// Allowed for a list page.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// Allowed for a watch to open, and to outlive its term.
+const SLACK: Duration = Duration::from_secs(4);
+/// The term of a watch that must show that it works.
+const TRIAL: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(2);
 
@@ -157,21 +159,25 @@ pub struct Watch<M, F> {
 }
 
 impl<M, F> Watch<M, F> {
-    /// Runs until the receiver is gone.
-    pub async fn run<T: Compact>(self)
+    /// Runs until the receiver is gone. Each watch is asked to end after about `term`, so one that
+    /// does not has gone silent.
+    pub async fn run<T: Compact>(self, term: Duration)
     where
         F: Fn(Event<T>) -> M,
     {
         let path = &self.source.path;
         let mut position = None;
-        let mut failures = 0;
+        let (mut failures, mut silent) = (0, false);
         while !self.sink.is_closed() {
             let began = tokio::time::Instant::now();
             let outcome = match &mut position {
                 None => self.list().await.map(|version| position = Some(version)),
-                Some(version) => self.follow(version).await,
+                // Whatever swallowed the last watch's events may let this one open too.
+                Some(version) if silent => self.follow(version, TRIAL, false).await,
+                Some(version) => self.follow(version, term.mul_f64(1.0 + fastrand::f64() / 3.0), true).await,
             };
-            if began.elapsed() > PATIENCE {
+            silent = outcome.as_ref().is_err_and(|error| silent || matches!(error, Error::TimedOut));
+            if outcome.is_ok() && began.elapsed() >= term {
                 failures = 0;
             }
             let Err(error) = outcome else {
@@ -242,22 +248,26 @@ impl<M, F> Watch<M, F> {
         }
     }
 
-    async fn follow<T: Compact>(&self, position: &mut Version) -> Result<(), Error>
+    async fn follow<T: Compact>(&self, position: &mut Version, term: Duration, trusted: bool) -> Result<(), Error>
     where
         F: Fn(Event<T>) -> M,
     {
+        // kube refuses 295 s and more.
+        let seconds = term.as_secs().clamp(1, 290);
         let params = WatchParams {
             label_selector: self.source.labels.clone(),
             field_selector: self.source.fields.clone(),
-            timeout: Some(WATCH_SECONDS + fastrand::u32(..20)),
+            timeout: Some(seconds as u32),
             ..WatchParams::default()
         };
-        let term = Duration::from_secs(params.timeout.unwrap_or_default().into());
-        let deadline = tokio::time::Instant::now() + term + LAST_RETRY * 2;
+
         let request = Request::new(&self.source.path).watch(&params, &String::from(*position))?;
-        let body = timeout(PATIENCE, self.client.request_stream(request)).await??;
+        let body = timeout(SLACK, self.client.request_stream(request)).await??;
+        let mut deadline = tokio::time::Instant::now() + Duration::from_secs(seconds) + SLACK;
         let mut lines = std::pin::pin!(body.lines());
-        self.send(Event::Live).await;
+        if trusted {
+            self.send(Event::Live).await;
+        }
         while let Some(text) = tokio::time::timeout_at(deadline, lines.next()).await? {
             let text = text.map_err(|error| Error::Transport(error.to_string()))?;
             let line: Line = serde_json::from_str(&text)?;
@@ -274,6 +284,8 @@ impl<M, F> Watch<M, F> {
             {
                 self.send(Event::Applied(meta.key(), object)).await;
             }
+            // A backlog that takes long to work through is not silence.
+            deadline = deadline.max(tokio::time::Instant::now() + SLACK);
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use crate::{
     admin::Question,
     aws::{self, Call},
     cluster::{requests::Requests, watch::Error},
-    leader::Leadership,
+    leader::{Fitness, Leadership, lbc::Presence},
     model::Now,
     network,
     schedule::Cursor,
@@ -31,7 +31,8 @@ pub struct Driver {
     pub questions: mpsc::Receiver<Question>,
     pub leadership: watch::Receiver<Option<Leadership>>,
     pub lease_cursor: watch::Receiver<Option<Cursor>>,
-    pub eligible: watch::Sender<bool>,
+    pub lbc: watch::Receiver<Presence>,
+    pub fitness: watch::Sender<Fitness>,
     pub own_cursor: watch::Sender<Option<Cursor>>,
 }
 
@@ -45,7 +46,8 @@ impl Driver {
         loop {
             let (commands, wake) = self.engine.step(Now::read());
             commands.into_iter().for_each(|command| self.start(command));
-            self.eligible.send_if_modified(|eligible| std::mem::replace(eligible, self.engine.is_warm()) != *eligible);
+            let fitness = if self.lbc.borrow().cleared { self.engine.fitness() } else { Fitness::Unfit };
+            self.fitness.send_if_modified(|told| std::mem::replace(told, fitness) != fitness);
             self.own_cursor.send_replace(self.engine.cursor().cloned());
             if done(&self.engine) {
                 return Ok(());
@@ -63,6 +65,10 @@ impl Driver {
                     self.follow_cursor();
                     let leadership = self.leadership.borrow_and_update().clone();
                     self.handle(Input::Leadership(leadership));
+                }
+                Ok(()) = self.lbc.changed() => {
+                    let lease = self.lbc.borrow_and_update().lease;
+                    self.handle(Input::Lbc(lease));
                 }
                 Some(reply) = self.calls.join_next() => self.handle(reply.context("a call failed unexpectedly")?),
                 Some(event) = self.events.recv() => self.handle(event),
@@ -86,7 +92,13 @@ impl Driver {
     fn answer(&mut self, question: Question) {
         match question {
             Question::Alive(reply) => drop(reply.send(())),
-            Question::Blockers(reply) => drop(reply.send(self.engine.blockers())),
+            Question::Synced(reply) => drop(reply.send(self.engine.fitness() != Fitness::Unfit)),
+            Question::Blockers(reply) => {
+                let lbc = (!self.lbc.borrow().cleared).then(|| "LBC's Lease to expire".to_owned());
+                drop(reply.send(self.engine.blockers().into_iter().chain(lbc).collect()));
+            }
+            Question::Overview(reply) => drop(reply.send(self.engine.overview(Now::read()))),
+            Question::Explain(key, reply) => drop(reply.send(self.engine.explain(&key, Now::read()))),
             Question::Gates { namespace, labels, reply } => {
                 drop(reply.send(self.engine.gates_for(&namespace, &labels)))
             }

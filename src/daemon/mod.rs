@@ -3,7 +3,7 @@
 mod driver;
 mod logs;
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use anyhow::{Context, bail};
 use driver::Driver;
@@ -26,8 +26,11 @@ use crate::{
         requests::{self, Requests},
         watch::{Event, Source, Watch},
     },
-    config::Config,
-    leader::{Elector, Signals},
+    config::{Config, Mode},
+    leader::{
+        Elector, Fitness, Signals,
+        lbc::{self, Presence},
+    },
     metrics::Metrics,
     model::Instant,
     network::{self, Network},
@@ -58,27 +61,41 @@ async fn serve(config: Arc<Config>) -> anyhow::Result<()> {
         TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}: change admin.listen"))?;
     let (identity, lease) = (identity(), config.leader.lease(client.default_namespace())?);
     info!(
-        version = env!("CARGO_PKG_VERSION"), cluster = config.cluster_name.0, identity,
+        version = env!("CARGO_PKG_VERSION"), cluster = config.cluster_name.0, mode = <&str>::from(config.mode), identity,
         lease = lease.to_string(), admin = %listener.local_addr()?, "starting"
     );
 
     let metrics = Arc::new(Metrics::new(&config.cluster_name.0)?);
     let mut tasks = JoinSet::new();
     let (events_in, events) = mpsc::channel(BACKLOG);
-    for feed in Feed::all(&config.scope.namespaces()) {
+    for feed in Feed::of(&config) {
         Watcher { tasks: &mut tasks, client: &client, config: &config, sink: &events_in }.spawn(feed);
     }
 
-    let (eligible_in, eligible) = watch::channel(false);
+    let observing = config.mode == Mode::Observe;
+    let (fitness_in, fitness) = watch::channel(Fitness::Unfit);
     let (cursor_in, own_cursor) = watch::channel(None);
-    let (stop_in, stop) = watch::channel(false);
+    let (stop_in, mut stop) = watch::channel(false);
     let (leadership, leadership_out) = watch::channel(None);
     let (lease_cursor, lease_cursor_out) = watch::channel(None);
-    let (watching, watching_lease) = watch::channel(false);
-    let signals = Signals { eligible, own_cursor, stop, leadership, lease_cursor, watching };
-    // Its own client, so that a renewal never queues behind other requests.
-    let elector = Elector::new(cluster::connect().await?, identity, lease, &config.leader, signals, metrics.clone());
-    let mut elector = tokio::spawn(elector.run());
+    let (watching, watching_lease) = watch::channel(observing);
+    let (presence, presence_out) = watch::channel(Presence { cleared: observing, ..Presence::default() });
+    let (lbc_lease, lbc_client) = (config.lbc.lease(&lease), client.clone());
+    let mut rival = pin!(async {
+        match observing {
+            true => std::future::pending().await,
+            false => lbc::follow(lbc_client, lbc_lease, &config, presence).await,
+        }
+    });
+    let mut elector = if observing {
+        tokio::spawn(async move { drop(stop.changed().await) })
+    } else {
+        let signals = Signals { fitness, own_cursor, stop, leadership, lease_cursor, watching };
+        // Its own client, so that a renewal never queues behind other requests.
+        let client = cluster::connect().await?;
+        let elector = Elector::new(client, identity, lease, &config.leader, signals, metrics.clone());
+        tokio::spawn(elector.run(*config.kubernetes.watch_timeout))
+    };
 
     let (engine, questions) = mpsc::channel(16);
     if config.webhook.enabled {
@@ -99,7 +116,9 @@ async fn serve(config: Arc<Config>) -> anyhow::Result<()> {
         leadership: leadership_out.clone(),
         observe: Box::new(move |action, error, took| observer.called_aws(action, Purpose::Networking, error, took)),
     };
-    tasks.spawn(network.run());
+    if config.mode == Mode::Own {
+        tasks.spawn(network.run());
+    }
 
     let mut driver = Driver {
         engine: Engine::new(config.clone(), metrics, Instant::now()),
@@ -112,12 +131,14 @@ async fn serve(config: Arc<Config>) -> anyhow::Result<()> {
         questions,
         leadership: leadership_out,
         lease_cursor: lease_cursor_out,
-        eligible: eligible_in,
+        lbc: presence_out,
+        fitness: fitness_in,
         own_cursor: cursor_in,
     };
     tokio::select! {
         outcome = driver.run_until(|_| false) => outcome?,
         _ = tasks.join_next() => bail!("an internal task ended unexpectedly"),
+        outcome = &mut rival => return outcome.and_then(|()| bail!("the watch of LBC's Lease ended unexpectedly")),
         _ = &mut elector => bail!("the election ended unexpectedly"),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
@@ -181,6 +202,6 @@ impl Watcher<'_> {
             sink: self.sink.clone(),
             wrap: move |event| Input::Cluster(feed.namespace.clone(), change(event)),
         };
-        self.tasks.spawn(watch.run());
+        self.tasks.spawn(watch.run(*self.config.kubernetes.watch_timeout));
     }
 }

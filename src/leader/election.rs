@@ -17,13 +17,25 @@ pub struct Lease {
     pub duration: Option<Duration>,
     pub transitions: i32,
     pub acquired_at: Option<Timestamp>,
+    pub renewed_at: Option<Timestamp>,
     pub cursor: Option<Cursor>,
+}
+
+/// How well this replica could do a leader's work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fitness {
+    Warm,
+    /// A watch is down, so it could register targets but not remove any.
+    Stale,
+    Unfit,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Next {
     /// Write our name into the Lease, over the version last seen.
     Claim,
+    /// The term has just been ended. Take our name out of the Lease.
+    Release,
     Wait(Option<Instant>),
 }
 
@@ -33,6 +45,7 @@ pub struct Election {
     duration: Duration,
     renew_interval: Duration,
     renew_deadline: Duration,
+    stale_after: Duration,
     /// `None` until the Lease has been looked for; then the Lease, if there is one.
     seen: Option<Option<Lease>>,
     /// Until then, another replica may believe that it leads.
@@ -42,6 +55,10 @@ pub struct Election {
     leadership: Option<Leadership>,
     terms: u64,
     next_write: Instant,
+    /// Since when this replica has been leading while stale.
+    stale_since: Option<Instant>,
+    /// It gave way, and no other replica has taken the Lease.
+    gave_way: bool,
 }
 
 impl Election {
@@ -51,12 +68,15 @@ impl Election {
             duration: *config.lease_duration,
             renew_interval: *config.renew_interval,
             renew_deadline: *config.renew_deadline,
+            stale_after: *config.stale_after,
             seen: None,
             taken_until: now,
             rival_seen_at: None,
             leadership: None,
             terms: 0,
             next_write: now,
+            stale_since: None,
+            gave_way: false,
         }
     }
 
@@ -99,6 +119,7 @@ impl Election {
             Some(lease) => {
                 let held_for = Some(lease).filter(rival).map(|held| held.duration.unwrap_or(self.duration));
                 self.taken_until = now + held_for.unwrap_or_default();
+                self.gave_way &= held_for.is_none();
                 let released = was_held_for.is_some() && lease.holder.is_none();
                 if held_for.is_some() || released {
                     self.rival_seen_at = Some(now);
@@ -116,8 +137,16 @@ impl Election {
         self.seen = Some(lease);
     }
 
-    /// `eligible` says whether this replica could do a leader's work. It never ends a term.
-    pub fn next(&self, eligible: bool, now: Instant) -> Next {
+    /// A stale leader gives way. If no standby takes its place it returns, as that beats no leader.
+    pub fn next(&mut self, fitness: Fitness, now: Instant) -> Next {
+        let stale = fitness == Fitness::Stale;
+        self.stale_since = (stale && self.leadership(now).is_some()).then(|| self.stale_since.unwrap_or(now));
+        if self.stale_since.take_if(|since| now - *since >= self.stale_after).is_some() {
+            self.resign();
+            (self.gave_way, self.next_write) = (true, now + self.renew_interval * 2);
+            return Next::Release;
+        }
+        let eligible = fitness == Fitness::Warm || (stale && self.gave_way);
         let (at, deadline) = match self.leadership(now) {
             Some(leadership) => (self.next_write, leadership.fence.deadline(now)),
             None if eligible && self.seen.is_some() => (self.next_write.max(self.taken_until), None),
@@ -137,6 +166,7 @@ impl Election {
         }
         if self.leadership(now).is_none() {
             self.terms += 1;
+            self.gave_way = false;
             let term = Term::new(&self.identity, self.terms);
             self.leadership = Some(Leadership { term, fence: Fence::new(deadline) });
         }
@@ -164,6 +194,7 @@ mod tests {
             duration: Some(Duration::from_secs(6)),
             transitions: 0,
             acquired_at: None,
+            renewed_at: None,
             cursor: None,
         }
     }
@@ -177,13 +208,13 @@ mod tests {
     #[test]
     fn a_held_lease_expires_its_duration_after_the_last_change_seen() {
         let (mut election, at) = start();
-        assert_eq!(election.next(true, at(0)), Next::Wait(None));
+        assert_eq!(election.next(Fitness::Warm, at(0)), Next::Wait(None));
         election.observe(Some(lease(1, Some("rival"))), at(0));
         election.observe(Some(lease(2, Some("rival"))), at(1));
         election.observe(Some(lease(2, Some("rival"))), at(5));
-        assert_eq!(election.next(true, at(6)), Next::Wait(Some(at(7))));
-        assert_eq!(election.next(true, at(7)), Next::Claim);
-        assert_eq!(election.next(false, at(7)), Next::Wait(None));
+        assert_eq!(election.next(Fitness::Warm, at(6)), Next::Wait(Some(at(7))));
+        assert_eq!(election.next(Fitness::Warm, at(7)), Next::Claim);
+        assert_eq!(election.next(Fitness::Stale, at(7)), Next::Wait(None));
         election.claimed(lease(3, Some("me")), at(7), at(7));
         assert_eq!(election.take_gap(at(7)), Some(Duration::from_secs(6)));
     }
@@ -193,9 +224,9 @@ mod tests {
         let (mut election, at) = start();
         election.observe(Some(lease(1, Some("rival"))), at(0));
         election.watched(Version(2), None, at(3));
-        assert_eq!(election.next(true, at(3)), Next::Wait(Some(at(9))));
+        assert_eq!(election.next(Fitness::Warm, at(3)), Next::Wait(Some(at(9))));
         election.watched(Version(3), Some(lease(3, None)), at(4));
-        assert_eq!(election.next(true, at(4)), Next::Claim);
+        assert_eq!(election.next(Fitness::Warm, at(4)), Next::Claim);
     }
 
     #[test]
@@ -219,5 +250,27 @@ mod tests {
         assert!(fence.is_open(at(1)));
         election.watched(Version(6), Some(lease(6, Some("rival"))), at(1));
         assert!(!fence.is_open(at(1)));
+    }
+
+    /// Leads while stale, renewing each second, until it is told to release.
+    fn give_way(election: &mut Election, at: &impl Fn(u64) -> Instant) -> u64 {
+        let released = (0..60).find(|second| {
+            election.claimed(lease(second + 1, Some("me")), at(*second), at(*second));
+            election.next(Fitness::Stale, at(*second)) == Next::Release
+        });
+        election.observe(Some(lease(100, None)), at(released.unwrap()));
+        released.unwrap()
+    }
+
+    #[test]
+    fn a_stale_leader_gives_way_and_returns_only_if_nobody_else_leads() {
+        let (mut election, at) = start();
+        assert_eq!(give_way(&mut election, &at), 10);
+        assert!(election.leadership(at(10)).is_none());
+        assert_eq!(election.next(Fitness::Stale, at(10)), Next::Wait(Some(at(12))));
+        assert_eq!(election.next(Fitness::Stale, at(12)), Next::Claim);
+
+        election.observe(Some(lease(101, Some("rival"))), at(12));
+        assert_eq!(election.next(Fitness::Stale, at(60)), Next::Wait(None));
     }
 }

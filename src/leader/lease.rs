@@ -10,7 +10,7 @@ use tracing::{info, warn};
 
 use super::{
     Leadership,
-    election::{Election, Lease, Next},
+    election::{Election, Fitness, Lease, Next},
 };
 use crate::{
     cluster::{
@@ -35,15 +35,27 @@ impl Compact for Lease {
             duration: spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok()).map(Duration::from_secs),
             transitions: spec.lease_transitions.unwrap_or_default(),
             acquired_at: spec.acquire_time.map(|time| time.0),
+            renewed_at: spec.renew_time.map(|time| time.0),
             cursor: meta.annotations.audit_cursor.as_deref().and_then(Cursor::parse),
         })
     }
 }
 
+fn collection(key: &ObjectKey) -> Request {
+    Request::new(api::Lease::url_path(&(), Some(key.namespace.as_str())))
+}
+
+/// Watches one Lease by name, which a role that is limited to that name allows.
+pub(super) async fn watch_one(client: kube::Client, key: &ObjectKey, term: Duration, sink: mpsc::Sender<Event<Lease>>) {
+    let fields = Some(format!("metadata.name={}", key.name));
+    let source = Source { path: collection(key).url_path, fields, labels: None };
+    Watch { client, source, page_size: 10, sink, wrap: |event| event }.run::<Lease>(term).await;
+}
+
 /// What the elector and the rest of the process tell each other.
 pub struct Signals {
-    /// In: this replica could do a leader's work.
-    pub eligible: watch::Receiver<bool>,
+    /// In: how well this replica could do a leader's work.
+    pub fitness: watch::Receiver<Fitness>,
     /// In: where the audit stands, to be stored with each renewal.
     pub own_cursor: watch::Receiver<Option<Cursor>>,
     /// In: all work has stopped; release the Lease and return.
@@ -85,13 +97,11 @@ impl Elector {
         }
     }
 
-    pub async fn run(mut self) {
+    pub async fn run(mut self, watch_term: Duration) {
         let (sink, events) = mpsc::channel(64);
-        let fields = Some(format!("metadata.name={}", self.key.name));
-        let source = Source { path: self.collection().url_path, fields, labels: None };
-        let watch = Watch { client: self.requests.client.clone(), source, page_size: 10, sink, wrap: |event| event };
+        let key = self.key.clone();
         tokio::select! {
-            () = watch.run::<Lease>() => {}
+            () = watch_one(self.requests.client.clone(), &key, watch_term, sink) => {}
             () = self.campaign(events) => {}
         }
         self.release().await;
@@ -101,9 +111,13 @@ impl Elector {
         let mut listed = None;
         loop {
             self.publish();
-            let eligible = *self.signals.eligible.borrow_and_update();
-            let wake = match self.election.next(eligible, Instant::now()) {
+            let fitness = *self.signals.fitness.borrow_and_update();
+            let wake = match self.election.next(fitness, Instant::now()) {
                 Next::Claim => Some(Instant::now()),
+                Next::Release => {
+                    self.give_way().await;
+                    continue;
+                }
                 Next::Wait(until) => until,
             };
             let due = async {
@@ -118,10 +132,14 @@ impl Elector {
                 biased;
                 _ = self.signals.stop.changed() => return,
                 Some(event) = events.recv() => self.on_event(event, &mut listed),
-                Ok(()) = self.signals.eligible.changed() => {}
-                () = due => if self.election.next(eligible, Instant::now()) == Next::Claim {
-                    self.publish();
-                    self.claim().await;
+                Ok(()) = self.signals.fitness.changed() => {}
+                () = due => match self.election.next(fitness, Instant::now()) {
+                    Next::Claim => {
+                        self.publish();
+                        self.claim().await;
+                    }
+                    Next::Release => self.give_way().await,
+                    Next::Wait(_) => {}
                 },
             }
         }
@@ -195,6 +213,12 @@ impl Elector {
         }
     }
 
+    async fn give_way(&mut self) {
+        warn!("a watch has been down for leader.staleAfter; giving way");
+        self.publish();
+        self.release().await;
+    }
+
     async fn release(&mut self) {
         self.election.resign();
         // A renewal whose reply was lost makes the first attempt lose, and shows the new version.
@@ -212,7 +236,7 @@ impl Elector {
 
     /// Writes over the version last seen, or creates the Lease if none was.
     async fn write(&self, spec: Value) -> Result<(bool, Option<Lease>), Error> {
-        let (leases, name) = (self.collection(), &self.key.name);
+        let (leases, name) = (collection(&self.key), &self.key.name);
         let mut body =
             json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name}, "spec": spec});
         // Only a sitting leader's cursor is newer than the Lease's.
@@ -227,9 +251,5 @@ impl Elector {
             None => leases.create(&post_params(), serde_json::to_vec(&body)?)?,
         };
         tokio::time::timeout(self.requests.timeout, self.requests.swap(&leases, name, request)).await?
-    }
-
-    fn collection(&self) -> Request {
-        Request::new(api::Lease::url_path(&(), Some(self.key.namespace.as_str())))
     }
 }

@@ -1,8 +1,10 @@
 //! Leader election on a watched Lease, and the fence that stops a late leader from writing.
 
-mod election;
+pub mod election;
 mod fence;
+pub mod lbc;
 mod lease;
 
+pub use election::Fitness;
 pub use fence::{Fence, Leadership};
 pub use lease::{Elector, Signals};

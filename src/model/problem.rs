@@ -22,6 +22,9 @@ pub enum Reason {
     AccessDenied,
     AwsError,
     RepeatedDrift,
+    TooFewReady,
+    BackendMissing,
+    LeftToLbc,
 }
 
 /// A reason with its cause and fix.

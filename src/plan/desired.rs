@@ -2,15 +2,16 @@
 
 use std::net::IpAddr;
 
+use super::brake::{Braking, Holder};
 use crate::{
-    api::record::SliceVersion,
+    api::{record::SliceVersion, view::Candidate},
     cluster::{
         binding::PortRef,
         node::Node,
         objects::{Endpoint, Port, Service, Slice, Truth},
         pod::Pod,
     },
-    model::{Family, Name, ObjectKey, Target, TargetId, Targets, Timestamp},
+    model::{Family, Name, ObjectKey, Target, TargetId, Targets, Timestamp, Uid},
 };
 
 /// The part of the cluster that the planner reads.
@@ -18,8 +19,16 @@ pub trait View {
     fn service(&self, key: &ObjectKey) -> Option<&Service>;
     fn slices(&self, service: &ObjectKey) -> Vec<&Slice>;
     fn pod(&self, namespace: &Name, name: &Name) -> Option<&Pod>;
+    fn pod_at(&self, namespace: &Name, address: IpAddr) -> Option<(&Name, &Pod)>;
     fn node(&self, name: &Name) -> Option<&Node>;
     fn nodes(&self) -> Vec<(&Name, &Node)>;
+}
+
+/// Whose idea of the right targets counts, where tgsync and LBC differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rules {
+    Own,
+    Lbc,
 }
 
 /// What a binding asks for.
@@ -32,6 +41,7 @@ pub struct Query<'a> {
     pub fail_open: bool,
     pub podless: bool,
     pub quic: bool,
+    pub rules: Rules,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -58,7 +68,14 @@ pub struct Desired {
     pub targets: Targets,
     pub backend: Backend,
     /// The pod behind each target that has one.
-    pub pods: Vec<(Target, Name)>,
+    pub pods: Vec<(Target, Name, Uid)>,
+    /// The targets are those of silent nodes, for want of any that are ready.
+    pub falling_back: bool,
+    /// What is left out only for not being ready.
+    pub unready: Vec<Holder>,
+    pub braking: Option<Box<Braking>>,
+    /// The targets would come from slices, and the Service has none.
+    pub awaits_slices: bool,
     /// Endpoints that a slice lists but that are not targets, with their pods.
     pub excluded: Vec<(Target, Option<Name>)>,
     /// Pods that a slice lists and the view lacks, which may only mean that their watch is behind.
@@ -74,12 +91,50 @@ pub struct Desired {
     pub nodes: Vec<Name>,
 }
 
-#[derive(PartialEq)]
+impl Desired {
+    /// The targets that stand for a pod or a node.
+    pub fn holders(&self) -> impl Iterator<Item = Holder> {
+        let pods =
+            self.pods.iter().map(|(target, name, uid)| Holder { target: *target, pod: Some((name.clone(), *uid)) });
+        let nodes = self.targets.iter().filter(|target| target.address().is_none());
+        pods.chain(nodes.map(|target| Holder { target: *target, pod: None }))
+    }
+}
+
+/// Why an endpoint is in or out.
+#[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
 enum Standing {
-    In,
-    /// In only when nothing else is.
+    #[strum(serialize = "ready")]
+    Ready,
+    #[strum(serialize = "its containers are ready, though the pod is not yet")]
+    Gated,
+    #[strum(serialize = "its node has stopped reporting, so it counts only while no endpoint is ready")]
     Fallback,
-    Out,
+    #[strum(serialize = "not ready")]
+    Unready,
+    #[strum(serialize = "terminating")]
+    Terminating,
+    #[strum(serialize = "no pod is behind it (see tgsync.dev/podless-endpoints)")]
+    Podless,
+    #[strum(serialize = "its pod is gone")]
+    PodGone,
+    #[strum(serialize = "its pod has no QUIC server id")]
+    NoQuicId,
+}
+
+impl Standing {
+    fn is_in(self) -> bool {
+        matches!(self, Self::Ready | Self::Gated)
+    }
+}
+
+/// One port of one endpoint.
+struct Listing<'a> {
+    endpoint: &'a Endpoint,
+    pod: Option<&'a Pod>,
+    /// `None` when the slice lacks the port.
+    target: Option<Target>,
+    standing: Standing,
 }
 
 pub(super) fn service_port<'a>(view: &'a impl View, query: &Query) -> Result<(&'a Service, &'a Port), Backend> {
@@ -99,56 +154,80 @@ pub(super) fn some_of(mut names: Vec<Name>) -> Option<String> {
     Some(if names.len() > 3 { format!("{shown} and {} more", names.len() - 3) } else { shown })
 }
 
-pub fn desired(view: &impl View, query: &Query) -> Desired {
+fn slices<'a>(view: &'a impl View, query: &Query) -> Vec<&'a Slice> {
     let mut slices = view.slices(query.service);
     slices.retain(|slice| slice.family.is_some() && query.family.is_none_or(|family| slice.family == Some(family)));
     slices.sort_by_key(|slice| slice.version.uid);
-    let mut desired = Desired {
-        slices: slices.iter().map(|slice| slice.version).collect(),
-        changed_at: slices.iter().filter_map(|slice| slice.changed_at).max(),
-        ..Desired::default()
-    };
-    let name = match service_port(view, query) {
-        Ok((_, port)) => port.name(),
-        Err(backend) => return Desired { backend, ..desired },
-    };
+    slices
+}
 
-    let (mut listed, mut without_id) = (Vec::new(), Vec::new());
+fn listings<'a>(view: &'a impl View, query: &Query, slices: &[&'a Slice], port_name: &str) -> Vec<Listing<'a>> {
+    let mut listings = Vec::new();
     for slice in slices {
-        let named = slice.ports.iter().filter(|port| name.is_empty() || port.name() == name);
+        let named = slice.ports.iter().filter(|port| port_name.is_empty() || port.name() == port_name);
         let ports: Vec<u16> = named.filter_map(|port| u16::try_from(port.port?).ok().filter(|it| *it > 0)).collect();
         for endpoint in &slice.endpoints {
-            let (standing, pod) = standing(view, query, endpoint, &mut desired);
-            if ports.is_empty() && standing == Standing::In {
-                desired.portless.push(endpoint.address);
+            let (standing, pod) = standing(view, query, endpoint);
+            if ports.is_empty() {
+                listings.push(Listing { endpoint, pod, target: None, standing });
             }
             for port in ports.iter().copied() {
                 let quic = pod.filter(|_| query.quic).and_then(|pod| pod.quic_id(port));
-                let usable = !query.quic || quic.is_some();
-                if !usable && standing == Standing::In {
-                    without_id
-                        .push(endpoint.pod.clone().unwrap_or_else(|| endpoint.address.to_string().as_str().into()));
-                }
-                let target = Target { id: TargetId::Ip(endpoint.address), port, quic };
-                listed.push((
-                    target,
-                    &endpoint.pod,
-                    usable && standing == Standing::In,
-                    usable && standing == Standing::Fallback,
-                ));
+                let lacks_id = query.quic && quic.is_none() && (standing.is_in() || standing == Standing::Fallback);
+                let standing = if lacks_id { Standing::NoQuicId } else { standing };
+                let target = Some(Target { id: TargetId::Ip(endpoint.address), port, quic });
+                listings.push(Listing { endpoint, pod, target, standing });
             }
         }
     }
-    let falling_back = query.fail_open && !listed.iter().any(|(_, _, is_in, _)| *is_in);
-    for (target, pod, is_in, is_fallback) in listed {
-        if is_in || (is_fallback && falling_back) {
+    listings
+}
+
+pub fn desired(view: &impl View, query: &Query) -> Desired {
+    let slices = slices(view, query);
+    let mut desired = Desired {
+        slices: slices.iter().map(|slice| slice.version).collect(),
+        changed_at: slices.iter().filter_map(|slice| slice.changed_at).max(),
+        awaits_slices: slices.is_empty(),
+        ..Desired::default()
+    };
+    let listings = match service_port(view, query) {
+        Ok((_, port)) => listings(view, query, &slices, port.name()),
+        Err(backend) => return Desired { backend, ..desired },
+    };
+
+    let none_in = !listings.iter().any(|it| it.target.is_some() && it.standing.is_in());
+    let mut without_id = Vec::new();
+    for Listing { endpoint, pod, target, standing } in listings {
+        match standing {
+            Standing::PodGone => desired.unknown_pods.extend(endpoint.pod.clone()),
+            Standing::NoQuicId => {
+                without_id.push(endpoint.pod.clone().unwrap_or_else(|| endpoint.address.to_string().as_str().into()));
+            }
+            _ => {}
+        }
+        desired
+            .nodes
+            .extend(pod.filter(|pod| pod.containers_ready && !endpoint.ready).and_then(|pod| pod.node.clone()));
+        let Some(target) = target else {
+            desired.portless.extend(standing.is_in().then_some(endpoint.address));
+            continue;
+        };
+        let holder = endpoint.pod.clone().zip(pod.map(|pod| pod.uid));
+        let is_fallback = standing == Standing::Fallback && query.fail_open;
+        if standing.is_in() || (is_fallback && none_in) {
+            desired.falling_back = is_fallback;
             desired.targets.insert(target);
-            desired.pods.extend(pod.clone().map(|pod| (target, pod)));
+            desired.pods.extend(holder.map(|(name, uid)| (target, name, uid)));
         } else {
-            desired.excluded.push((target, pod.clone()));
+            desired.excluded.push((target, endpoint.pod.clone()));
+            if (standing == Standing::Unready || is_fallback) && !endpoint.terminating {
+                desired.unready.push(Holder { target, pod: holder });
+            }
         }
     }
     desired.excluded.retain(|(target, _)| !desired.targets.contains(target));
+    desired.unready.retain(|holder| !desired.targets.contains(&holder.target));
     desired.skipped = some_of(without_id).map(|pods| {
         format!(
             "pods with no QUIC server id are left out ({pods}): annotate them, and recreate them to have one injected"
@@ -159,36 +238,45 @@ pub fn desired(view: &impl View, query: &Query) -> Desired {
     desired.pods.sort();
     desired.pods.dedup();
     desired.pods.shrink_to_fit();
+    desired.unready.sort();
+    desired.unready.dedup();
     desired.nodes.sort();
     desired.nodes.dedup();
     desired
 }
 
-fn standing<'a>(
-    view: &'a impl View,
-    query: &Query,
-    endpoint: &Endpoint,
-    notes: &mut Desired,
-) -> (Standing, Option<&'a Pod>) {
+/// Every endpoint, with why it is in or out before any fallback or brake.
+pub fn explain_endpoints(view: &impl View, query: &Query) -> Vec<Candidate> {
+    let Ok((_, port)) = service_port(view, query) else { return Vec::new() };
+    let candidate = |Listing { endpoint, target, standing, .. }| Candidate {
+        name: endpoint.pod.clone(),
+        target,
+        wanted: target.is_some() && standing.is_in(),
+        why: if target.is_some() { <&str>::from(standing) } else { "its slice lacks the Service's port" }.into(),
+    };
+    listings(view, query, &slices(view, query), port.name()).into_iter().map(candidate).collect()
+}
+
+fn standing<'a>(view: &'a impl View, query: &Query, endpoint: &Endpoint) -> (Standing, Option<&'a Pod>) {
+    let unready = if endpoint.terminating { Standing::Terminating } else { Standing::Unready };
     let Some(name) = &endpoint.pod else {
-        return (if query.podless && endpoint.ready { Standing::In } else { Standing::Out }, None);
+        let own = if endpoint.ready { Standing::Ready } else { unready };
+        return (if query.podless && query.rules == Rules::Own { own } else { Standing::Podless }, None);
     };
     // A new pod of the same name, as in a StatefulSet, does not hold the old one's address.
-    let same_pod = |pod: &&Pod| endpoint.pod_uid.is_none_or(|uid| uid == pod.uid);
+    let same_pod = |pod: &&Pod| query.rules == Rules::Lbc || endpoint.pod_uid.is_none_or(|uid| uid == pod.uid);
     let Some(pod) = view.pod(&query.service.namespace, name).filter(same_pod) else {
-        notes.unknown_pods.push(name.clone());
-        return (Standing::Out, None);
+        return (Standing::PodGone, None);
     };
     if endpoint.ready {
-        return (Standing::In, Some(pod));
+        return (Standing::Ready, Some(pod));
     }
     // Containers that are ready in a pod that is not: it waits on a gate, or its node is silent.
     let node = pod.node.as_ref().filter(|_| pod.containers_ready);
-    notes.nodes.extend(node.cloned());
     let standing = match node.and_then(|node| view.node(node)).map(|node| node.ready) {
-        Some(Truth::True) if !endpoint.terminating => Standing::In,
+        Some(Truth::True) if !endpoint.terminating => Standing::Gated,
         Some(Truth::Unknown) => Standing::Fallback,
-        _ => Standing::Out,
+        _ => unready,
     };
     (standing, Some(pod))
 }

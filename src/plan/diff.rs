@@ -26,6 +26,11 @@ impl Diff {
         self.register.is_empty() && self.deregister.is_empty()
     }
 
+    /// Since when each target has been out of place.
+    pub fn dates(&self) -> impl Iterator<Item = Instant> {
+        self.register.values().chain(self.deregister.values()).copied()
+    }
+
     pub fn pending(&self, operation: Operation) -> &BTreeMap<Target, Instant> {
         match operation {
             Operation::Register => &self.register,

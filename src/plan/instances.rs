@@ -1,16 +1,27 @@
 //! From a Service's node port and the cluster's nodes to the set of `instance` targets.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use kube::core::{Selector, SelectorExt};
 
-use super::desired::{Backend, Desired, Query, View, service_port, some_of};
+use super::{
+    brake::Holder,
+    desired::{Backend, Desired, Query, Rules, View, service_port, some_of},
+};
 use crate::{
-    cluster::{node::Node, objects::Truth},
+    api::view::Candidate,
+    cluster::{
+        node::{Node, Taint},
+        objects::Truth,
+    },
     config,
-    model::{Name, Target, TargetId, Targets},
+    model::{InstanceId, Name, Target, TargetId},
 };
 
+/// LBC knows only the first.
 const CONTROL_PLANE: [&str; 2] = ["node-role.kubernetes.io/master", "node-role.kubernetes.io/control-plane"];
 const OPTED_OUT: [&str; 2] = [
     "node.kubernetes.io/exclude-from-external-load-balancers",
@@ -40,66 +51,93 @@ enum Exclusion {
     NotReady,
 }
 
-fn exclusion(node: &Node, selector: Option<&Selector>, settings: &config::Nodes) -> Option<Exclusion> {
-    let labelled = |keys: [&str; 2]| keys.iter().any(|key| node.labels.contains_key(*key));
-    let departing = || {
-        node.taints.iter().any(|taint| settings.departure_taints.iter().any(|it| it.matches(&taint.key, &taint.effect)))
-    };
-    let reasons = [
-        (!settings.include_control_plane && labelled(CONTROL_PLANE), Exclusion::ControlPlane),
-        (labelled(OPTED_OUT), Exclusion::OptedOut),
-        (node.compute_type() == Some("fargate"), Exclusion::Fargate),
-        (selector.is_some_and(|selector| !selector.matches(&node.labels)), Exclusion::NotSelected),
-        (departing(), Exclusion::Departing),
-        (settings.exclude_cordoned && node.cordoned, Exclusion::Cordoned),
-    ];
-    reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
+/// What decides about each node.
+struct Criteria<'a> {
+    selector: Option<&'a Selector>,
+    settings: Cow<'a, config::Nodes>,
+    control_plane: &'static [&'static str],
+    /// The nodes that run one of the Service's pods, where only those count.
+    hosts: Option<BTreeSet<&'a Name>>,
+}
+
+impl<'a> Criteria<'a> {
+    /// Also returns what the Service's pods were worked out from, if they count.
+    fn new(
+        view: &'a impl View,
+        query: &Query,
+        selector: Option<&'a Selector>,
+        settings: &'a config::Nodes,
+    ) -> (Self, Desired) {
+        let (settings, control_plane) = match query.rules {
+            Rules::Own => (Cow::Borrowed(settings), &CONTROL_PLANE[..]),
+            Rules::Lbc => (Cow::Owned(config::Nodes::default()), &CONTROL_PLANE[..1]),
+        };
+        let local =
+            settings.honor_local_traffic_policy && view.service(query.service).is_some_and(|it| it.local_traffic);
+        let pods = local.then(|| super::desired(view, &Query { family: None, ..*query }));
+        let node_of = |name| view.pod(&query.service.namespace, name)?.node.as_ref();
+        let hosts = pods.as_ref().map(|all| all.pods.iter().filter_map(|(_, name, _)| node_of(name)).collect());
+        let Desired { slices, changed_at, unknown_pods, .. } = pods.unwrap_or_default();
+        (
+            Self { selector, settings, control_plane, hosts },
+            Desired { slices, changed_at, unknown_pods, ..Desired::default() },
+        )
+    }
+
+    /// The node's instance, if nothing but readiness can keep it out.
+    fn judge(&self, name: &Name, node: &Node) -> Result<InstanceId, Exclusion> {
+        let settings = &*self.settings;
+        let labelled = |keys: &[&str]| keys.iter().any(|key| node.labels.contains_key(*key));
+        let departs = |taint: &Taint| settings.departure_taints.iter().any(|it| it.matches(&taint.key, &taint.effect));
+        let reasons = [
+            (!settings.include_control_plane && labelled(self.control_plane), Exclusion::ControlPlane),
+            (labelled(&OPTED_OUT), Exclusion::OptedOut),
+            (node.compute_type() == Some("fargate"), Exclusion::Fargate),
+            (self.selector.is_some_and(|selector| !selector.matches(&node.labels)), Exclusion::NotSelected),
+            (node.taints.iter().any(departs), Exclusion::Departing),
+            (settings.exclude_cordoned && node.cordoned, Exclusion::Cordoned),
+            (self.hosts.as_ref().is_some_and(|hosts| !hosts.contains(name)), Exclusion::NoLocalPod),
+        ];
+        match reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason)) {
+            Some(reason) => Err(reason),
+            None => node.instance.ok_or(Exclusion::NoInstance),
+        }
+    }
+}
+
+fn node_port(view: &impl View, query: &Query) -> Result<u16, Backend> {
+    service_port(view, query)?.1.node_port.filter(|number| *number > 0).ok_or(Backend::NoNodePort)
 }
 
 pub fn instances(view: &impl View, query: &Query, selector: Option<&Selector>, settings: &config::Nodes) -> Desired {
-    let (service, port) = match service_port(view, query) {
-        Ok(found) => found,
+    let node_port = match node_port(view, query) {
+        Ok(port) => port,
         Err(backend) => return Desired { backend, ..Desired::default() },
     };
-    let Some(node_port) = port.node_port.filter(|number| *number > 0) else {
-        return Desired { backend: Backend::NoNodePort, ..Desired::default() };
-    };
-    let mut desired = Desired::default();
-    let mut hosts: Option<BTreeSet<&Name>> = None;
-    if settings.honor_local_traffic_policy && service.local_traffic {
-        let pods = super::desired(view, &Query { family: None, ..*query });
-        let node_of = |(_, pod): &(Target, Name)| view.pod(&query.service.namespace, pod)?.node.as_ref();
-        hosts = Some(pods.pods.iter().filter_map(node_of).collect());
-        desired =
-            Desired { slices: pods.slices, changed_at: pods.changed_at, unknown_pods: pods.unknown_pods, ..desired };
-    }
-
-    let (mut fallback, mut left_out, mut nameless) = (Targets::new(), BTreeMap::<Exclusion, usize>::new(), Vec::new());
+    let (criteria, mut desired) = Criteria::new(view, query, selector, settings);
+    let (mut silent, mut left_out, mut nameless) = (Vec::new(), BTreeMap::<Exclusion, usize>::new(), Vec::new());
     for (name, node) in view.nodes() {
-        let elsewhere = hosts.as_ref().is_some_and(|hosts| !hosts.contains(name));
-        let reason = match (exclusion(node, selector, settings), node.instance, node.ready) {
-            (Some(reason), ..) => reason,
-            _ if elsewhere => Exclusion::NoLocalPod,
-            (None, None, _) => {
-                nameless.push(name.clone());
-                Exclusion::NoInstance
+        let judged = criteria.judge(name, node);
+        if let Ok(instance) = judged {
+            let holder = Holder { target: Target::new(TargetId::Instance(instance), node_port), pod: None };
+            match node.ready {
+                Truth::True => drop(desired.targets.insert(holder.target)),
+                Truth::Unknown => silent.extend(query.fail_open.then_some(holder)),
+                Truth::False => desired.unready.push(holder),
             }
-            (None, Some(instance), ready) => {
-                let target = Target::new(TargetId::Instance(instance), node_port);
-                match ready {
-                    Truth::True => drop(desired.targets.insert(target)),
-                    Truth::Unknown => drop(fallback.insert(target)),
-                    Truth::False => {}
-                }
-                Exclusion::NotReady
-            }
-        };
+        } else if judged == Err(Exclusion::NoInstance) {
+            nameless.push(name.clone());
+        }
         // Only read when nothing got in.
-        *left_out.entry(reason).or_default() += 1;
+        *left_out.entry(judged.err().unwrap_or(Exclusion::NotReady)).or_default() += 1;
     }
-    if desired.targets.is_empty() && query.fail_open {
-        desired.targets = fallback;
+    desired.falling_back = desired.targets.is_empty() && !silent.is_empty();
+    match desired.falling_back {
+        true => desired.targets.extend(silent.iter().map(|holder| holder.target)),
+        false => desired.unready.extend(silent),
     }
+    desired.unready.retain(|holder| !desired.targets.contains(&holder.target));
+    desired.unready.sort();
     if desired.targets.is_empty() {
         let counts: Vec<String> = left_out.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
         let why = if counts.is_empty() { "the cluster has none".into() } else { counts.join(", ") };
@@ -110,4 +148,27 @@ pub fn instances(view: &impl View, query: &Query, selector: Option<&Selector>, s
             .into()
     });
     desired
+}
+
+/// Every node, with why it is in or out before any fallback or brake.
+pub fn explain_nodes(
+    view: &impl View,
+    query: &Query,
+    selector: Option<&Selector>,
+    settings: &config::Nodes,
+) -> Vec<Candidate> {
+    let Ok(node_port) = node_port(view, query) else { return Vec::new() };
+    let (criteria, _) = Criteria::new(view, query, selector, settings);
+    let mut nodes = view.nodes();
+    nodes.sort_by_key(|(name, _)| *name);
+    let candidate = |(name, node): (&Name, &Node)| {
+        let exclusion = criteria.judge(name, node).err().or((node.ready != Truth::True).then_some(Exclusion::NotReady));
+        Candidate {
+            name: Some(name.clone()),
+            target: node.instance.map(|instance| Target::new(TargetId::Instance(instance), node_port)),
+            wanted: exclusion.is_none(),
+            why: exclusion.map_or("Ready".into(), |reason| reason.to_string().into()),
+        }
+    };
+    nodes.into_iter().map(candidate).collect()
 }

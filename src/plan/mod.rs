@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O or reads a clock.
 
+mod brake;
 mod desired;
 mod diff;
 mod fit;
@@ -11,9 +12,10 @@ mod skip;
 #[cfg(test)]
 mod tests;
 
-pub use desired::{Backend, Desired, Query, View, desired};
+pub use brake::{Brake, Cause, Holder, Scene};
+pub use desired::{Backend, Desired, Query, Rules, View, desired, explain_endpoints};
 pub use diff::Diff;
 pub use fit::{Permit, check_group, ignored, permit};
-pub use instances::instances;
+pub use instances::{explain_nodes, instances};
 pub use members::Members;
 pub use skip::{Pass, Skip, Verdict, is_behind, verdict};

@@ -35,6 +35,33 @@ pub enum Pass {
     TargetsDifferDespiteTimestamp,
 }
 
+impl Verdict {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Skip(reason) => reason.into(),
+            Self::Pass(reason) => reason.into(),
+        }
+    }
+
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Skip(Skip::OlderTimestamp) => {
+                "the endpoints predate the last reconcile, and give the recorded targets"
+            }
+            Self::Skip(Skip::SameTargets) => "the endpoints give the recorded targets",
+            Self::Pass(Pass::Deleting) => "the binding is being deleted",
+            Self::Pass(Pass::NoRecord) => "no record says what the group holds",
+            Self::Pass(Pass::BindingChanged) => "the binding has changed since its record",
+            Self::Pass(Pass::OpenIntent) => "a write may still be on its way to AWS",
+            Self::Pass(Pass::GateWaiting) => "a pod waits on its readiness gate",
+            Self::Pass(Pass::TargetsDiffer) => "the endpoints differ from the recorded targets",
+            Self::Pass(Pass::TargetsDifferDespiteTimestamp) => {
+                "the endpoints differ from the recorded targets, though their timestamp is older"
+            }
+        }
+    }
+}
+
 /// Timestamps run backwards, vanish and tie, so the sets decide and the time only names the case.
 pub fn verdict(
     binding: &Binding,

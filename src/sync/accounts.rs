@@ -2,7 +2,7 @@
 
 use strum::EnumCount;
 
-use super::Engine;
+use super::{Engine, assist::CheckRank};
 use crate::{
     config::RateLimits,
     model::{Access, AccountId, Arn, Instant},
@@ -15,6 +15,15 @@ pub type AccountKey = Option<AccountId>;
 /// For each lane, since when its next call has been waiting for tokens.
 pub type Starved = [Option<Instant>; Lane::COUNT];
 
+/// A group's place in each queue.
+#[derive(Default)]
+pub struct Places {
+    pub write: Option<WriteRank>,
+    pub read: Option<ReadRank>,
+    pub poll: Option<Instant>,
+    pub check: Option<CheckRank>,
+}
+
 #[derive(Debug)]
 pub struct Account {
     pub quota: Quota,
@@ -23,6 +32,10 @@ pub struct Account {
     /// Groups that a pod waits on, by when each is next due.
     pub polls: Queue<Arn, Instant>,
     pub next_poll: Instant,
+    /// Groups with a change that another controller may or may not have made.
+    pub checks: Queue<Arn, CheckRank>,
+    /// Beside another controller, the time of the next read that nothing urgent waits for.
+    pub next_leisurely: Instant,
     pub starved: Starved,
     /// The same, as of the round before.
     pub was_starved: Starved,
@@ -36,12 +49,15 @@ impl Account {
             reads: Queue::default(),
             polls: Queue::default(),
             next_poll: now,
+            checks: Queue::default(),
+            next_leisurely: now,
             starved: Starved::default(),
             was_starved: Starved::default(),
         }
     }
 
-    pub fn queue(&mut self, arn: &Arn, write: Option<WriteRank>, read: Option<ReadRank>, poll: Option<Instant>) {
+    pub fn queue(&mut self, arn: &Arn, Places { write, read, poll, check }: Places) {
+        self.checks.set(arn, check);
         self.writes.set(arn, write);
         self.reads.set(arn, read);
         self.polls.set(arn, poll);

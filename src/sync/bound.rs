@@ -13,9 +13,14 @@ use super::{
 };
 use crate::{
     aws::Topic,
-    cluster::{binding::Binding, ledger::Ledger, requests::Notice},
-    model::{Arn, Family, Instant, Now, ObjectKey, Problem, Target, TargetType, Timestamp, Uid, Version},
-    plan::{self, Backend, Desired, Query, View},
+    cluster::{
+        binding::{Binding, Spec},
+        ledger::Ledger,
+        requests::Notice,
+    },
+    config,
+    model::{Arn, Family, Instant, Name, Now, ObjectKey, Problem, Reason, Target, TargetType, Timestamp, Uid, Version},
+    plan::{self, Backend, Brake, Cause, Desired, Query, Scene, View},
     schedule::ReadRank,
 };
 
@@ -38,6 +43,9 @@ pub struct Bound {
     /// What the index gives. See [`Self::desired`].
     pub indexed: Desired,
     pub proof: Proof,
+    pub brake: Brake,
+    /// As LBC last left it.
+    checkpointed: bool,
     /// When the desired set changed, until the group's diff has taken that in.
     pub changed_at: Option<Instant>,
     /// The inputs changed since the skip rule was last counted.
@@ -96,10 +104,30 @@ impl Bound {
             || (portless && self.portless_until.is_some_and(|until| until > now))
     }
 
+    pub fn brake_problem(&self) -> Option<Problem> {
+        Some(match self.desired().braking.as_ref()?.cause {
+            Cause::TooFewReady => Problem::new(
+                Reason::TooFewReady,
+                "too few pods or nodes are ready, so the unready ones stay registered: check their probes and the control plane",
+            ),
+            Cause::BackendMissing => Problem::new(
+                Reason::BackendMissing,
+                "the Service or its port is missing, so live targets stay for brake.backendGrace: restore it",
+            ),
+        })
+    }
+
+    fn kept_pods(&self) -> impl Iterator<Item = &Name> {
+        self.indexed.braking.iter().flat_map(|it| &it.kept).filter_map(|holder| Some(&holder.pod.as_ref()?.0))
+    }
+
     /// The next time at which it has to be looked at for time's sake alone.
-    pub fn next_timer(&self, now: Instant) -> Option<Instant> {
+    pub fn next_timer(&self, brake: &config::Brake, now: Instant) -> Option<Instant> {
         let retries = self.attempts.iter().filter_map(|attempt| attempt.backoff.waiting(now));
-        let others = [self.portless_until, self.proof.expires_at(), self.standing.recheck_at].into_iter().flatten();
+        let others = [self.portless_until, self.proof.expires_at(), self.standing.recheck_at]
+            .into_iter()
+            .flatten()
+            .chain(self.brake.timers(brake));
         retries.chain(self.held.iter().map(|(_, until)| *until)).chain(others).filter(|at| *at > now).min()
     }
 
@@ -153,6 +181,13 @@ impl Engine {
             bound.dropped = None;
         }
         bound.service = binding.spec.as_ref().ok().map(|spec| key.sibling(&spec.service));
+        // LBC empties its checkpoint before it changes a group, and sets it after.
+        if std::mem::replace(&mut bound.checkpointed, binding.checkpointed) != binding.checkpointed
+            && let Some(change) =
+                self.group_of(&bound).filter(|_| same_group).and_then(|it| it.diff.dates().min().or(it.vigil.unchecked))
+        {
+            self.peer.saw_work_on(change, now.mono);
+        }
         self.update_desired(key, &binding, &mut bound, same_group, now);
         self.update_waiting(key, &mut bound, now.mono);
 
@@ -177,6 +212,7 @@ impl Engine {
         let bound = self.bindings.remove(key)?;
         bound.service.iter().for_each(|service| self.by_service.remove(service, key));
         bound.indexed.nodes.iter().for_each(|node| self.by_node.remove(node, key));
+        bound.kept_pods().for_each(|pod| self.by_kept_pod.remove(&key.sibling(pod), key));
         self.on_all_nodes.remove(key);
         if let Some((arn, group)) = bound.arn().and_then(|arn| Some((arn, self.groups.get_mut(arn)?))) {
             group.bindings.retain(|member| member != key);
@@ -188,6 +224,7 @@ impl Engine {
     fn bind(&mut self, key: &ObjectKey, bound: Box<Bound>, now: Now) {
         bound.service.iter().for_each(|service| self.by_service.insert(service, key));
         bound.indexed.nodes.iter().for_each(|node| self.by_node.insert(node, key));
+        bound.kept_pods().for_each(|pod| self.by_kept_pod.insert(&key.sibling(pod), key));
         if bound.target_type() == Some(TargetType::Instance) {
             self.on_all_nodes.insert(key.clone());
         }
@@ -204,9 +241,15 @@ impl Engine {
         self.dirty_groups.insert(arn);
     }
 
-    /// The targets that the binding wants in `view`, for its group or else for a likely one.
-    pub(super) fn plan_in(&self, view: &impl View, key: &ObjectKey, binding: &Binding, bound: &Bound) -> Desired {
-        let (Ok(spec), group) = (&binding.spec, bound.standing.claim.as_deref()) else { return Desired::default() };
+    /// Hands `then` what the binding asks for, of its group or else of a likely one.
+    pub(super) fn with_query<T>(
+        &self,
+        key: &ObjectKey,
+        binding: &Binding,
+        bound: &Bound,
+        then: impl FnOnce(&Query, &Spec) -> T,
+    ) -> Option<T> {
+        let (spec, group) = (binding.spec.as_ref().ok()?, bound.standing.claim.as_deref());
         let query = Query {
             service: &key.sibling(&spec.service),
             port: &spec.port,
@@ -214,18 +257,46 @@ impl Engine {
             fail_open: self.config.sync.fail_open,
             podless: binding.podless,
             quic: group.is_some_and(|group| group.is_quic()),
+            rules: self.rules(),
         };
-        let desired = match bound.target_type() {
-            Some(TargetType::Instance) => {
-                plan::instances(view, &query, spec.node_selector.as_ref(), &self.config.nodes)
+        Some(then(&query, spec))
+    }
+
+    /// The brake's settings, where it applies.
+    pub(super) fn brake_settings(&self) -> Option<&config::Brake> {
+        Some(&self.config.brake).filter(|brake| brake.enabled && self.rules() == plan::Rules::Own)
+    }
+
+    /// The targets that the binding wants in `view`.
+    pub(super) fn plan_in(
+        &self,
+        view: &impl View,
+        key: &ObjectKey,
+        binding: &Binding,
+        bound: &Bound,
+        now: Instant,
+    ) -> Desired {
+        let planned = self.with_query(key, binding, bound, |query, spec| match bound.target_type() {
+            Some(TargetType::Instance) => plan::instances(view, query, spec.node_selector.as_ref(), &self.config.nodes),
+            _ => plan::desired(view, query),
+        });
+        match (planned.unwrap_or_default(), self.brake_settings()) {
+            (desired, _) if bound.standing.leaving => Desired { slices: desired.slices, ..Desired::default() },
+            (desired, Some(settings)) => {
+                bound.brake.apply(desired, &bound.indexed, &Scene { view, namespace: &key.namespace, settings, now })
             }
-            _ => plan::desired(view, &query),
-        };
-        if bound.standing.leaving { Desired { slices: desired.slices, ..Desired::default() } } else { desired }
+            (desired, None) => desired,
+        }
     }
 
     fn update_desired(&self, key: &ObjectKey, binding: &Binding, bound: &mut Bound, same_group: bool, now: Now) {
-        let new = self.plan_in(&self.index, key, binding, bound);
+        if !same_group {
+            (bound.brake, bound.indexed) = Default::default();
+        }
+        let new = self.plan_in(&self.index, key, binding, bound, now.mono);
+        if let Some(settings) = self.brake_settings() {
+            bound.brake.remember(&new, &bound.indexed, settings, now.mono);
+        }
         bound.held.retain(|(_, until)| *until > now.mono);
         bound.proof.expire(now.mono);
         if same_group && new == bound.indexed && bound.generation == binding.generation {

@@ -10,6 +10,7 @@ use crate::{
     api::binding::FINALIZER,
     cluster::{
         binding::Binding,
+        ledger::LedgerAsk,
         requests::{Answer, Ask, Notice, NoticeReason},
         watch::Error,
     },
@@ -96,7 +97,7 @@ impl Engine {
         let Some(bound) = self.bindings.get(key) else { return };
         let haste = Chore::iter().filter_map(|chore| Some(self.due(key, bound, chore, now)?.0)).min();
         let since = self.chores.rank(key).map_or(now.mono, |(_, since)| since);
-        self.binding_timers.set(key, bound.next_timer(now.mono));
+        self.binding_timers.set(key, bound.next_timer(&self.config.brake, now.mono));
         self.chores.set(key, haste.map(|haste| (haste, since)));
     }
 
@@ -142,7 +143,10 @@ impl Engine {
     }
 
     fn due(&self, key: &ObjectKey, bound: &Bound, chore: Chore, now: Now) -> Option<(Haste, Ask)> {
-        let binding = self.index.binding(key).filter(|_| bound.attempt(chore).can_start(now.mono))?;
+        let binding = self
+            .index
+            .binding(key)
+            .filter(|_| self.duty.includes(chore) && bound.attempt(chore).can_start(now.mono))?;
         let recorded = || {
             let current =
                 self.own_record(key, binding).filter(|record| record.spec.binding_generation == binding.generation);
@@ -157,7 +161,10 @@ impl Engine {
                 .record_update(key, bound, now)
                 .and(self.snapshot_request(key, bound))
                 .map(|ask| (Haste::Urgent, ask)),
-            Chore::Ledger => self.ledger_request(key, binding, bound).map(|ask| (Haste::Urgent, Ask::Ledger(ask))),
+            Chore::Ledger => self
+                .ledger_request(key, binding, bound)
+                .filter(|ask| !self.duty.is_dry() || matches!(ask, LedgerAsk::Get))
+                .map(|ask| (Haste::Urgent, Ask::Ledger(ask))),
             Chore::Record if self.is_behind_record(key, bound) => None,
             Chore::Record => {
                 let record = Box::new(self.record_update(key, bound, now)?);

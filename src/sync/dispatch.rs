@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::{
     Command, Engine,
-    accounts::{Account, AccountKey},
+    accounts::{Account, AccountKey, Places},
+    duty::Duty,
     group::{Group, InFlight},
     lookups::Question,
 };
@@ -23,6 +24,7 @@ const TICK: Duration = Duration::from_millis(250);
 pub enum Purpose {
     Change,
     Recovery,
+    Check,
     Gate,
     FirstRead,
     Audit,
@@ -53,12 +55,15 @@ impl Engine {
                 round.account.was_starved = std::mem::take(&mut round.account.starved);
                 if leading {
                     round.writes();
+                    round.checks();
                     round.reads(|rank| matches!(rank, ReadRank::Recovery(_) | ReadRank::Change(_)));
                     round.polls();
                 }
                 if round.key.is_none() {
                     round.vpcs();
-                    round.sweep(Source::Tagging);
+                    if !matches!(round.engine.duty, Duty::Survey(_)) {
+                        round.sweep(Source::Tagging);
+                    }
                     round.sweep(Source::Describe);
                 }
                 round.reads(|rank| leading && !matches!(rank, ReadRank::Retry(_)));
@@ -78,7 +83,7 @@ impl Engine {
     }
 
     fn audit_next(&mut self, now: Now) {
-        while self.config.audit.enabled {
+        while self.config.audit.enabled && !matches!(self.duty, Duty::Survey(_)) {
             let arn = match self.audit.next(now.mono) {
                 Ok(arn) => arn,
                 Err(later) => return later.into_iter().for_each(|at| self.wake_at(at)),
@@ -95,7 +100,7 @@ impl Engine {
             }
             let mut sent = false;
             self.round(&group.account.clone(), now, |round| {
-                let Some(ticket) = round.admit(Lane::Read, Urgency::Background) else { return };
+                let Some(ticket) = round.admit_leisurely() else { return };
                 let gap = round.gap(round.engine.config.audit.read_percent.share());
                 round.engine.audit.advance(&arn, now.mono);
                 round.engine.audit.pause_until(now.mono + gap);
@@ -130,6 +135,23 @@ impl Round<'_> {
         admitted.ok()
     }
 
+    /// Whether a read that can wait has to, so as to leave the quota to the other controller.
+    fn must_hold_back(&mut self) -> bool {
+        let hold_back = self.engine.duty.has_company() && self.account.next_leisurely > self.now.mono;
+        if hold_back {
+            self.engine.wake_at(self.account.next_leisurely);
+        }
+        hold_back
+    }
+
+    fn admit_leisurely(&mut self) -> Option<Ticket> {
+        let ticket = (!self.must_hold_back()).then(|| self.admit(Lane::Read, Urgency::Background))??;
+        if !(self.engine.duty == Duty::Assist && self.engine.peer.is_down()) {
+            self.account.next_leisurely = self.now.mono + self.gap(self.engine.config.lbc.read_percent.share());
+        }
+        Some(ticket)
+    }
+
     /// The time between reads that together use `share` of the read rate.
     fn gap(&self, share: f64) -> Duration {
         Duration::from_secs_f64(1.0 / (self.account.quota.rate(Lane::Read, self.now.mono) * share))
@@ -142,7 +164,7 @@ impl Round<'_> {
 
     fn send_on_group(&mut self, call: Call, purpose: Purpose, ticket: Ticket) {
         let (Call::Write(arn, ..) | Call::Members(arn)) = &call else { return };
-        self.account.queue(arn, None, None, None);
+        self.account.queue(arn, Places::default());
         let Some(group) = self.engine.groups.get_mut(arn) else { return };
         if let Call::Write(.., zones) = &call {
             group.in_flight = Some(InFlight::Write);
@@ -196,6 +218,40 @@ impl Round<'_> {
         }
     }
 
+    /// Reads the groups whose turn has come, and at leisure the oldest of the others.
+    fn checks(&mut self) {
+        let now = self.now.mono;
+        let (mut urgent, mut probe, mut wake) = (Vec::new(), None, None);
+        for (rank, arn) in self.account.checks.iter() {
+            let Some(group) = self.engine.groups.get(arn) else { continue };
+            let check = self.engine.next_check(group, rank.since, now);
+            if check.turn.is_some_and(|turn| turn <= now) {
+                urgent.push(arn.clone());
+            } else if check.probe <= now {
+                probe.get_or_insert_with(|| arn.clone());
+            }
+            wake = [wake, check.turn, Some(check.probe)].into_iter().flatten().filter(|at| *at > now).min();
+        }
+        wake.into_iter().for_each(|at| self.engine.wake_at(at));
+        // A read that is far ahead of its write is out of date by then.
+        let room = self.account.quota.lookahead(now).saturating_sub(self.account.writes.iter().count());
+        let (waiting, most) = (urgent.len(), room.max(usize::from(self.has_emergency_check())));
+        for arn in urgent.into_iter().take(most) {
+            let Some(ticket) = self.admit(Lane::Read, Urgency::Foreground) else { return };
+            self.send_on_group(Call::Members(arn), Purpose::Check, ticket);
+        }
+        if waiting > most {
+            return self.engine.wake_at(now + TICK);
+        }
+        if let Some((arn, ticket)) = probe.and_then(|arn| Some((arn, self.admit_leisurely()?))) {
+            self.send_on_group(Call::Members(arn), Purpose::Check, ticket);
+        }
+    }
+
+    fn has_emergency_check(&self) -> bool {
+        self.account.checks.first().is_some_and(|(rank, _)| !rank.has_live_target)
+    }
+
     /// Sends reads of groups and lookups, in one order, for as long as `wanted` holds.
     fn reads(&mut self, wanted: impl Fn(ReadRank) -> bool) {
         enum Read {
@@ -204,6 +260,9 @@ impl Round<'_> {
         }
         loop {
             let group = self.account.reads.first().map(|(rank, arn)| (rank, Read::Group(arn.clone())));
+            let at_leisure = |rank| self.engine.duty.has_company() && !matches!(rank, ReadRank::Recovery(_));
+            let leisurely = group.as_ref().is_some_and(|(rank, _)| at_leisure(*rank));
+            let group = group.filter(|_| !(leisurely && self.must_hold_back()));
             let lookups = self.engine.lookups.queues().filter_map(|queue| queue.first());
             let lookups = lookups.filter(|(_, question)| self.engine.account_of(&question.access) == *self.key);
             let reads = group.into_iter().chain(lookups.map(|(rank, question)| (rank, Read::Lookup(question.clone()))));
@@ -213,7 +272,11 @@ impl Round<'_> {
                 ReadRank::Change(_) => (Purpose::Change, Urgency::Foreground),
                 ReadRank::First(_) | ReadRank::Retry(_) => (Purpose::FirstRead, Urgency::Background),
             };
-            let Some(ticket) = wanted(rank).then(|| self.admit(Lane::Read, urgency)).flatten() else { return };
+            let admit = || match read {
+                Read::Group(_) if leisurely => self.admit_leisurely(),
+                _ => self.admit(Lane::Read, urgency),
+            };
+            let Some(ticket) = wanted(rank).then(admit).flatten() else { return };
             match read {
                 Read::Group(arn) => self.send_on_group(Call::Members(arn), purpose, ticket),
                 Read::Lookup(question) => {
@@ -230,7 +293,7 @@ impl Round<'_> {
             if due > self.now.mono {
                 return self.engine.wake_at(due);
             }
-            let Some(ticket) = self.admit(Lane::Read, Urgency::Background) else { return };
+            let Some(ticket) = self.admit_leisurely() else { return };
             self.account.next_poll = self.now.mono + self.gap(self.engine.config.gates.read_percent.share());
             self.send_on_group(Call::Members(arn), Purpose::Gate, ticket);
         }

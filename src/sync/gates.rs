@@ -8,6 +8,7 @@ use super::{
     Command, Engine,
     bound::Bound,
     chores::{KubeJob, Subject},
+    duty::Duty,
     group::Group,
 };
 use crate::{
@@ -75,7 +76,7 @@ impl Engine {
             return;
         }
         let mut waiting = BTreeMap::<&Name, Waiting>::new();
-        for (target, name) in &bound.indexed.pods {
+        for (target, name, _) in &bound.indexed.pods {
             let Some(pod) = self.index.pod(&key.namespace, name).filter(|pod| pod.closed_gate(&key.name).is_some())
             else {
                 continue;
@@ -96,16 +97,19 @@ impl Engine {
     pub(super) fn next_poll(&self, group: &Group, now: Instant) -> Option<Instant> {
         let members = group.members.trusted()?;
         let waiting = self.active(group).flat_map(|(_, bound)| &bound.waiting);
-        let newest =
-            waiting.filter(|it| it.targets.iter().all(|target| members.contains(target))).map(|it| it.since).max()?;
+        let registered = waiting.filter(|it| it.targets.iter().all(|target| members.contains(target)));
+        let newest = registered.clone().map(|it| it.since).max()?;
+        let turn = self.gate_turn(group, registered.map(|it| it.since).min()?)?;
         let factor = SLOWER.iter().find(|(after, _)| now - newest > *after).map_or(1, |(_, factor)| *factor);
-        Some(group.read_at.map_or(newest, |at| at + *self.config.gates.poll_interval * factor))
+        Some(group.read_at.map_or(newest, |at| at + *self.config.gates.poll_interval * factor).max(turn))
     }
 
     /// Passes a read that left at `sent` on to the pods that were waiting by then.
     pub(super) fn on_health(&mut self, arn: &Arn, members: &BTreeMap<Target, Member>, sent: Instant, now: Instant) {
         let Some(group) = self.groups.get(arn) else { return };
-        let open_when_unchecked = self.config.gates.open_when_unchecked;
+        // LBC would close such a gate again, and it writes every state but the last.
+        let own = self.duty == Duty::Own;
+        let open_when_unchecked = self.config.gates.open_when_unchecked && own;
         let of_target = |target| match members.get(target) {
             None => registering(),
             Some(member) => {
@@ -119,17 +123,21 @@ impl Engine {
             }
         };
         let waiting = self.active(group).flat_map(|(key, bound)| bound.waiting.iter().map(move |it| (key, it)));
-        let found: Vec<_> = (waiting.filter(|(_, it)| it.since <= sent))
-            .filter_map(|(key, it)| {
-                let worst = it.targets.iter().map(of_target).min_by_key(|gate| gate.status == Truth::True)?;
-                Some(((key.clone(), it.pod.clone()), it.uid, worst))
-            })
-            .collect();
+        let found: Vec<_> = (waiting
+            .filter(|(_, it)| self.gate_turn(group, it.since).is_some_and(|turn| turn <= sent)))
+        .filter_map(|(key, it)| {
+            let worst = it.targets.iter().map(of_target).min_by_key(|gate| gate.status == Truth::True)?;
+            (own || worst.status == Truth::True).then(|| ((key.clone(), it.pod.clone()), it.uid, worst))
+        })
+        .collect();
         found.into_iter().for_each(|(key, uid, gate)| self.set_gate(key, uid, gate, now));
     }
 
     /// Marks pods that wait to be registered, and times the release of gates that nothing will open.
     pub(super) fn review_gates(&mut self, key: &ObjectKey, now: Now) {
+        if self.duty != Duty::Own {
+            return;
+        }
         let bound = self.bindings.get(key);
         let deleting = self.index.binding(key).is_some_and(|binding| binding.deleting);
         let unserved = deleting || bound.is_none_or(|bound| bound.desired().backend.is_missing());

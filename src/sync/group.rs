@@ -5,20 +5,38 @@ use std::borrow::Cow;
 use super::{
     Engine,
     accounts::AccountKey,
+    assist::Vigil,
     bound::Bound,
     refusals::{Failure, Refusals},
     zones::Zones,
 };
 use crate::{
+    api::record::Record,
     cluster::binding::Binding,
-    model::{Access, Arn, Instant, Now, ObjectKey, Reason, Targets},
-    plan::{self, Diff, Members, Pass, Verdict},
+    model::{Access, Arn, Instant, Now, ObjectKey, Reason, Targets, Timestamp},
+    plan::{self, Diff, Members, Pass, Rules, Scene, Verdict},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InFlight {
     Read,
     Write,
+}
+
+/// Who brought a group back in sync.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter)]
+#[strum(serialize_all = "snake_case")]
+pub enum Ender {
+    Tgsync,
+    /// Another controller, or a later change that undid the first.
+    Other,
+}
+
+/// A stretch of time in which a group is out of sync.
+#[derive(Clone, Copy, Debug)]
+pub struct Episode {
+    pub since: Instant,
+    pub ender: Ender,
 }
 
 #[derive(Debug, Default)]
@@ -49,6 +67,10 @@ pub struct Group {
     pub zones: Zones,
     pub drift_streak: i32,
     pub verdict: Option<Verdict>,
+    /// The verdict that was last counted, and when.
+    pub last_pass: Option<(Verdict, Timestamp)>,
+    pub episode: Option<Episode>,
+    pub vigil: Vigil,
     /// Since when the queued work has been waiting.
     pub waiting_since: Option<Instant>,
 }
@@ -76,6 +98,7 @@ impl Group {
     pub fn end_term(&mut self) {
         self.members.disown();
         self.armed_until = None;
+        self.vigil = Vigil::default();
         self.refusals = Refusals::default();
         self.read_failure = Failure::default();
     }
@@ -198,18 +221,53 @@ impl Engine {
             }
         } else if self.leadership.is_none() || new_owner || bound.record_is_news {
             // A checkpoint means that the other controller has been at work since the record.
-            let sound = record.filter(|record| !binding.checkpointed && record.spec.shared == group.shared);
+            let overtaken = binding.checkpointed && self.rules() == Rules::Own;
+            let sound = record.filter(|record| {
+                !overtaken && !self.duty.is_dry() && self.is_of_this_mode(record) && record.spec.shared == group.shared
+            });
             match sound.and_then(|record| record.status.targets.as_ref()) {
                 Some(targets) => group.members = Members::recorded(targets.iter().copied().collect()),
                 None => group.members.forget(),
             }
             // A deletion is its own intent: in a namespace that is going, no record can be written.
-            if binding.deleting || record.is_some_and(|record| record.status.intent.is_some()) {
+            let open = binding.deleting || record.is_some_and(|record| record.status.intent.is_some());
+            if open && !self.duty.is_dry() {
                 group.members.doubt(settled_at);
             }
             group.drift_streak = record.map_or(0, |record| record.status.drift_streak);
             for key in &group.bindings {
                 self.bindings.entry(key.clone()).and_modify(|bound| bound.cleaning = false);
+            }
+        }
+    }
+
+    /// `own` cannot go by a record that was written while LBC too changed the group.
+    fn is_of_this_mode(&self, record: &Record) -> bool {
+        record.spec.assisted == (self.rules() == Rules::Lbc)
+    }
+
+    /// Tells each binding's brake what is registered.
+    fn brief_brakes(&mut self, group: &Group, owner: &ObjectKey, now: Instant) {
+        let Some(members) = group.members.known().filter(|_| self.brake_settings().is_some()) else { return };
+        let recorded_at = self.index.record(owner).filter(|it| it.status.targets.is_some() && !it.spec.assisted);
+        let recorded_at = recorded_at.map(|record| record.status.reconciled_at);
+        for key in &group.active {
+            let Some(bound) = self.bindings.get_mut(key) else { continue };
+            let scene = Scene { view: &self.index, namespace: &key.namespace, settings: &self.config.brake, now };
+            if bound.brake.adopt(members, &bound.indexed, recorded_at, &scene) {
+                self.dirty_bindings.insert(key.clone());
+            }
+        }
+    }
+
+    fn time_episode(&self, group: &mut Group, now: Instant) {
+        match group.diff.dates().min() {
+            Some(since) => drop(group.episode.get_or_insert(Episode { since, ender: Ender::Other })),
+            None => {
+                let in_sync = self.leadership.is_some() && !group.active.is_empty() && group.members.known().is_some();
+                if let Some(Episode { since, ender }) = group.episode.take().filter(|_| in_sync) {
+                    self.metrics.back_in_sync(ender, now - since);
+                }
             }
         }
     }
@@ -223,28 +281,40 @@ impl Engine {
             }
             bound.cleaning = bound.standing.leaving;
             unjudged |= std::mem::take(&mut bound.unjudged);
+            if self.duty.has_company() && self.leadership.is_some() {
+                group.vigil.unchecked = group.vigil.unchecked.max(bound.changed_at);
+            }
             since = bound.changed_at.take_if(|_| group.members.known().is_some()).map_or(since, |at| at.min(since));
         }
         if let Some(ours) = self.ours_in(group) {
             group.members.retain(|target| ours.contains(target));
         }
+        self.brief_brakes(group, owner, now.mono);
         let desired = self.desired_in(group);
         match group.members.known().filter(|_| !group.active.is_empty()) {
             Some(members) => group.diff.update(members, &desired, since),
             None => group.diff = Diff::default(),
         }
         group.refusals.keep_pending(&group.diff);
+        if self.duty.has_company() || self.rules() == Rules::Lbc {
+            self.keep_vigil(group);
+        }
+        // A binding that is to be planned again may yet want what the diff would remove.
+        if !group.active.iter().any(|key| self.dirty_bindings.contains(key)) {
+            self.time_episode(group, now.mono);
+        }
 
         let changed_at = self.active(group).filter_map(|(_, bound)| bound.desired().changed_at).max();
         let gate_waiting = self.active(group).any(|(_, bound)| !bound.waiting.is_empty());
         let binding = self.index.binding(owner).filter(|_| !group.active.is_empty());
-        group.verdict =
-            binding.map(|binding| match plan::verdict(binding, arn, self.index.record(owner), &desired, changed_at) {
-                Verdict::Skip(_) if gate_waiting => Verdict::Pass(Pass::GateWaiting),
-                verdict => verdict,
-            });
+        let record = self.index.record(owner).filter(|record| self.is_of_this_mode(record));
+        group.verdict = binding.map(|binding| match plan::verdict(binding, arn, record, &desired, changed_at) {
+            Verdict::Skip(_) if gate_waiting => Verdict::Pass(Pass::GateWaiting),
+            verdict => verdict,
+        });
         if let Some(verdict) = group.verdict.filter(|_| unjudged && self.leadership.is_some()) {
             self.metrics.judged(verdict);
+            group.last_pass = Some((verdict, now.wall));
         }
     }
 }

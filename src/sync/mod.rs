@@ -4,9 +4,11 @@
 //! plans and queues are ready at the moment that it takes over.
 
 mod accounts;
+mod assist;
 mod bound;
 mod chores;
 mod dispatch;
+mod duty;
 mod gates;
 mod group;
 mod lookups;
@@ -21,6 +23,7 @@ mod resolve;
 mod sharing;
 #[cfg(test)]
 mod tests;
+mod views;
 mod zones;
 
 use std::{
@@ -30,13 +33,16 @@ use std::{
 };
 
 use accounts::{Account, AccountKey};
+pub use assist::Excuse;
 use bound::Bound;
 pub use chores::KubeJob;
 use chores::{Chore, Haste};
 pub use dispatch::{AwsJob, Purpose};
+use duty::Duty;
+pub use group::Ender;
 use group::Group;
 use lookups::Lookups;
-pub use report::{BindingState, Report};
+pub use report::Report;
 
 use crate::{
     aws::{self, Cache, Warmer},
@@ -47,7 +53,7 @@ use crate::{
         watch,
     },
     config::Config,
-    leader::{Fence, Leadership},
+    leader::{Fence, Fitness, Leadership, lbc::LbcLease},
     metrics::Metrics,
     model::{AccountId, Arn, Instant, Name, Now, ObjectKey, Relation, Term},
     network,
@@ -61,6 +67,7 @@ pub enum Input {
     Leadership(Option<Leadership>),
     /// The audit's place, as the Lease shows it.
     Cursor(Cursor),
+    Lbc(LbcLease),
     Aws(AwsJob, Result<aws::Reply, aws::Error>),
     Kube(KubeJob, Result<Answer, watch::Error>),
     Network(network::Outcome),
@@ -79,6 +86,8 @@ pub enum Command {
 pub struct Engine {
     config: Arc<Config>,
     metrics: Arc<Metrics>,
+    duty: Duty,
+    peer: assist::Peer,
     index: Index,
     cache: Cache,
     warmer: Warmer,
@@ -90,6 +99,8 @@ pub struct Engine {
     groups: BTreeMap<Arn, Box<Group>>,
     by_service: Relation<ObjectKey, ObjectKey>,
     by_node: Relation<Name, ObjectKey>,
+    /// Pods that the brake keeps, which no slice may list.
+    by_kept_pod: Relation<ObjectKey, ObjectKey>,
     /// The instance bindings.
     on_all_nodes: BTreeSet<ObjectKey>,
     /// A snapshot in this term found the index right about every node, after so many watch outages.
@@ -119,17 +130,22 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(config: Arc<Config>, metrics: Arc<Metrics>, now: Instant) -> Self {
+        let duty = Duty::of(config.mode);
         Self {
-            index: Index::new(Feed::all(&config.scope.namespaces())),
+            leadership: duty.standing_leadership(now),
+            duty,
+            peer: assist::Peer::default(),
+            index: Index::new(Feed::of(&config)),
             cache: Cache::new((*config.cache.max_groups).into()),
             warmer: Warmer::new(&config.cache, now),
             lookups: Lookups::default(),
-            leadership: None,
+
             stopping: false,
             bindings: BTreeMap::new(),
             groups: BTreeMap::new(),
             by_service: Relation::default(),
             by_node: Relation::default(),
+            by_kept_pod: Relation::default(),
             on_all_nodes: BTreeSet::new(),
             nodes_vouched: None,
             gates: gates::Gates::default(),
@@ -171,6 +187,7 @@ impl Engine {
             }
             Input::Cursor(cursor) if self.leadership.is_none() => self.audit.follow(cursor, now.mono),
             Input::Cursor(_) => {}
+            Input::Lbc(lease) => self.on_lbc(lease, now.mono),
             Input::Aws(job, result) => self.on_aws(job, result, now),
             Input::Kube(job, result) => self.on_kube(job, result, now),
             Input::Network(outcome) => self.on_rules(outcome),
@@ -197,9 +214,12 @@ impl Engine {
         (std::mem::take(&mut self.commands), wake)
     }
 
-    /// Whether this replica could do a leader's work.
-    pub fn is_warm(&self) -> bool {
-        self.index.feeds.is_warm() && !self.stopping
+    pub fn fitness(&self) -> Fitness {
+        match &self.index.feeds {
+            feeds if self.stopping || !feeds.is_synced() => Fitness::Unfit,
+            feeds if feeds.is_warm() => Fitness::Warm,
+            _ => Fitness::Stale,
+        }
     }
 
     /// After [`Input::Stop`]: no write is in flight, and no intent is left that could be closed.
@@ -255,6 +275,7 @@ impl Engine {
         for (arn, group) in &mut self.groups {
             if let Some(verdict) = group.verdict {
                 self.metrics.judged(verdict);
+                group.last_pass = Some((verdict, now.wall));
             }
             if group.members.recheck_at().is_some() {
                 group.members.doubt(settled_at);
@@ -276,6 +297,7 @@ impl Engine {
         }
         self.dirty_bindings.extend(touched.services.iter().flat_map(|key| self.by_service.get(key)).cloned());
         self.dirty_bindings.extend(touched.nodes.iter().flat_map(|name| self.by_node.get(name)).cloned());
+        self.dirty_bindings.extend(touched.pods.iter().flat_map(|key| self.by_kept_pod.get(key)).cloned());
         if !touched.nodes.is_empty() {
             self.dirty_bindings.extend(self.on_all_nodes.iter().cloned());
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Command, Engine, bound::Bound};
+use super::{Command, Engine, bound::Bound, duty::Duty};
 use crate::{
     cluster::{binding::Binding, pod::Pod},
     model::{InstanceId, Name, ObjectKey, Operation, Problem, Target, TargetId, TargetType},
@@ -40,7 +40,8 @@ fn name_of(instance: InstanceId) -> Name {
 
 impl Engine {
     pub(super) fn review_rules(&mut self, key: &ObjectKey) {
-        let Some((binding, bound)) = self.index.binding(key).zip(self.bindings.get(key)) else { return };
+        let both = self.index.binding(key).zip(self.bindings.get(key));
+        let Some((binding, bound)) = both.filter(|_| self.duty == Duty::Own) else { return };
         let Some(wish) =
             self.wish(key, binding, bound).filter(|it| bound.rules.as_ref().is_none_or(|old| old.wish != *it))
         else {
@@ -63,7 +64,7 @@ impl Engine {
 
     /// Lets the task revoke only while every binding's wish is up to date.
     pub(super) fn report_completeness(&mut self) {
-        let complete = self.index.feeds.is_synced() && self.index.feeds.is_warm();
+        let complete = self.duty == Duty::Own && self.index.feeds.is_synced() && self.index.feeds.is_warm();
         if std::mem::replace(&mut self.rules_complete, complete) != complete {
             self.commands.push(Command::Network(Update::Complete(complete)));
         }
@@ -92,8 +93,9 @@ impl Engine {
             _ => return Some(Wish::Unknown),
         };
         let desired = bound.desired();
-        let pods =
-            || desired.pods.iter().filter_map(|(target, name)| Some((target, self.index.pod(&key.namespace, name)?)));
+        let pods = || {
+            desired.pods.iter().filter_map(|(target, name, _)| Some((target, self.index.pod(&key.namespace, name)?)))
+        };
         let instances = desired.targets.iter().filter_map(|target| match target.id {
             TargetId::Instance(instance) => Some(Host::Instance(name_of(instance))),
             TargetId::Ip(_) => None,

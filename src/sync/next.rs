@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Chore, Engine, group::Group};
+use super::{Chore, Engine, accounts::Places, group::Group};
 use crate::{
     model::{Arn, Instant, Now, ObjectKey, Operation, Target},
     schedule::{ReadRank, WriteRank},
@@ -24,7 +24,7 @@ impl Engine {
 
     /// Works out the next write from the state of this instant.
     pub(super) fn next_write(&self, group: &Group, now: Instant) -> Option<Write> {
-        if group.diff.is_empty() || group.in_flight.is_some() || group.zones.awaits_vpc {
+        if self.duty.is_dry() || group.diff.is_empty() || group.in_flight.is_some() || group.zones.awaits_vpc {
             return None;
         }
         let (members, desired) = (group.members.trusted()?, self.desired_in(group));
@@ -37,6 +37,7 @@ impl Engine {
                     Operation::Deregister => current && !self.active(group).any(|(_, bound)| bound.holds(target, now)),
                 };
                 is_time
+                    && group.diff.pending(operation).get(target).is_some_and(|since| self.is_our_turn(group, *since))
                     && group.refusals.allows(operation, target, now)
                     && group.refusals.is_quarantined(target) == quarantined
             };
@@ -87,7 +88,10 @@ impl Engine {
     pub(super) fn is_readable(&self, group: &Group, now: Instant) -> bool {
         let knows_its_own =
             !group.shared || self.leadership.is_none() || self.active(group).all(|(_, it)| it.ledger.is_some());
-        !group.active.is_empty() && knows_its_own && group.read_failure.backoff.waiting(now).is_none()
+        !group.active.is_empty()
+            && self.is_in_focus(&group.bindings)
+            && knows_its_own
+            && group.read_failure.backoff.waiting(now).is_none()
     }
 
     fn next_read(&self, group: &Group, queued: Option<ReadRank>, now: Now) -> Option<ReadRank> {
@@ -113,15 +117,20 @@ impl Engine {
             self.next_write(group, now.mono).filter(|it| !self.obstacles(arn, group, it).into_iter().any(backing_off));
         let queued = self.accounts.get(&group.account).and_then(|account| account.reads.rank(arn));
         let readable = group.in_flight.is_none() && self.is_readable(group, now.mono);
-        let read = self.next_read(group, queued, now).filter(|_| readable);
+        let check = self.check_rank(group).filter(|_| readable);
+        // A check is a read too, and knows better when one is worth the quota.
+        let read = self.next_read(group, queued, now);
+        let read = read.filter(|rank| readable && (check.is_none() || matches!(rank, ReadRank::Recovery(_))));
         let poll = self.next_poll(group, now.mono).filter(|_| readable && read.is_none());
 
         let before = std::mem::replace(&mut group.account, self.open_account(&group.access, now.mono));
         if before != group.account {
-            self.accounts.entry(before).and_modify(|account| account.queue(arn, None, None, None));
+            self.accounts.entry(before).and_modify(|account| account.queue(arn, Places::default()));
         }
         let rank = write.as_ref().map(|write| write.rank);
-        self.accounts.entry(group.account.clone()).and_modify(|account| account.queue(arn, rank, read, poll));
+        self.accounts
+            .entry(group.account.clone())
+            .and_modify(|account| account.queue(arn, Places { write: rank, read, poll, check }));
         group.waiting_since = write.map(|write| write.since).or(read.map(|_| group.waiting_since.unwrap_or(now.mono)));
         if !group.diff.pending(Operation::Deregister).is_empty() && !self.is_current_for(group) {
             self.paused.insert(arn.clone());

@@ -3,9 +3,9 @@
 //! The watches run apart from each other and from the last leader's. So what the index lacks
 //! may only be late, and a write that rests on such a lack is confirmed by fresh reads first.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
-use super::{Engine, bound::Bound, group::Group};
+use super::{Engine, bound::Bound, duty::Duty, group::Group};
 use crate::{
     cluster::{
         binding::Binding,
@@ -103,6 +103,10 @@ impl View for Fresh<'_> {
         self.fetched(name).map_or_else(|| self.1.pod(namespace, name), Option::as_ref)
     }
 
+    fn pod_at(&self, namespace: &Name, address: IpAddr) -> Option<(&Name, &Pod)> {
+        self.1.pod_at(namespace, address)
+    }
+
     fn node(&self, name: &Name) -> Option<&Node> {
         self.0.nodes.as_ref().map_or_else(|| self.1.node(name), |nodes| nodes.get(name))
     }
@@ -135,7 +139,9 @@ impl Engine {
             || (desired.slices.is_empty() && bound.target_type() == Some(TargetType::Ip))
             || !desired.unknown_pods.is_empty();
         let doubtful = rests_on_a_lack || bound.proof.vouched != Some(self.index.feeds.outages());
-        (operation == Operation::Deregister && doubtful && !bound.proof.is_given()) || self.is_behind_record(key, bound)
+        // LBC keeps no record that could show the index to be behind it.
+        let risky = self.duty == Duty::Assist || (operation == Operation::Deregister && doubtful);
+        (risky && !bound.proof.is_given()) || self.is_behind_record(key, bound)
     }
 
     pub(super) fn snapshot_request(&self, key: &ObjectKey, bound: &Bound) -> Option<Ask> {
@@ -159,7 +165,7 @@ impl Engine {
             return false;
         }
         let view = Fresh(snapshot, &self.index);
-        let fresh = self.plan_in(&view, key, binding, bound);
+        let fresh = self.plan_in(&view, key, binding, bound, now.mono);
         let at_stake: Vec<Name> = pods_at_stake(&fresh, self.group_of(bound)).cloned().collect();
         let complete = at_stake.iter().all(|pod| view.fetched(pod).is_some());
         let agrees = (&fresh.targets, &fresh.slices) == (&bound.indexed.targets, &bound.indexed.slices);

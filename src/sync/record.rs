@@ -8,7 +8,7 @@ use crate::{
         requests::{Notice, NoticeReason},
     },
     model::{Now, ObjectKey, Problem, Reason, Term},
-    plan::{self, Backend},
+    plan::{self, Backend, Rules},
 };
 
 /// Audits in a row that must find a group changed before it is reported.
@@ -44,7 +44,10 @@ impl Engine {
         let backend = || {
             let (spec, group) = (self.index.binding(key)?.spec.as_ref().ok()?, group?);
             let (service, port) = (&spec.service, &spec.port);
-            let emptied = "so its targets are removed";
+            let emptied = match bound.desired().braking {
+                Some(_) => "so its targets will be removed after brake.backendGrace",
+                None => "so its targets are removed",
+            };
             let (reason, message) = match &bound.desired().backend {
                 Backend::NoNodePort => (
                     Reason::NoNodePort,
@@ -66,7 +69,9 @@ impl Engine {
             Some(Problem::new(reason, message))
         };
         let standing = &bound.standing;
-        let first = standing.frozen.clone().or_else(conflict).or_else(|| standing.unresolved.clone());
+        let abstention = || group?.vigil.abstention.as_deref().cloned();
+        let first =
+            standing.frozen.clone().or_else(abstention).or_else(conflict).or_else(|| standing.unresolved.clone());
         first.or_else(blocked).or_else(failure).or_else(backend).or_else(|| bound.rules.as_ref()?.problem.clone())
     }
 
@@ -107,6 +112,8 @@ impl Engine {
             let message = "something else keeps changing this group's targets: find it in CloudTrail and stop it";
             conditions.push(condition(ConditionKind::Contested, true, Problem::new(Reason::RepeatedDrift, message)));
         }
+        let braked = bound.brake_problem().filter(|_| managed.is_some());
+        conditions.extend(braked.map(|problem| condition(ConditionKind::Braked, true, problem)));
         let claim = &bound.standing.claim;
         let too_long = self.config.webhook.enabled && key.name.as_str().len() > LONGEST_GATE_NAME;
         let ignored = binding
@@ -126,6 +133,7 @@ impl Engine {
                 binding_uid: binding.uid,
                 binding_generation: binding.generation,
                 target_group: claim.clone(),
+                assisted: self.rules() == Rules::Lbc,
                 // It is also the reminder to take the finalizer off a ledger that is no longer used.
                 shared: binding.shared
                     || (stored.is_some_and(|it| it.spec.shared) && bound.ledger.as_ref().is_none_or(|it| it.held)),
@@ -174,6 +182,7 @@ pub fn notices(old: Option<&Record>, new: &Record) -> Vec<Notice> {
                 return Some(Notice { reason: NoticeReason::SuccessfullyReconciled, message });
             }
             it if it.has_reason(Reason::BackendNotFound) => NoticeReason::BackendNotFound,
+            it if it.is(ConditionKind::Braked) => NoticeReason::BrakeEngaged,
             it if it.is(ConditionKind::Contested) => NoticeReason::RepeatedDrift,
             it if it.has_reason(Reason::NetworkingFailed) => NoticeReason::FailedNetworkReconcile,
             it if it.is(ConditionKind::FieldIgnored) => NoticeReason::FieldIgnored,

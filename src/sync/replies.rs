@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use tracing::{info, warn};
 
-use super::{AwsJob, Engine, Purpose, lookups::Question, refusals::Failure};
+use super::{AwsJob, Ender, Engine, Purpose, duty::Duty, lookups::Question, refusals::Failure};
 use crate::{
     aws::{Action, Call, Error, ErrorKind, Member, Reply, Source, Tags, Topic},
-    model::{Access, Arn, GroupInfo, GroupRef, Instant, Now, Operation, Target},
+    model::{Access, Arn, GroupInfo, GroupRef, Instant, Now, Operation, Target, TargetType, Targets},
     schedule::Served,
 };
 
@@ -65,19 +65,34 @@ impl Engine {
     }
 
     fn on_read(&mut self, arn: &Arn, job: &AwsJob, members: &BTreeMap<Target, Member>, now: Instant) {
-        let ours = self.groups.get(arn).and_then(|group| self.ours_in(group));
-        let Some(group) = self.groups.get_mut(arn) else { return };
+        let Some(group) = self.groups.get(arn) else { return };
+        let ours = self.ours_in(group);
         let listed = members.keys().filter(|target| ours.as_ref().is_none_or(|ours| ours.contains(target)));
+        let (listed, assisting): (Targets, _) = (listed.copied().collect(), self.duty == Duty::Assist);
+        if assisting && let Some(change) = self.made_by_others(group, &listed) {
+            self.peer.saw_work_on(change, now);
+        }
+        // Beside LBC, a change that is still pending explains any surprise.
+        let expected = self.duty.has_company() && (!group.diff.is_empty() || group.vigil.unchecked.is_some());
+        let Some(group) = self.groups.get_mut(arn) else { return };
+        group.vigil.checked_at = Some(job.ticket.sent);
         let (was_certain, was_known) = (group.members.is_certain(), group.members.known().is_some());
-        let surprises = group.members.read(listed.copied().collect(), job.ticket.sent);
+        let surprises = group.members.read(listed, job.ticket.sent);
         group.read_failure = Failure::default();
         group.zones.read(members);
         // A proof covers the pods of the members that were known when it was made.
-        for key in group.active.iter().filter(|_| surprises > 0 || !was_known) {
-            self.bindings.entry(key.clone()).and_modify(|bound| bound.proof.spoil());
+        // And what a read shows may be the work of an LBC whose watches are ahead of ours.
+        for key in group.active.iter().filter(|_| surprises > 0 || !was_known || assisting) {
+            let Some(bound) = self.bindings.get_mut(key) else { continue };
+            if bound.proof.overruling().is_none() || surprises > 0 || !was_known {
+                bound.proof.spoil();
+            }
+            if assisting && (surprises > 0 || !was_known) && bound.target_type() == Some(TargetType::Instance) {
+                self.nodes_vouched = None;
+            }
         }
         self.audit.rest(arn, job.ticket.sent);
-        if job.purpose == Purpose::Audit && was_certain {
+        if job.purpose == Purpose::Audit && was_certain && !expected {
             group.drift_streak = if surprises > 0 { group.drift_streak.saturating_add(1) } else { 0 };
             if surprises > 0 {
                 self.metrics.found_drift();
@@ -89,6 +104,7 @@ impl Engine {
 
     fn on_write(&mut self, arn: &Arn, operation: Operation, targets: &[Target], error: Option<Error>, now: Instant) {
         let settled_at = now + self.settle_time();
+        let excuse = self.groups.get(arn).filter(|_| self.duty == Duty::Assist).map(|group| self.excuse(group));
         let Some(group) = self.groups.get_mut(arn) else { return };
         group.armed_until = (!self.stopping).then(|| now + *self.config.sync.quiet_period);
         let leaving = group.active.iter().any(|key| self.bindings.get(key).is_some_and(|bound| bound.standing.leaving));
@@ -102,8 +118,12 @@ impl Engine {
             since.into_iter().for_each(|since| self.metrics.applied(operation, now - *since));
             group.members.wrote(operation, targets, now, *self.config.aws.read_lag);
             group.refusals.succeeded(operation);
+            group.episode.iter_mut().for_each(|episode| episode.ender = Ender::Tgsync);
+            group.vigil.helped_at = (operation == Operation::Register).then_some(now).or(group.vigil.helped_at);
+            excuse.into_iter().for_each(|excuse| self.metrics.assisted(excuse));
+            let reason = excuse.map(<&str>::from);
             let targets: Vec<String> = targets.iter().map(ToString::to_string).collect();
-            return info!(binding, group = arn.as_str(), targets = targets.join(" "), "{action}");
+            return info!(binding, group = arn.as_str(), targets = targets.join(" "), reason, "{action}");
         };
         warn!(binding, group = arn.as_str(), targets = targets.len(), error = error.message, "{action} failed");
         if error.kind.is_ambiguous() {

@@ -6,24 +6,27 @@ use strum::{EnumCount, IntoEnumIterator};
 
 use super::{Engine, bound::Bound};
 use crate::{
+    api::view::BindingState,
     aws::Source,
     cluster::feeds::Kind,
-    model::{Instant, Now, ObjectKey},
+    config::Mode,
+    leader::{Fitness, lbc::LbcLease},
+    model::{Instant, Now, ObjectKey, Operation, Reason},
+    plan::Cause,
     schedule::{Class, Lane, Queue},
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter, strum::EnumCount)]
-#[strum(serialize_all = "snake_case")]
-pub enum BindingState {
-    Synced,
-    Pending,
-    Failed,
-    Deleting,
-}
 
 #[derive(Debug)]
 pub struct Report {
     pub leading: bool,
+    pub mode: Mode,
+    pub ready: bool,
+    pub lbc: LbcLease,
+    /// Indexed by [`Cause`].
+    pub braked: [usize; Cause::COUNT],
+    /// How many groups, and for how long the oldest.
+    pub out_of_sync: (usize, Duration),
+    pub pending_targets: Vec<(Operation, usize)>,
     /// Indexed by [`BindingState`].
     pub bindings: [usize; BindingState::COUNT],
     /// Depth and oldest age, indexed by [`Class`].
@@ -41,9 +44,16 @@ impl Engine {
         // A timer that is due has work behind it, which must count as pending.
         self.settle(now);
         let mut bindings = [0; BindingState::COUNT];
+        let mut braked = [0; Cause::COUNT];
         for (key, bound) in &self.bindings {
             bindings[self.state(key, bound, now.mono) as usize] += 1;
+            if let Some(braking) = bound.desired().braking.as_ref().filter(|_| self.managed_group(key, bound).is_some())
+            {
+                braked[braking.cause as usize] += 1;
+            }
         }
+        let ages = self.groups.values().filter_map(|group| Some(now.mono - group.episode?.since));
+        let pending = |operation| self.groups.values().map(|group| group.diff.pending(operation).len()).sum();
         let mut queues = [(0, Duration::ZERO); Class::COUNT];
         let waited = |arn| self.groups.get(arn).and_then(|group| group.waiting_since).unwrap_or(now.mono);
         let of_groups = self.accounts.values().flat_map(|account| {
@@ -64,6 +74,12 @@ impl Engine {
         let cached = |source, size| (source, size, self.warmer.finished_at(source).map(|at| now.mono - at));
         Report {
             leading: self.leadership.as_ref().is_some_and(|leadership| leadership.fence.is_open(now.mono)),
+            mode: self.config.mode,
+            ready: self.fitness() == Fitness::Warm,
+            lbc: self.peer.lease,
+            braked,
+            out_of_sync: (ages.clone().count(), ages.max().unwrap_or_default()),
+            pending_targets: Operation::iter().map(|operation| (operation, pending(operation))).collect(),
             bindings,
             queues,
             contested: self.groups.values().filter(|group| group.is_contested()).count(),
@@ -86,18 +102,20 @@ impl Engine {
         watches.chain(self.stopping.then(|| "this process to exit".into())).collect()
     }
 
-    fn state(&self, key: &ObjectKey, bound: &Bound, now: Instant) -> BindingState {
+    pub(super) fn state(&self, key: &ObjectKey, bound: &Bound, now: Instant) -> BindingState {
         // A standby has not read the ledgers or the security groups, and that is no backlog.
         let busy = self.leadership.is_some()
             && (self.chores.rank(key).is_some()
                 || bound.attempts.iter().any(|attempt| attempt.is_running())
                 || bound.rules.as_ref().is_some_and(|rules| rules.await_an_answer()));
         let retrying = bound.attempts.iter().any(|attempt| attempt.backoff.waiting(now).is_some());
-        let quiet = self.managed_group(key, bound).is_some_and(|group| group.is_in_sync() && !group.wants_intent(now));
+        let quiet = self
+            .managed_group(key, bound)
+            .is_some_and(|group| group.is_in_sync() && !group.wants_intent(now) && group.vigil.unchecked.is_none());
         if self.index.binding(key).is_some_and(|binding| binding.deleting) {
             BindingState::Deleting
-        } else if self.problem(key, bound).is_some() && !busy {
-            BindingState::Failed
+        } else if let Some(problem) = self.problem(key, bound).filter(|_| !busy) {
+            if problem.reason == Reason::LeftToLbc { BindingState::LeftToLbc } else { BindingState::Failed }
         } else if quiet && !busy && !retrying {
             BindingState::Synced
         } else {

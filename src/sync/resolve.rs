@@ -2,13 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Engine, bound::Bound, lookups::Question};
+use super::{Engine, assist, bound::Bound, lookups::Question};
 use crate::{
     api::record::Record,
     aws::Topic,
     cluster::binding::Binding,
     model::{GroupInfo, GroupRef, Instant, ObjectKey, Problem, Reason},
-    plan::{self, Permit},
+    plan::{self, Permit, Rules},
 };
 
 /// How often a move that cannot be made yet is looked at again.
@@ -52,6 +52,9 @@ impl Engine {
         let mut standing = self.find_group(key, binding, bound, now);
         standing.leaving |= binding.deleting;
         standing.frozen = self.misfit(key, binding, &standing);
+        if self.rules() == Rules::Lbc {
+            standing.frozen = standing.frozen.or_else(|| assist::beyond_help(binding, standing.claim.as_deref()));
+        }
         if let Some(group) = standing.claim.clone().filter(|_| self.config.tenancy.enabled) {
             self.apply_policy(key, binding, &group, &mut standing, now);
         }
@@ -68,7 +71,13 @@ impl Engine {
             Some(_) => [bound.standing.claim.as_ref(), recorded],
             None => [recorded, bound.standing.claim.as_ref()],
         };
-        let claim = sources.into_iter().flatten().find(|group| Some(&group.arn) != bound.dropped.as_ref()).cloned();
+        // LBC forgets a group as soon as the spec names another.
+        let is_kept = |arn| self.rules() == Rules::Own || binding.group.as_ref().is_some_and(|it| it.matches(arn));
+        let claim = sources
+            .into_iter()
+            .flatten()
+            .find(|it| Some(&it.arn) != bound.dropped.as_ref() && is_kept(&it.arn))
+            .cloned();
         let stay = Standing { claim, ..Standing::default() };
         let is_claimed = |reference: &&GroupRef| stay.claim.as_ref().is_some_and(|group| reference.matches(&group.arn));
         let Some(reference) = binding.group.as_ref().filter(|reference| !is_claimed(reference)) else {

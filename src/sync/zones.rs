@@ -76,7 +76,7 @@ impl Engine {
         };
         let of_node = |target: &Target| {
             self.active(group).find_map(|(key, bound)| {
-                let (_, pod) = bound.desired().pods.iter().find(|(it, _)| it == target)?;
+                let (_, pod, _) = bound.desired().pods.iter().find(|(it, ..)| it == target)?;
                 let node = self.index.pod(&key.namespace, pod)?.node.as_ref()?;
                 self.index.node(node)?.label(ZONE_LABEL).map(Name::from)
             })

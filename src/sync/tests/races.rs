@@ -1,6 +1,7 @@
 //! Orders of events that real watches and replies produce only by chance.
 
 use super::*;
+use crate::api::view::BindingState;
 
 #[test]
 fn an_index_behind_the_record_lists_the_slices_afresh_and_follows_them() {
@@ -40,7 +41,8 @@ fn a_replacement_whose_pod_is_late_is_still_registered_first() {
 #[test]
 fn a_service_that_the_index_lacks_empties_nothing_if_it_exists() {
     let mut rig = Rig::new(vec![Change::Service(Event::Deleted(ObjectKey::new("shop", "web"), Version(1)))]);
-    rig.snapshot(&slice("web", 1, [1, 2]), &[]);
+    rig.assert_idle_for(60_000);
+    rig.snapshot(&slice("web", 1, [1, 2]), &[(1, true), (2, true)]);
     rig.assert_idle_for(30_000);
 }
 

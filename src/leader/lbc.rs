@@ -1,0 +1,220 @@
+//! What the AWS Load Balancer Controller's own Lease says of it.
+
+use std::time::Duration;
+
+use anyhow::bail;
+use tokio::sync::{mpsc, watch};
+use tracing::{info, warn};
+
+use super::{election::Lease, lease::watch_one};
+use crate::{
+    cluster::watch::Event,
+    config::{Config, Mode},
+    model::{Instant, Now, ObjectKey},
+};
+
+/// For a Lease that names no duration.
+const USUAL_DURATION: Duration = Duration::from_secs(15);
+/// LBC renews every 2 s of its 15, so after this part of the duration it has missed a renewal.
+const SILENT_AFTER: f64 = 0.2;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter)]
+#[strum(serialize_all = "snake_case")]
+pub enum LbcLease {
+    /// Missing or unreadable. LBC may be running with no election, or with another Lease.
+    #[default]
+    Unknown,
+    Live,
+    /// Still held, but a renewal is overdue.
+    Silent,
+    Expired,
+}
+
+impl LbcLease {
+    pub fn is_down(self) -> bool {
+        matches!(self, Self::Silent | Self::Expired)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Presence {
+    pub lease: LbcLease,
+    /// LBC is no reason for this replica not to lead. Once true, it stays so.
+    pub cleared: bool,
+}
+
+#[derive(Debug, Default)]
+struct Sightings {
+    listed: Option<Lease>,
+    /// `None` until the Lease has been looked for.
+    seen: Option<Option<Lease>>,
+    watching: bool,
+    forbidden: bool,
+    /// When the Lease will count as silent, and when as expired.
+    lapses: Option<[Instant; 2]>,
+    /// A renewal was seen to happen, which no clock can fake.
+    renewed: bool,
+}
+
+impl Sightings {
+    fn on(&mut self, event: Event<Lease>, now: Now) {
+        match event {
+            Event::Relisting => self.listed = None,
+            Event::Listed(_, lease) => self.listed = Some(lease),
+            Event::Relisted => {
+                let listed = self.listed.take();
+                self.see(listed, now);
+            }
+            Event::Applied(_, lease) => self.see(Some(lease), now),
+            Event::Deleted(..) => self.see(None, now),
+            Event::Live => self.watching = true,
+            Event::Failed => self.watching = false,
+            Event::Forbidden => (self.watching, self.forbidden) = (false, true),
+        }
+    }
+
+    fn see(&mut self, lease: Option<Lease>, now: Now) {
+        self.watching = true;
+        // An edit of its labels is no sign of life.
+        let pulse = |lease: &Option<Lease>| lease.as_ref().map(|it| (it.holder.clone(), it.renewed_at));
+        if self.seen.as_ref().map(pulse) == Some(pulse(&lease)) {
+            return;
+        }
+        let witnessed = self.seen.is_some();
+        self.renewed |= witnessed && lease.as_ref().is_some_and(|lease| lease.holder.is_some());
+        self.lapses = lease.as_ref().map(|lease| {
+            let duration = lease.holder.as_ref().map_or(Duration::ZERO, |_| lease.duration.unwrap_or(USUAL_DURATION));
+            // A Lease outlives its controller, and only the wall clock can date one at first sight.
+            let renewed = lease.renewed_at.filter(|_| !witnessed).map_or(now.mono, |time| now.instant_of(time));
+            [now.mono + duration.mul_f64(SILENT_AFTER), renewed + duration]
+        });
+        self.seen = Some(lease);
+    }
+
+    fn lease(&self, now: Instant) -> LbcLease {
+        match self.lapses.filter(|_| self.watching) {
+            None => LbcLease::Unknown,
+            Some([_, expired]) if now >= expired => LbcLease::Expired,
+            Some([silent, _]) if now >= silent => LbcLease::Silent,
+            Some(_) => LbcLease::Live,
+        }
+    }
+
+    /// There is no LBC, or no right to find out. An API server that is down proves neither.
+    fn shows_none(&self, now: Instant) -> bool {
+        self.forbidden || (self.watching && self.seen == Some(None)) || self.lease(now) == LbcLease::Expired
+    }
+}
+
+/// Follows the Lease for as long as the process runs. An error means that `own` must not start.
+pub async fn follow(
+    client: kube::Client,
+    key: ObjectKey,
+    config: &Config,
+    presence: watch::Sender<Presence>,
+) -> anyhow::Result<()> {
+    let (sink, events) = mpsc::channel(16);
+    tokio::select! {
+        () = watch_one(client, &key, *config.kubernetes.watch_timeout, sink) => Ok(()),
+        outcome = judge(events, &key, config, presence) => outcome,
+    }
+}
+
+async fn judge(
+    mut events: mpsc::Receiver<Event<Lease>>,
+    key: &ObjectKey,
+    config: &Config,
+    presence: watch::Sender<Presence>,
+) -> anyhow::Result<()> {
+    let exclusive = config.mode == Mode::Own && config.lbc.refuse_while_live;
+    let (mut sightings, mut cleared) = (Sightings::default(), !exclusive);
+    loop {
+        let now = Instant::now();
+        if sightings.renewed && !cleared {
+            bail!(
+                "the AWS Load Balancer Controller is running (it renews the Lease {key}), and would fight over the targets: set `mode: assist` to run beside it, or stop it first"
+            );
+        }
+        cleared |= sightings.shows_none(now);
+        let current = Presence { lease: sightings.lease(now), cleared };
+        let before = *presence.borrow();
+        if before != current {
+            presence.send_replace(current);
+            let (lease, state) = (key.to_string(), <&str>::from(current.lease));
+            match current.lease {
+                _ if before.lease == current.lease => {}
+                LbcLease::Live if !cleared => info!(lease, "waiting for LBC's Lease to expire"),
+                LbcLease::Live if exclusive => warn!(
+                    lease,
+                    "the AWS Load Balancer Controller has appeared, and may fight over the targets: set `mode: assist`, or stop it"
+                ),
+                _ => info!(lease, state, "LBC's Lease"),
+            }
+        }
+        let lapse = sightings.lapses.into_iter().flatten().filter(|at| *at > now).min();
+        tokio::select! {
+            biased;
+            event = events.recv() => match event {
+                Some(event) => sightings.on(event, Now::read()),
+                None => return Ok(()),
+            },
+            () = tokio::time::sleep_until(lapse.unwrap_or(now)), if lapse.is_some() => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Version;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn lease(now: Now, age: u32) -> Lease {
+        Lease {
+            version: Version(1),
+            holder: Some("lbc".into()),
+            duration: Some(USUAL_DURATION),
+            transitions: 0,
+            acquired_at: None,
+            renewed_at: Some(now.wall - SECOND * age),
+            cursor: None,
+        }
+    }
+
+    fn first_sight(lease: Option<Lease>, now: Now) -> Sightings {
+        let mut sightings = Sightings::default();
+        sightings.see(lease, now);
+        sightings
+    }
+
+    #[test]
+    fn a_lease_that_is_not_renewed_falls_silent_and_then_expires() {
+        let now = Now::read();
+        let sightings = first_sight(Some(lease(now, 1)), now);
+        let states = [0, 3, 14].map(|seconds| sightings.lease(now.mono + SECOND * seconds));
+        assert_eq!(states, [LbcLease::Live, LbcLease::Silent, LbcLease::Expired]);
+        assert!(!sightings.renewed && !sightings.shows_none(now.mono + SECOND * 13));
+        assert!(first_sight(Some(lease(now, 16)), now).shows_none(now.mono));
+    }
+
+    #[test]
+    fn a_renewal_counts_whatever_the_clocks_say_and_a_mere_edit_does_not() {
+        let now = Now::read();
+        let mut sightings = first_sight(Some(lease(now, 900)), now);
+        sightings.see(Some(Lease { version: Version(2), ..lease(now, 900) }), now);
+        assert_eq!((sightings.lease(now.mono), sightings.renewed), (LbcLease::Expired, false));
+        sightings.see(Some(lease(now, 898)), now);
+        assert_eq!((sightings.lease(now.mono), sightings.renewed), (LbcLease::Live, true));
+    }
+
+    #[test]
+    fn a_lease_that_is_missing_or_out_of_reach_is_unknown_and_not_dead() {
+        let now = Now::read();
+        assert_eq!(first_sight(None, now).lease(now.mono), LbcLease::Unknown);
+        let mut sightings = first_sight(Some(lease(now, 0)), now);
+        sightings.on(Event::Failed, now);
+        let later = now.mono + SECOND * 60;
+        assert_eq!((sightings.lease(later), sightings.shows_none(later)), (LbcLease::Unknown, false));
+    }
+}

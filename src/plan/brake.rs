@@ -1,0 +1,207 @@
+//! Keeps targets that the cluster has given up on all at once, since a shared probe or the control
+//! plane is the likelier fault. With every target registered, a load balancer can fail open.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::{Backend, Desired, View};
+use crate::{
+    config,
+    model::{Instant, Name, Target, TargetId, Targets, Timestamp, Uid},
+};
+
+/// A target, with the pod that it stands for. An instance id needs no such proof of identity.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Holder {
+    pub target: Target,
+    pub pod: Option<(Name, Uid)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter, strum::EnumCount)]
+#[strum(serialize_all = "snake_case")]
+pub enum Cause {
+    TooFewReady,
+    BackendMissing,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Braking {
+    pub cause: Cause,
+    pub kept: Vec<Holder>,
+    /// Enough are ready again, and the others are being given time to follow.
+    recovering: bool,
+}
+
+#[derive(Debug)]
+struct Leaver {
+    holder: Holder,
+    left_at: Instant,
+    registered: bool,
+}
+
+/// What one binding's brake remembers. Every replica builds its own, from the same events.
+#[derive(Debug, Default)]
+pub struct Brake {
+    leavers: Vec<Leaver>,
+    missing_since: Option<Instant>,
+    recovering_since: Option<Instant>,
+}
+
+/// Where the brake looks, and when.
+pub struct Scene<'a, V> {
+    pub view: &'a V,
+    pub namespace: &'a Name,
+    pub settings: &'a config::Brake,
+    pub now: Instant,
+}
+
+impl<V: View> Scene<'_, V> {
+    /// Drops the holders whose pod or node has ended, or has let go of the address.
+    fn keep_alive(&self, holders: &mut Vec<Holder>) {
+        let mut instances = None;
+        holders.retain(|holder| match (holder.target.id, &holder.pod) {
+            (TargetId::Ip(address), Some((name, uid))) => {
+                self.view.pod(self.namespace, name).is_some_and(|pod| pod.uid == *uid && pod.holds(address))
+            }
+            (TargetId::Ip(_), None) => false,
+            (TargetId::Instance(instance), _) => {
+                let running = || self.view.nodes().into_iter().filter(|(_, node)| !node.ending);
+                let all: &BTreeSet<_> =
+                    instances.get_or_insert_with(|| running().filter_map(|(_, node)| node.instance).collect());
+                all.contains(&instance)
+            }
+        });
+    }
+
+    /// Whether a wait that began at `since`, or would begin now, is still running.
+    fn is_within(&self, since: Option<Instant>, grace: Duration) -> bool {
+        since.unwrap_or(self.now) + grace > self.now
+    }
+}
+
+impl Brake {
+    /// Adds to `new` the targets that are to be kept. `old` is the plan that it replaces.
+    pub fn apply(&self, mut new: Desired, old: &Desired, scene: &Scene<impl View>) -> Desired {
+        let braking =
+            if self.lacks_backend(&new) { self.bridge(old, scene) } else { self.fail_open(&mut new, old, scene) };
+        let Some(braking) = braking.filter(|braking| !braking.kept.is_empty()) else { return new };
+        for Holder { target, pod } in &braking.kept {
+            new.targets.insert(*target);
+            new.pods.extend(pod.clone().map(|(name, uid)| (*target, name, uid)));
+        }
+        new.pods.sort();
+        new.pods.dedup();
+        new.excluded.retain(|(target, _)| !new.targets.contains(target));
+        if matches!(new.backend, Backend::NoEligibleNode(_)) {
+            new.backend = Backend::Found;
+        }
+        Desired { braking: Some(Box::new(braking)), ..new }
+    }
+
+    /// A Service that has just come back has no slices yet.
+    fn lacks_backend(&self, desired: &Desired) -> bool {
+        desired.backend.is_missing() || (self.missing_since.is_some() && desired.awaits_slices)
+    }
+
+    fn bridge(&self, old: &Desired, scene: &Scene<impl View>) -> Option<Braking> {
+        scene.is_within(self.missing_since, *scene.settings.backend_grace).then(|| {
+            // The slices can go before their Service does.
+            let registered = self.leavers.iter().filter(|it| it.registered).map(|it| it.holder.clone());
+            let mut kept = old.holders().chain(registered).collect::<BTreeSet<_>>().into_iter().collect();
+            scene.keep_alive(&mut kept);
+            Braking { cause: Cause::BackendMissing, kept, recovering: false }
+        })
+    }
+
+    fn fail_open(&self, new: &mut Desired, old: &Desired, scene: &Scene<impl View>) -> Option<Braking> {
+        if new.unready.is_empty() && !new.falling_back {
+            return None;
+        }
+        let recent = self.leavers.iter().filter(|it| it.registered || scene.now - it.left_at <= *scene.settings.window);
+        let served: BTreeSet<Holder> = old.holders().chain(recent.map(|it| it.holder.clone())).collect();
+        let mut kept: Vec<Holder> = new.unready.iter().filter(|it| served.contains(it)).cloned().collect();
+        if new.falling_back {
+            kept.extend(new.holders());
+            new.excluded.extend(new.pods.drain(..).map(|(target, name, _)| (target, Some(name))));
+            new.targets.clear();
+        }
+        kept.sort();
+        scene.keep_alive(&mut kept);
+        let ready = new.targets.len();
+        let too_few = ready == 0 || (ready as f64) < scene.settings.floor_percent.share() * (ready + kept.len()) as f64;
+        let recovering = !too_few
+            && old.braking.as_ref().is_some_and(|it| it.cause == Cause::TooFewReady)
+            && scene.is_within(self.recovering_since, *scene.settings.recovery_grace);
+        (too_few || recovering).then_some(Braking { cause: Cause::TooFewReady, kept, recovering })
+    }
+
+    /// Takes note of a plan that has replaced `old`.
+    pub fn remember(&mut self, new: &Desired, old: &Desired, settings: &config::Brake, now: Instant) {
+        self.missing_since = self.lacks_backend(new).then(|| self.missing_since.unwrap_or(now));
+        let recovering = new.braking.as_ref().is_some_and(|braking| braking.recovering);
+        self.recovering_since = recovering.then(|| self.recovering_since.unwrap_or(now));
+        let is_out = |holder: &Holder| !new.targets.contains(&holder.target);
+        self.leavers.retain(|it| is_out(&it.holder) && (it.registered || now - it.left_at <= *settings.window));
+        self.leavers.extend(old.holders().filter(is_out).map(|holder| Leaver {
+            holder,
+            left_at: now,
+            registered: false,
+        }));
+    }
+
+    /// Takes note of the group's members. Those that this process never saw ready are put down to
+    /// the pods that hold them now, unless a pod is newer than `recorded_at` and so only reuses
+    /// the address. Returns whether the binding should be planned again.
+    pub fn adopt(
+        &mut self,
+        members: &Targets,
+        desired: &Desired,
+        recorded_at: Option<Timestamp>,
+        scene: &Scene<impl View>,
+    ) -> bool {
+        let mut news = false;
+        for leaver in &mut self.leavers {
+            let registered = members.contains(&leaver.holder.target);
+            news |= !std::mem::replace(&mut leaver.registered, registered) && registered;
+        }
+        // A pod that is gone cannot be kept, and steady churn would pile these up.
+        self.leavers.retain(|it| {
+            it.registered
+                || it.holder.pod.as_ref().is_none_or(|(name, _)| scene.view.pod(scene.namespace, name).is_some())
+        });
+        let bridging =
+            self.lacks_backend(desired) && scene.is_within(self.missing_since, *scene.settings.backend_grace);
+        if desired.unready.is_empty() && !bridging {
+            return false;
+        }
+        let known: Targets = self.leavers.iter().map(|it| it.holder.target).collect();
+        let strangers = members.difference(&desired.targets).filter(|target| !known.contains(target));
+        let holder = |target: &Target| {
+            let listed = desired.unready.iter().find(|it| it.target == *target).map(|it| it.pod.clone());
+            let pod = listed.or_else(|| {
+                let found = || scene.view.pod_at(scene.namespace, target.address()?);
+                bridging.then(|| found().map(|(name, pod)| (name.clone(), pod.uid)))
+            })?;
+            let is_old = |(name, _): &(Name, Uid)| {
+                let pod = scene.view.pod(scene.namespace, name);
+                pod.zip(recorded_at).is_none_or(|(pod, recorded_at)| pod.existed_at(recorded_at))
+            };
+            Some(Holder { target: *target, pod: pod.filter(is_old) })
+        };
+        let before = self.leavers.len();
+        self.leavers.extend(strangers.filter_map(holder).map(|holder| Leaver {
+            holder,
+            left_at: scene.now,
+            registered: true,
+        }));
+        news || self.leavers.len() > before
+    }
+
+    /// When the plan would change for time's sake alone.
+    pub fn timers(&self, settings: &config::Brake) -> impl Iterator<Item = Instant> {
+        let ends = [
+            self.missing_since.map(|since| since + *settings.backend_grace),
+            self.recovering_since.map(|since| since + *settings.recovery_grace),
+        ];
+        ends.into_iter().flatten()
+    }
+}
