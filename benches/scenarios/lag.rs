@@ -1,6 +1,6 @@
 //! Matches changes in Kubernetes with the journalled calls that carried them out.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
@@ -100,6 +100,51 @@ impl Lags {
 
 pub fn throttled<'a>(calls: impl IntoIterator<Item = &'a Call>) -> usize {
     calls.into_iter().filter(|call| call.outcome == Outcome::Throttled).count()
+}
+
+/// The writes that took effect.
+pub fn writes(calls: &[Call]) -> impl Iterator<Item = &Call> {
+    calls.iter().filter(|call| call.action.is_write() && call.applied.is_some())
+}
+
+/// Says who made how many writes, reads and throttled calls.
+pub fn by_caller(calls: &[Call]) -> String {
+    let mut callers: BTreeMap<&str, Vec<Call>> = BTreeMap::new();
+    for call in calls {
+        callers.entry(&call.caller).or_default().push(call.clone());
+    }
+    let summary = |(caller, calls): (&str, Vec<Call>)| {
+        let (writes, reads, throttled) = (writes(&calls).count(), groups_read(&calls).count(), throttled(&calls));
+        format!("{caller} made {writes} writes and {reads} reads, and was throttled {throttled} times")
+    };
+    callers.into_iter().map(summary).collect::<Vec<_>>().join("; ")
+}
+
+/// The targets that a write moved the wrong way, in a workload whose pods never come back: those deregistered
+/// though no change had asked for it, and those registered again after their removal.
+pub fn missteps(calls: &[Call], changes: &[Change]) -> Vec<String> {
+    let removals = changes.iter().filter(|change| change.action == Action::DeregisterTargets);
+    let due: HashMap<_, _> = removals.map(|change| ((change.group.as_str(), &change.target), change.at)).collect();
+    let mut writes: Vec<_> = writes(calls).collect();
+    writes.sort_by_key(|call| call.applied);
+
+    let mut removed = HashSet::new();
+    let mut found = Vec::new();
+    for call in writes {
+        let group = call.group.as_deref().unwrap_or_default();
+        for target in &call.targets {
+            let wrong = if call.action == Action::RegisterTargets {
+                removed.remove(&(group, target))
+            } else {
+                removed.insert((group, target));
+                due.get(&(group, target)).is_none_or(|due| call.arrived < *due)
+            };
+            if wrong {
+                found.push(format!("{}: {:?} of {target:?} in {group}", call.caller, call.action));
+            }
+        }
+    }
+    found
 }
 
 /// The calls about a group that none of the changes touched.

@@ -9,6 +9,7 @@ mod rig;
 mod run;
 mod scenario;
 mod schedule;
+mod stream;
 mod wait;
 
 use std::sync::Arc;
@@ -24,12 +25,13 @@ use report::Report;
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
     let contenders = options.contenders()?;
+    let peers = options.peers()?;
     let report = Arc::new(Report::new(&options)?);
 
     // Returning drops the testbeds, which stops their processes.
     let mut terminate = signal(SignalKind::terminate())?;
     let finished = tokio::select! {
-        () = schedule::run_all(&options, &contenders, &report) => true,
+        () = schedule::run_all(&options, &contenders, &peers, &report) => true,
         _ = tokio::signal::ctrl_c() => false,
         _ = terminate.recv() => false,
     };

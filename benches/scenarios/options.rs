@@ -1,29 +1,32 @@
 //! The command line.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Context;
-use clap::Parser;
+use anyhow::{Context, ensure};
+use clap::{ArgGroup, Parser};
 
-use crate::rig::{Contender, Lbc};
+use crate::rig::{Contender, Lbc, Peers, Release};
 use crate::scenario::Scenario;
 
 /// Runs whole controllers against a real API server and a simulated AWS.
 #[derive(Parser)]
-#[command(bin_name = "cargo bench --bench scenarios --")]
+#[command(bin_name = "cargo bench --bench scenarios --", group = ArgGroup::new("any_lbc").multiple(true).requires("lbc_crds"))]
 pub struct Options {
-    /// Scenarios to run [default: all but `large`]
+    /// Scenarios to run [default: all but `large` and `soak`]
     #[arg(value_name = "NAME")]
     names: Vec<Scenario>,
     /// The tgsync binary to measure
     #[arg(long, value_name = "PATH", default_value = env!("CARGO_BIN_EXE_tgsync"))]
     tgsync: PathBuf,
     /// Also measure this AWS Load Balancer Controller binary; needs a loopback-only network namespace
-    #[arg(long, value_name = "PATH", requires = "lbc_crds")]
+    #[arg(long, value_name = "PATH", group = "any_lbc")]
     lbc: Option<PathBuf>,
-    /// Its CRDs: helm/aws-load-balancer-controller/crds/crds.yaml in its source
-    #[arg(long, value_name = "FILE", requires = "lbc")]
+    /// A binary of its v2.5, which has no checkpoints, for tgsync to assist; needs the same namespace
+    #[arg(long, value_name = "PATH", group = "any_lbc")]
+    old_lbc: Option<PathBuf>,
+    /// CRDs for both: helm/aws-load-balancer-controller/crds/crds.yaml in the newer source
+    #[arg(long, value_name = "FILE", requires = "any_lbc")]
     lbc_crds: Option<PathBuf>,
     /// Measure LBC alone
     #[arg(long, requires = "lbc")]
@@ -46,6 +49,9 @@ pub struct Options {
     /// Shrink sizes and waits to this percentage, to try the benchmark out; no goal is judged
     #[arg(long, value_name = "PERCENT", default_value_t = 100, value_parser = clap::value_parser!(u8).range(1..=100))]
     pub scale: u8,
+    /// Decides the soak's changes and faults, though not how they interleave with the replicas' work
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub seed: u64,
     /// Cargo passes this to every benchmark.
     #[arg(long, hide = true)]
     bench: bool,
@@ -53,18 +59,44 @@ pub struct Options {
 
 impl Options {
     pub fn includes(&self, scenario: Scenario) -> bool {
-        self.names.contains(&scenario) || (self.names.is_empty() && scenario != Scenario::Large)
+        self.names.contains(&scenario)
+            || (self.names.is_empty() && !matches!(scenario, Scenario::Large | Scenario::Soak))
     }
 
     pub fn contenders(&self) -> anyhow::Result<Vec<Contender>> {
-        let existing = |path: &PathBuf| path.canonicalize().with_context(|| format!("cannot find {}", path.display()));
         let mut contenders = Vec::new();
         if !self.no_tgsync {
             contenders.push(Contender::Tgsync(existing(&self.tgsync)?));
         }
-        if let (Some(binary), Some(crds)) = (&self.lbc, &self.lbc_crds) {
-            contenders.extend(Lbc::configurations(existing(binary)?, existing(crds)?)?.map(Contender::Lbc));
+        if let Some(lbc) = self.peer(Release::Current)? {
+            contenders.extend(lbc.configurations().map(Contender::Lbc));
         }
         Ok(contenders)
     }
+
+    /// Fails if a scenario was named that cannot run without one that is missing.
+    pub fn peers(&self) -> anyhow::Result<Peers> {
+        let peers = Peers { current: self.peer(Release::Current)?, old: self.peer(Release::Old)? };
+        for (scenario, release) in self.names.iter().filter_map(|name| Some((name, name.peer()?))) {
+            let flag = match release {
+                Release::Current => "--lbc",
+                Release::Old => "--old-lbc",
+            };
+            ensure!(peers.get(release).is_some(), "`{scenario}` runs beside LBC: give {flag} and --lbc-crds");
+        }
+        Ok(peers)
+    }
+
+    fn peer(&self, release: Release) -> anyhow::Result<Option<Lbc>> {
+        let binary = match release {
+            Release::Current => &self.lbc,
+            Release::Old => &self.old_lbc,
+        };
+        let paths = binary.as_ref().zip(self.lbc_crds.as_ref());
+        paths.map(|(binary, crds)| Lbc::new(release, existing(binary)?, existing(crds)?)).transpose()
+    }
+}
+
+fn existing(path: &Path) -> anyhow::Result<PathBuf> {
+    path.canonicalize().with_context(|| format!("cannot find {}", path.display()))
 }

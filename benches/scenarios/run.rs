@@ -4,12 +4,18 @@ use std::sync::Arc;
 
 use indicatif::ProgressBar;
 
+use crate::options::Options;
 use crate::report::{Figure, Findings, Report, Trace, Value};
-use crate::rig::{Contender, Rig};
+use crate::rig::{Contender, Lbc, Peers, Rig};
 use crate::scenario::Scenario;
+
+const MOST_INSTANCES: usize = 10;
 
 pub struct Run {
     pub contender: Contender,
+    /// The LBC that the scenario runs beside, if it does.
+    pub peer: Option<Lbc>,
+    pub seed: u64,
     scenario: Scenario,
     scale: u8,
     report: Arc<Report>,
@@ -17,9 +23,16 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn begin(scenario: Scenario, contender: Contender, scale: u8, report: Arc<Report>) -> Self {
+    pub fn begin(
+        scenario: Scenario,
+        contender: Contender,
+        peers: &Peers,
+        options: &Options,
+        report: Arc<Report>,
+    ) -> Self {
         let progress = report.begin(scenario, &contender.name());
-        Self { contender, scenario, scale, report, progress }
+        let peer = scenario.peer().and_then(|release| peers.get(release)).cloned();
+        Self { contender, peer, seed: options.seed, scenario, scale: options.scale, report, progress }
     }
 
     /// Builds the scenario's testbed. A failure is reported, and spares the other scenarios.
@@ -47,6 +60,22 @@ impl Run {
     pub fn record(&self, figure: Figure, value: impl Into<Value>) {
         let value = value.into();
         self.update(&format!("{}: {}", figure.spec().label, figure.format(value)), |findings| {
+            findings.figures.insert(figure, value);
+        });
+    }
+
+    /// Records how many things went wrong, and says what the first few were.
+    pub fn record_all(&self, figure: Figure, instances: Vec<String>) {
+        self.record(figure, instances.len());
+        instances.into_iter().take(MOST_INSTANCES).for_each(|instance| self.note(instance));
+    }
+
+    /// What the LBC that the scenario runs beside achieved alone.
+    pub fn record_for_peer(&self, figure: Figure, value: impl Into<Value>) {
+        let Some(peer) = &self.peer else { return };
+        let value = value.into();
+        let line = format!("{}: {}", figure.spec().label, figure.format(value));
+        self.report.update(self.scenario, &peer.name(), &line, |findings| {
             findings.figures.insert(figure, value);
         });
     }

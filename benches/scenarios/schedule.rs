@@ -9,15 +9,15 @@ use tokio::time::sleep;
 
 use crate::options::Options;
 use crate::report::Report;
-use crate::rig::{Contender, Rig};
+use crate::rig::{Contender, Peers, Rig};
 use crate::run::Run;
 use crate::scenario::Scenario;
 
 /// Keeps scenarios that run side by side from making their opening changes at the same moment.
 const STAGGER: Duration = Duration::from_secs(5);
 
-pub async fn run_all(options: &Options, contenders: &[Contender], report: &Arc<Report>) {
-    let schedule = Schedule { options, report };
+pub async fn run_all(options: &Options, contenders: &[Contender], peers: &Peers, report: &Arc<Report>) {
+    let schedule = Schedule { options, peers, report };
     for contender in contenders {
         schedule.side_by_side(&[(Scenario::Latency, contender)]).await;
     }
@@ -32,34 +32,49 @@ pub async fn run_all(options: &Options, contenders: &[Contender], report: &Arc<R
         }
     }
 
-    let small = [Scenario::Burst, Scenario::Rolling, Scenario::Neighbour, Scenario::Drift, Scenario::Gates];
+    let small = [
+        Scenario::Burst,
+        Scenario::Rolling,
+        Scenario::Neighbour,
+        Scenario::Drift,
+        Scenario::Gates,
+        Scenario::Refusals,
+        Scenario::AwsOutage,
+        Scenario::Assist,
+        Scenario::AssistOld,
+        Scenario::Migration,
+    ];
     let small: Vec<_> = small
         .into_iter()
-        .filter(|scenario| options.includes(*scenario))
         .flat_map(|scenario| contenders.iter().map(move |contender| (scenario, contender)))
+        .filter(|(scenario, contender)| schedule.runs(*scenario, contender))
         .collect();
     for wave in small.chunks(options.jobs.get()) {
         schedule.side_by_side(wave).await;
     }
     drifting.join_all().await;
 
-    for contender in contenders {
-        schedule.side_by_side(&[(Scenario::Large, contender)]).await;
+    for scenario in [Scenario::ApiOutage, Scenario::Reread, Scenario::Large, Scenario::Soak] {
+        for contender in contenders {
+            schedule.side_by_side(&[(scenario, contender)]).await;
+        }
     }
 }
 
 struct Schedule<'a> {
     options: &'a Options,
+    peers: &'a Peers,
     report: &'a Arc<Report>,
 }
 
 impl Schedule<'_> {
     fn runs(&self, scenario: Scenario, contender: &Contender) -> bool {
-        self.options.includes(scenario) && scenario.suits(contender)
+        let has_peer = scenario.peer().is_none_or(|release| self.peers.get(release).is_some());
+        self.options.includes(scenario) && scenario.suits(contender) && has_peer
     }
 
     fn begin(&self, scenario: Scenario, contender: &Contender) -> Run {
-        Run::begin(scenario, contender.clone(), self.options.scale, self.report.clone())
+        Run::begin(scenario, contender.clone(), self.peers, self.options, self.report.clone())
     }
 
     /// All are set up before any is measured, because starting an API server takes every core.

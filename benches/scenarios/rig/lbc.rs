@@ -1,7 +1,7 @@
 //! The peer: the AWS Load Balancer Controller, from a binary that the user supplies.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
@@ -12,19 +12,47 @@ use testbed::{Crds, Metrics, Options, Port, Process, Testbed};
 /// Its scaling guide adds three workers for every 100 bindings to the default three.
 const ADVISED_WORKERS: u32 = 48;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Release {
+    Current,
+    /// v2.5, from before checkpoints: each new leader rereads every group.
+    Old,
+}
+
+/// The releases at hand for tgsync to run beside.
+#[derive(Clone)]
+pub struct Peers {
+    pub current: Option<Lbc>,
+    pub old: Option<Lbc>,
+}
+
+impl Peers {
+    pub fn get(&self, release: Release) -> Option<&Lbc> {
+        match release {
+            Release::Current => self.current.as_ref(),
+            Release::Old => self.old.as_ref(),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Lbc {
+    release: Release,
     binary: PathBuf,
     crds: PathBuf,
     workers: Option<u32>,
 }
 
 impl Lbc {
-    /// With its defaults, and tuned as its docs advise. This is the only way to get an `Lbc`,
-    /// so none can run where it could reach a network.
-    pub fn configurations(binary: PathBuf, crds: PathBuf) -> anyhow::Result<[Self; 2]> {
+    /// This is the only way to get an `Lbc`, so none can run where it could reach a network.
+    pub fn new(release: Release, binary: PathBuf, crds: PathBuf) -> anyhow::Result<Self> {
         require_isolation()?;
-        Ok([None, Some(ADVISED_WORKERS)].map(|workers| Self { binary: binary.clone(), crds: crds.clone(), workers }))
+        Ok(Self { release, binary, crds, workers: None })
+    }
+
+    /// With its defaults, and tuned as its docs advise.
+    pub fn configurations(&self) -> [Self; 2] {
+        [None, Some(ADVISED_WORKERS)].map(|workers| Self { workers, ..self.clone() })
     }
 
     pub fn name(&self) -> String {
@@ -32,16 +60,28 @@ impl Lbc {
     }
 
     pub async fn testbed(&self) -> anyhow::Result<Testbed> {
-        let crds = fs::read_to_string(&self.crds).with_context(|| format!("reading {}", self.crds.display()))?;
         let bed = Testbed::start_with(&self.binary, Options { crds: Crds::None, ..Options::default() }).await?;
-        bed.cluster.apply_yaml(&crds).await?;
+        bed.cluster.apply_yaml(&self.crds()?).await?;
         Ok(bed)
+    }
+
+    /// A testbed on which tgsync can run too.
+    pub async fn testbed_with(&self, tgsync: &Path) -> anyhow::Result<Testbed> {
+        Testbed::start_with(tgsync, Options { crds: Crds::Yaml(self.crds()?), ..Options::default() }).await
+    }
+
+    fn crds(&self) -> anyhow::Result<String> {
+        fs::read_to_string(&self.crds).with_context(|| format!("reading {}", self.crds.display()))
     }
 
     pub async fn start(&self, bed: &Testbed, name: &str) -> anyhow::Result<LbcProcess> {
         let (webhook, metrics, probes) = (Port::reserve()?, Port::reserve()?, Port::reserve()?);
         let kubeconfig = bed.cluster.kubeconfig_for(name).await?;
         let aws = bed.aws.url();
+        let (endpoints, probe) = match self.release {
+            Release::Current => (format!("Elastic Load Balancing v2={aws},EC2={aws}"), "/readyz"),
+            Release::Old => (format!("elasticloadbalancing={aws},ec2={aws}"), "/healthz"),
+        };
         let process = Process::spawn(
             name,
             Command::new(&self.binary)
@@ -53,7 +93,7 @@ impl Lbc {
                 .arg(format!("--kubeconfig={}", kubeconfig.display()))
                 .arg(format!("--aws-region={REGION}"))
                 .arg(format!("--aws-vpc-id={VPC_ID}"))
-                .arg(format!("--aws-api-endpoints=Elastic Load Balancing v2={aws},EC2={aws}"))
+                .arg(format!("--aws-api-endpoints={endpoints}"))
                 .arg(format!("--metrics-bind-addr={}", metrics.address()))
                 .arg(format!("--health-probe-bind-addr={}", probes.address()))
                 .arg(format!("--webhook-bind-port={}", webhook.number()))
@@ -62,7 +102,7 @@ impl Lbc {
                 .args(["--webhook-cert-file=serving.crt", "--webhook-key-file=serving.key"])
                 .args(self.workers.map(|n| format!("--targetgroupbinding-max-concurrent-reconciles={n}"))),
         )?;
-        Ok(LbcProcess { process, metrics, probes, _webhook: webhook })
+        Ok(LbcProcess { process, metrics, probes, probe, _webhook: webhook })
     }
 }
 
@@ -70,12 +110,13 @@ pub struct LbcProcess {
     pub process: Process,
     metrics: Port,
     probes: Port,
+    probe: &'static str,
     _webhook: Port,
 }
 
 impl LbcProcess {
     pub async fn is_ready(&self) -> bool {
-        get(&self.probes, "/readyz").await.is_ok()
+        get(&self.probes, self.probe).await.is_ok()
     }
 
     pub async fn is_leader(&self) -> bool {

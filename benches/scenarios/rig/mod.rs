@@ -10,20 +10,22 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use futures::future::try_join_all;
-use kube::api::ListParams;
-use testbed::aws::{Action, Aws};
+use kube::Api;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use serde_json::json;
+use testbed::aws::{Action, Aws, Target};
 use testbed::{App, Fleet, FleetSpec, PodRef, PodSize, Testbed};
 use tokio::time::sleep;
 
-pub use lbc::Lbc;
-pub use replica::{Rates, Replica, Stop};
+pub use lbc::{Lbc, Peers, Release};
+pub use replica::{Rates, Replica, Setup, Stop};
+pub use replicas::Replicas;
 
 use crate::lag::{self, Change};
 use crate::run::Run;
 use crate::wait::Patience;
-use replicas::Replicas;
 
 /// The pods that every application starts with.
 pub const PODS: usize = 10;
@@ -49,6 +51,11 @@ impl Contender {
     pub fn is_tgsync(&self) -> bool {
         matches!(self, Self::Tgsync(_))
     }
+}
+
+/// What another cluster has put into every shared group.
+pub fn foreign_target() -> Target {
+    Target::new("10.9.9.9", 80)
 }
 
 /// One write to a slice: it gains staged pods, and loses its oldest.
@@ -86,13 +93,33 @@ impl Rig {
             Contender::Tgsync(binary) => Testbed::start(binary).await?,
             Contender::Lbc(lbc) => lbc.testbed().await?,
         };
+        Self::populate(run, bed, run.contender.clone(), apps, pod_size).await
+    }
+
+    /// Like [`Self::build`], but the rig's replicas are the peer's. The scenario brings in tgsync.
+    pub async fn build_for_peer(run: &Run, apps: usize) -> anyhow::Result<Self> {
+        run.status("starting the control plane");
+        let (Contender::Tgsync(tgsync), Some(lbc)) = (&run.contender, &run.peer) else {
+            bail!("this scenario needs both tgsync and LBC");
+        };
+        let bed = lbc.testbed_with(tgsync).await?;
+        Self::populate(run, bed, Contender::Lbc(lbc.clone()), apps, PodSize::Small).await
+    }
+
+    async fn populate(
+        run: &Run,
+        bed: Testbed,
+        contender: Contender,
+        apps: usize,
+        pod_size: PodSize,
+    ) -> anyhow::Result<Self> {
         let spec = FleetSpec { apps, pods_each: PODS, pod_size, preregistered: true };
         let progress = |made| run.status(format!("creating binding {made} of {apps}"));
         let fleet = Fleet::create(&bed, spec, progress).await?;
         let mut shuffled: Vec<_> = (0..apps).collect();
         fastrand::Rng::with_seed(0).shuffle(&mut shuffled);
         Ok(Self {
-            replicas: Replicas::new(run.contender.clone()),
+            replicas: Replicas::new(contender, Setup::Plain),
             bed,
             groups: fleet.into_iter().map(|app| Group { app, staged: Mutex::default() }).collect(),
             shuffled,
@@ -103,10 +130,24 @@ impl Rig {
     pub async fn synced(run: &Run, apps: usize, staged: impl IntoIterator<Item = usize>) -> anyhow::Result<Self> {
         let mut rig = Self::build(run, apps, PodSize::Small).await?;
         rig.stage(staged).await?;
-        rig.start_replicas(Rates::Default).await?;
-        rig.until_all_read(run).await?;
-        rig.settle(run).await?;
+        rig.sync(run).await?;
         Ok(rig)
+    }
+
+    /// Starts the first replicas, and waits until they have nothing left to do.
+    pub async fn sync(&mut self, run: &Run) -> anyhow::Result<()> {
+        self.start_replicas(Rates::Default).await?;
+        self.until_all_read(run).await?;
+        self.settle(run).await
+    }
+
+    /// Makes a group a shared one, before any replica runs. It then holds only another cluster's target.
+    pub async fn share(&self, group: usize) -> anyhow::Result<()> {
+        let app = self.app(group);
+        let patch = Patch::Merge(json!({"spec": {"multiClusterTargetGroup": true}}));
+        app.bindings().patch(app.name(), &PatchParams::default(), &patch).await?;
+        self.aws().set_members(app.arn(), [foreign_target()]);
+        Ok(())
     }
 
     pub fn aws(&self) -> &Aws {
@@ -125,6 +166,13 @@ impl Rig {
         self.app(group).arn()
     }
 
+    /// The fleet's TargetGroupSyncs.
+    pub fn records(&self) -> Api<DynamicObject> {
+        let kind = GroupVersionKind::gvk("tgsync.dev", "v1", "TargetGroupSync");
+        let resource = ApiResource::from_gvk_with_plural(&kind, "targetgroupsyncs");
+        Api::namespaced_with(self.bed.cluster.client(), Fleet::NAMESPACE, &resource)
+    }
+
     /// The group that was picked longest ago. Picks are scattered, so no order of work is favoured.
     pub fn pick_group(&mut self) -> usize {
         self.shuffled.rotate_left(1);
@@ -138,12 +186,14 @@ impl Rig {
 
     /// Creates a pod for each mention of a group. As in a real cluster, a controller has then
     /// seen the pod before a slice lists it.
-    pub async fn stage(&self, groups: impl IntoIterator<Item = usize>) -> anyhow::Result<()> {
+    pub async fn stage(&self, groups: impl IntoIterator<Item = usize>) -> anyhow::Result<Vec<PodRef>> {
+        let mut all = Vec::new();
         for Group { app, staged } in groups.into_iter().map(|group| &self.groups[group]).collect::<Vec<_>>() {
             let pods = app.add_pods(1).await?;
-            staged.lock().expect("no holder panics").extend(pods);
+            staged.lock().expect("no holder panics").extend(pods.clone());
+            all.extend(pods);
         }
-        Ok(())
+        Ok(all)
     }
 
     /// Rewrites a group's slice, and returns what the controller now owes AWS.

@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use testbed::{Daemon, Process, Testbed};
+use testbed::{Daemon, DaemonOptions, Process, Proxy, Testbed};
 
 use super::Contender;
 use super::lbc::LbcProcess;
@@ -25,15 +25,31 @@ pub enum Rates {
     Raised,
 }
 
+/// How tgsync's replicas are deployed. The peer heeds none of it.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Setup {
+    #[default]
+    Plain,
+    /// Each reaches the API server through a proxy of its own.
+    Proxied,
+    Assisting,
+}
+
 pub enum Replica {
     Tgsync(Daemon),
     Lbc(LbcProcess),
 }
 
 impl Replica {
-    pub async fn start(contender: &Contender, bed: &Testbed, name: &str, rates: Rates) -> anyhow::Result<Self> {
+    pub async fn start(
+        contender: &Contender,
+        bed: &Testbed,
+        name: &str,
+        rates: Rates,
+        setup: Setup,
+    ) -> anyhow::Result<Self> {
         let raised = json!({"perSecond": 500, "burst": 500});
-        let config = match rates {
+        let mut config = match rates {
             Rates::Default => json!({}),
             Rates::Raised => {
                 // At a share of these rates the audit would never leave the leader idle.
@@ -41,8 +57,12 @@ impl Replica {
                 json!({"rateLimits": limits, "audit": {"enabled": false}})
             }
         };
+        if setup == Setup::Assisting {
+            config["mode"] = json!("assist");
+        }
+        let options = DaemonOptions { proxy: setup == Setup::Proxied, ..DaemonOptions::default() };
         Ok(match contender {
-            Contender::Tgsync(_) => Self::Tgsync(bed.daemon(name, config).await?),
+            Contender::Tgsync(_) => Self::Tgsync(bed.daemon_with(name, config, options).await?),
             Contender::Lbc(lbc) => Self::Lbc(lbc.start(bed, name).await?),
         })
     }
@@ -51,6 +71,14 @@ impl Replica {
         match signal {
             Stop::Sigterm => self.terminate(),
             Stop::Sigkill => self.kill(),
+        }
+    }
+
+    /// Its link to the API server. Only for [`Setup::Proxied`].
+    pub fn proxy(&self) -> Option<&Proxy> {
+        match self {
+            Self::Tgsync(daemon) => Some(daemon.proxy()),
+            Self::Lbc(_) => None,
         }
     }
 
@@ -70,6 +98,10 @@ impl Replica {
 
     pub async fn calls_by_purpose(&self) -> anyhow::Result<BTreeMap<String, usize>> {
         self.counter("tgsync_aws_calls_total", "purpose").await
+    }
+
+    pub async fn assists_by_reason(&self) -> anyhow::Result<BTreeMap<String, usize>> {
+        self.counter("tgsync_assists_total", "reason").await
     }
 
     pub async fn relists_by_kind(&self) -> anyhow::Result<BTreeMap<String, usize>> {

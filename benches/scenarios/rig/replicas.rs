@@ -7,7 +7,7 @@ use futures::future::join_all;
 use testbed::Testbed;
 use tokio::time::sleep;
 
-use super::{Contender, Rates, Replica, Stop};
+use super::{Contender, Rates, Replica, Setup, Stop};
 use crate::wait::{POLL, Patience};
 
 const WANTED: usize = 2;
@@ -17,6 +17,7 @@ const IDLE_CPU: Duration = Duration::from_millis(50);
 
 pub struct Replicas {
     contender: Contender,
+    setup: Setup,
     running: Vec<Replica>,
     started: usize,
     /// The peak memory of those that are gone, in bytes.
@@ -24,15 +25,15 @@ pub struct Replicas {
 }
 
 impl Replicas {
-    pub fn new(contender: Contender) -> Self {
-        Self { contender, running: Vec::new(), started: 0, past_peak: 0 }
+    pub fn new(contender: Contender, setup: Setup) -> Self {
+        Self { contender, setup, running: Vec::new(), started: 0, past_peak: 0 }
     }
 
     pub async fn fill(&mut self, bed: &Testbed, rates: Rates) -> anyhow::Result<()> {
         while self.running.len() < WANTED {
             self.started += 1;
             let name = format!("{}-{}", self.contender.name(), self.started);
-            self.running.push(Replica::start(&self.contender, bed, &name, rates).await?);
+            self.running.push(Replica::start(&self.contender, bed, &name, rates, self.setup).await?);
         }
         Ok(())
     }
@@ -57,10 +58,14 @@ impl Replicas {
         Ok(leader)
     }
 
-    /// Stops every replica in good order, and forgets their peak memory.
-    pub async fn dismiss(&mut self) -> anyhow::Result<()> {
+    pub async fn leader(&self) -> anyhow::Result<&Replica> {
+        Ok(&self.running[self.until_led().await?])
+    }
+
+    /// Stops every replica, and forgets their peak memory.
+    pub async fn dismiss(&mut self, signal: Stop) -> anyhow::Result<()> {
         for replica in &self.running {
-            replica.signal(Stop::Sigterm)?;
+            replica.signal(signal)?;
         }
         for replica in std::mem::take(&mut self.running) {
             replica.exited().await?;

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 use testbed::aws::Call;
 use tokio::time::{interval, sleep};
 
-use crate::lag::{self, Change, Window};
+use crate::lag::{self, Window};
 use crate::report::{Figure, Point, Trace};
 use crate::rig::{Edit, Rates, Replica, Rig, Stop};
 use crate::run::Run;
+use crate::stream::Stream;
 use crate::wait::Patience;
 
 const CHANGE_EVERY: Duration = Duration::from_millis(500);
@@ -66,7 +67,7 @@ pub async fn worst_lag(run: &Run, rig: &mut Rig, signal: Stop, tally: &mut Tally
 
 async fn round(rig: &mut Rig, signal: Stop, tally: &mut Tally) -> anyhow::Result<Trace> {
     let whole = Window::open(rig.aws());
-    let mut stream = Stream::start(rig).await?;
+    let mut stream = Stream::start(rig, Edit::ADD).await?;
     let mut pace = interval(CHANGE_EVERY);
     for _ in 0..CALM_CHANGES {
         pace.tick().await;
@@ -125,31 +126,5 @@ async fn between_calls(replica: &Replica, window: &Window) -> anyhow::Result<(Ve
         if window.calls().len() == calls.len() || start.elapsed() > 50 * CALL_ENDED {
             return Ok((calls, purposes));
         }
-    }
-}
-
-/// Adds a pod to one group after another. Each pod is created a step before its slice lists it.
-struct Stream {
-    next: usize,
-    changes: Vec<Change>,
-}
-
-impl Stream {
-    async fn start(rig: &mut Rig) -> anyhow::Result<Self> {
-        let next = Self::stage(rig).await?;
-        sleep(CHANGE_EVERY).await;
-        Ok(Self { next, changes: Vec::new() })
-    }
-
-    async fn change(&mut self, rig: &mut Rig) -> anyhow::Result<()> {
-        self.changes.extend(rig.edit(self.next, Edit::ADD).await?);
-        self.next = Self::stage(rig).await?;
-        Ok(())
-    }
-
-    async fn stage(rig: &mut Rig) -> anyhow::Result<usize> {
-        let group = rig.pick_group();
-        rig.stage([group]).await?;
-        Ok(group)
     }
 }

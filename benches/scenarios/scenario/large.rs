@@ -24,7 +24,7 @@ pub async fn prepare(run: &Run) -> anyhow::Result<Rig> {
     rig.until_all_read(run).await?;
     rig.settle(run).await?;
     run.note(format!("peak memory in the first start, at raised rates: {:.1} MiB", rig.replicas.peak_mebibytes()?));
-    rig.replicas.dismiss().await?;
+    rig.replicas.dismiss(Stop::Sigterm).await?;
 
     run.status("restarting with the default rates");
     rig.aws().configure(|settings| *settings = Settings::default());

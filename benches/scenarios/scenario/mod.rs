@@ -1,5 +1,6 @@
-//! The scenarios. Each runs two replicas with default settings, at AWS's published quotas.
+//! The scenarios. All but the soak run two replicas with default settings, at AWS's published quotas.
 
+mod assist;
 mod burst;
 mod drift;
 mod failover;
@@ -9,13 +10,18 @@ mod gates;
 mod large;
 mod latency;
 mod leak;
+mod migration;
 mod neighbour;
+mod outage;
+mod refusals;
+mod reread;
 mod rolling;
+mod soak;
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use crate::rig::{Contender, Rig};
+use crate::rig::{Contender, Release, Rig};
 use crate::run::Run;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize, strum::Display)]
@@ -44,13 +50,40 @@ pub enum Scenario {
     Drift,
     /// Pods wait for their readiness gates in 10 groups, then in 200 while 200 others swap a pod
     Gates,
+    /// AWS refuses one address of five, and a full group swaps two pods; tgsync only
+    Refusals,
+    /// The API server is stopped for 25 s, then hangs for as long; tgsync only
+    ApiOutage,
+    /// AWS fails for 15 s, then hangs for as long; tgsync only
+    AwsOutage,
+    /// tgsync assists a healthy LBC, which is then killed; needs --lbc
+    Assist,
+    /// The same beside v2.5; needs --old-lbc
+    AssistOld,
+    /// tgsync assists while a new v2.5 leader rereads 1,500 groups; needs --old-lbc
+    Reread,
+    /// From LBC to `own` and back, while pods and bindings come and go; needs --lbc
+    Migration,
     /// Failover and memory with 15,000 bindings; tgsync only, and only when named
     Large,
+    /// 20 minutes of faults, with every promise checked; tgsync only, and only when named
+    Soak,
 }
 
 impl Scenario {
     pub fn suits(self, contender: &Contender) -> bool {
-        contender.is_tgsync() || !matches!(self, Self::Leak | Self::Large)
+        let ours =
+            matches!(self, Self::Leak | Self::Refusals | Self::ApiOutage | Self::AwsOutage | Self::Large | Self::Soak);
+        contender.is_tgsync() || !(ours || self.peer().is_some())
+    }
+
+    /// The LBC that tgsync shares the testbed with.
+    pub fn peer(self) -> Option<Release> {
+        match self {
+            Self::Assist | Self::Migration => Some(Release::Current),
+            Self::AssistOld | Self::Reread => Some(Release::Old),
+            _ => None,
+        }
     }
 
     pub async fn prepare(self, run: &Run) -> anyhow::Result<Rig> {
@@ -64,7 +97,13 @@ impl Scenario {
             Self::Neighbour => neighbour::prepare(run).await,
             Self::Drift => drift::prepare(run).await,
             Self::Gates => gates::prepare(run).await,
+            Self::Refusals => refusals::prepare(run).await,
+            Self::ApiOutage | Self::AwsOutage => outage::prepare(run).await,
+            Self::Assist | Self::AssistOld => assist::prepare(run).await,
+            Self::Reread => reread::prepare(run).await,
+            Self::Migration => migration::prepare(run).await,
             Self::Large => large::prepare(run).await,
+            Self::Soak => soak::prepare(run).await,
         }
     }
 
@@ -81,7 +120,15 @@ impl Scenario {
             Self::Neighbour => neighbour::measure(run, rig).await,
             Self::Drift => drift::measure(run, rig, drift::SMALL).await,
             Self::Gates => gates::measure(run, rig).await,
+            Self::Refusals => refusals::measure(run, rig).await,
+            Self::ApiOutage => outage::measure(run, rig, outage::API_SERVER).await,
+            Self::AwsOutage => outage::measure(run, rig, outage::AWS).await,
+            Self::Assist => assist::measure(run, rig, assist::CURRENT).await,
+            Self::AssistOld => assist::measure(run, rig, assist::OLD).await,
+            Self::Reread => reread::measure(run, rig).await,
+            Self::Migration => migration::measure(run, rig).await,
             Self::Large => large::measure(run, rig).await,
+            Self::Soak => soak::measure(run, rig).await,
         }?;
         rig.replicas.check_alive()
     }

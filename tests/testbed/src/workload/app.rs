@@ -122,12 +122,31 @@ impl App {
         self.create_pods(count, false, |pod| pod["spec"]["readinessGates"] = gates.clone()).await
     }
 
-    async fn create_pods(&self, count: usize, ready: bool, edit: impl Fn(&mut Value)) -> Result<Vec<PodRef>> {
-        stream::iter(0..count).map(|_| self.create_pod(ready, &edit)).buffered(PODS_AT_ONCE).try_collect().await
+    /// Creates a ready pod with an address that an earlier pod has given up.
+    pub async fn add_pod_at(&self, ip: &str) -> Result<PodRef> {
+        let (name, _) = self.site.next_pod(&self.name);
+        self.create_pod((name, ip.to_owned()), true, &|_| {}).await
     }
 
-    async fn create_pod(&self, ready: bool, edit: &impl Fn(&mut Value)) -> Result<PodRef> {
-        let (name, ip) = self.site.next_pod(&self.name);
+    /// Makes a pod pass or fail its probe, and leaves the slice as it is.
+    pub async fn set_ready(&self, pod: &PodRef, ready: bool) -> Result<()> {
+        let patch = Patch::Merge(json!({"status": {"conditions": pod::conditions(ready, ready)}}));
+        let patched = self.api::<Pod>().patch_status(&pod.name, &PatchParams::default(), &patch).await;
+        patched.with_context(|| format!("setting the readiness of pod {}", pod.name))?;
+        Ok(())
+    }
+
+    async fn create_pods(&self, count: usize, ready: bool, edit: impl Fn(&mut Value)) -> Result<Vec<PodRef>> {
+        let create = |_| self.create_pod(self.site.next_pod(&self.name), ready, &edit);
+        stream::iter(0..count).map(create).buffered(PODS_AT_ONCE).try_collect().await
+    }
+
+    async fn create_pod(
+        &self,
+        (name, ip): (String, String),
+        ready: bool,
+        edit: &impl Fn(&mut Value),
+    ) -> Result<PodRef> {
         let mut manifest = pod::manifest(&self.name, &name, self.pod_size);
         edit(&mut manifest);
         let pod = pod::create(&self.api(), manifest, pod::status(&ip, self.pod_size, ready)).await?;

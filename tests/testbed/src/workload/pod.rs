@@ -88,11 +88,16 @@ pub fn manifest(app: &str, name: &str, size: PodSize) -> Value {
     pod
 }
 
+pub fn conditions(pod_ready: bool, containers_ready: bool) -> [Value; 2] {
+    let now = format!("{:.0}", Timestamp::now());
+    [("Ready", pod_ready), ("ContainersReady", containers_ready)]
+        .map(|(kind, holds)| json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now}))
+}
+
 /// The containers are always ready. The pod is not, while a readiness gate holds it back.
 pub fn status(ip: &str, size: PodSize, ready: bool) -> Value {
     let now = format!("{:.0}", Timestamp::now());
-    let conditions = [("Ready", if ready { "True" } else { "False" }), ("ContainersReady", "True")]
-        .map(|(kind, status)| json!({"type": kind, "status": status, "lastTransitionTime": now}));
+    let conditions = conditions(ready, true);
     let mut status = json!({"phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}], "conditions": conditions});
     if size == PodSize::Realistic {
         status["containerStatuses"] = json!([{
