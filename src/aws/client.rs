@@ -85,6 +85,10 @@ impl Client {
     }
 
     pub async fn send(&self, access: &Access, call: &Call) -> Result<Reply, Error> {
+        self.attempt(access, call).await.map_err(|error| error.without_secrets(access))
+    }
+
+    async fn attempt(&self, access: &Access, call: &Call) -> Result<Reply, Error> {
         let Elb { targets, listings } = self.elb(access).await;
         match call {
             Call::Write(arn, operation, batch, zones) => {

@@ -8,7 +8,7 @@ use aws_sdk_elasticloadbalancingv2::{
 
 use super::Action;
 use crate::{
-    model::{Problem, Reason},
+    model::{Access, Problem, Reason},
     schedule::Pace,
 };
 
@@ -72,6 +72,18 @@ impl ErrorKind {
 impl Error {
     pub fn fenced() -> Self {
         Self { kind: ErrorKind::Fenced, message: "this replica no longer leads".into() }
+    }
+
+    /// STS quotes an external id that it finds malformed, and a signature error quotes the request's headers.
+    pub fn without_secrets(mut self, access: &Access) -> Self {
+        let from_sts = matches!(self.kind, ErrorKind::Credentials | ErrorKind::RoleDenied);
+        if let Some(id) = access.as_ref().and_then(|role| role.external_id.as_deref()).filter(|_| from_sts) {
+            self.message = self.message.replace(id, "<assumeRoleExternalId>");
+        }
+        if let Some(at) = self.message.to_ascii_lowercase().find("x-amz-security-token") {
+            self.message.truncate(at);
+        }
+        self
     }
 
     pub fn problem(&self, action: Action) -> Problem {
