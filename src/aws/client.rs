@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use aws_config::{BehaviorVersion, SdkConfig, retry::RetryConfig, sts::AssumeRoleProvider, timeout::TimeoutConfig};
-use aws_credential_types::provider::SharedCredentialsProvider;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_sdk_elasticloadbalancingv2::{self as elb, config::IdentityCache};
 use aws_sdk_resourcegroupstagging as tagging;
 
@@ -66,6 +66,20 @@ impl Client {
             config: Arc::new(config),
             call_timeout,
         })
+    }
+
+    pub fn region(&self) -> &str {
+        self.config.region().map_or("", AsRef::as_ref)
+    }
+
+    /// Fails unless the chain yields credentials. Whether AWS accepts them, only a call can show.
+    pub async fn find_credentials(&self) -> anyhow::Result<()> {
+        let provider = self.config.credentials_provider().context("no provider is configured")?;
+        let patience = self.call_timeout * LISTING_PATIENCE;
+        tokio::time::timeout(patience, provider.provide_credentials())
+            .await
+            .context("the provider did not answer")??;
+        Ok(())
     }
 
     async fn elb(&self, access: &Access) -> Elb {

@@ -59,6 +59,8 @@ pub enum Reply {
 #[derive(Clone, Debug, Default)]
 pub struct Member {
     pub health: Health,
+    /// AWS's own word for it.
+    pub state: Box<str>,
     pub reason: Box<str>,
     pub description: Box<str>,
     pub zone: Option<Name>,

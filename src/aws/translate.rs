@@ -47,6 +47,7 @@ fn member(entry: &TargetHealthDescription) -> Option<(Target, Member)> {
             }
             _ => Health::NotHealthy,
         },
+        state: health.and_then(|it| it.state()).map_or("", State::as_str).into(),
         reason: reason.map_or("", Why::as_str).into(),
         description: health.and_then(|it| it.description()).unwrap_or_default().into(),
         zone: described.availability_zone().map(Into::into),

@@ -1,12 +1,26 @@
 //! The command line.
 
+mod args;
+mod detach;
+mod doctor;
+mod exit;
+mod leases;
+mod output;
+mod replica;
+mod resync;
+mod session;
+mod status;
+
 use std::{
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
 };
 
-use clap::{Parser, Subcommand};
+use args::Common;
+use clap::{CommandFactory, Parser, Subcommand};
+use exit::Exit;
+use output::Report;
 
 use crate::{api, config, daemon};
 
@@ -34,6 +48,22 @@ enum Command {
     /// Work with the config file
     #[command(subcommand)]
     Config(ConfigCommand),
+    /// Show the leader, and the bindings by state, worst first
+    #[command(after_help = "Covers the context's namespace by default.\n\
+                            Exits 3 if there is no leader, or a binding has failed or is braked.")]
+    Status(status::Args),
+    /// Make the leader read a binding's group again
+    #[command(after_help = "Exits 3 if the binding is failing, 4 if it does not exist, and 5 if there is no leader.")]
+    Resync(resync::Args),
+    /// With the daemon stopped, take off the finalizers that nobody would serve
+    #[command(after_help = "Covers every namespace by default, and removes no target.\n\
+                            Exits 3 if something is left to do by hand, and 5 if tgsync is running.")]
+    Detach(detach::Args),
+    /// Check the config, CRDs, RBAC, AWS access and LBC, and change nothing
+    #[command(after_help = "Exits 3 if a check fails.")]
+    Doctor(doctor::Args),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]
@@ -51,26 +81,52 @@ enum ConfigCommand {
 pub fn main() -> ExitCode {
     // An error only means that a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    match execute(Cli::parse().command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            let _ = writeln!(io::stderr(), "tgsync: {error:#}");
-            ExitCode::FAILURE
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(error) if error.use_stderr() && !keeps_clap_codes() => {
+            let _ = error.print();
+            return Exit::Usage.into();
         }
-    }
+        Err(error) => error.exit(),
+    };
+    let exit = execute(command).unwrap_or_else(|error| {
+        let _ = writeln!(io::stderr(), "tgsync: {}", output::clean(format_args!("{error:#}")));
+        Exit::of(&error)
+    });
+    exit.into()
 }
 
-fn execute(command: Command) -> anyhow::Result<()> {
-    let output = match command {
-        Command::Run { config } => return daemon::run(config::load(&config)?),
+/// Whether a usage error exits 2. It must not where the user may have meant `plan`, whose 2 is a result.
+fn keeps_clap_codes() -> bool {
+    std::env::args_os().nth(1).is_none_or(|first| ["run", "crds", "config"].iter().any(|name| first == *name))
+}
+
+fn execute(command: Command) -> anyhow::Result<Exit> {
+    let text = match command {
+        Command::Run { config } => return daemon::run(config::load(&config)?).map(|()| Exit::Success),
+        Command::Status(args) => return report(status::run(&args), &args.common),
+        Command::Resync(args) => return report(resync::run(&args), &args.common),
+        Command::Detach(args) => return report(detach::run(&args), &args.common),
+        Command::Doctor(args) => return report(doctor::run(&args), &args.common),
         Command::Crds { with_binding } => serde_saphyr::to_string_multiple(&api::definitions(with_binding))?,
         Command::Config(ConfigCommand::Check { file, print }) => match (config::load(&file)?, print) {
             (config, true) => serde_saphyr::to_string(&config)?,
             (_, false) => "The config is valid.\n".into(),
         },
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut script);
+            String::from_utf8(script)?
+        }
     };
-    match io::stdout().write_all(output.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    output::print(text.as_bytes())?;
+    Ok(Exit::Success)
+}
+
+fn report<R: Report>(command: impl Future<Output = anyhow::Result<R>>, common: &Common) -> anyhow::Result<Exit> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let found = runtime.block_on(Box::pin(command));
+    // A lookup of a host name that still hangs must not hold up the exit.
+    runtime.shutdown_background();
+    output::show(&found?, common.output)
 }

@@ -19,7 +19,9 @@ use super::{
 use crate::model::{Name, ObjectKey, Target, Targets, Version};
 
 /// Keeps the ConfigMap through the deletion of its namespace, until the targets are out.
-const FINALIZER: &str = "tgsync.dev/ownership";
+pub const FINALIZER: &str = "tgsync.dev/ownership";
+/// The rest of the ConfigMap's name is its binding's.
+pub const PREFIX: &str = "aws-lbc-targets-";
 
 /// The default stands for a ConfigMap that does not exist.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,7 +30,7 @@ pub struct Ledger {
     pub targets: Targets,
     pub held: bool,
     pub deleting: bool,
-    other_finalizers: Vec<Box<str>>,
+    pub other_finalizers: Vec<Box<str>>,
 }
 
 #[derive(Clone, Debug)]
@@ -71,7 +73,7 @@ impl Compact for Ledger {
 
 impl Requests {
     pub(super) async fn ledger(&self, binding: &ObjectKey, ask: LedgerAsk) -> Result<Answer, Error> {
-        let name = Name::from(format!("aws-lbc-targets-{}", binding.name).as_str());
+        let name = Name::from(format!("{PREFIX}{}", binding.name).as_str());
         let maps = Request::new(ConfigMap::url_path(&(), Some(binding.namespace.as_str())));
         let (applied, current) = match ask {
             LedgerAsk::Get => (true, self.fetch(maps.get(name.as_str(), &GetParams::default())?).await?),

@@ -32,6 +32,9 @@ use crate::{
     model::{Name, ObjectKey, Timestamp, Uid, Version},
 };
 
+/// How many times the usual timeout a long list gets. Every node of a large cluster is tens of megabytes.
+const LIST_PATIENCE: u32 = 6;
+
 /// The collection of `kind` in one namespace, or in all.
 pub fn path(kind: Kind, namespace: Option<&Name>) -> String {
     let namespace = namespace.map(Name::as_str);
@@ -136,8 +139,7 @@ pub struct Requests {
 
 impl Requests {
     pub async fn send(&self, key: &ObjectKey, uid: Uid, ask: Ask, now: Timestamp) -> Result<Answer, Error> {
-        // Every node of a large cluster is tens of megabytes.
-        let patience = if matches!(ask, Ask::Snapshot { nodes: true, .. }) { 6 } else { 1 };
+        let patience = if matches!(ask, Ask::Snapshot { nodes: true, .. }) { LIST_PATIENCE } else { 1 };
         tokio::time::timeout(self.timeout * patience, self.answer(key, uid, ask, now)).await?
     }
 
@@ -328,12 +330,24 @@ impl Requests {
         near: &ObjectKey,
         params: ListParams,
     ) -> Result<Vec<(Name, T)>, Error> {
-        let (mut params, mut all) = (params.limit(500), Vec::new());
+        let collection = collection(kind, near);
+        let all = self.pages(params.limit(500), |params| collection.list(params)).await?;
+        Ok(all.into_iter().map(|(key, object)| (key.name, object)).collect())
+    }
+
+    /// Follows a list to its last page. `request` asks for whole objects, or for their metadata.
+    pub async fn pages<T: Compact>(
+        &self,
+        mut params: ListParams,
+        request: impl Fn(&ListParams) -> Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Result<Vec<(ObjectKey, T)>, Error> {
+        let mut all = Vec::new();
         loop {
-            let text = self.client.request_text(collection(kind, near).list(&params)?).await?;
+            let answer = self.client.request_text(request(&params)?);
+            let text = tokio::time::timeout(self.timeout * LIST_PATIENCE, answer).await??;
             let page: Page = serde_json::from_str(&text)?;
             for item in &page.items {
-                all.push(T::from_json(item.get()).map(|(key, object)| (key.name, object))?);
+                all.push(T::from_json(item.get())?);
             }
             params.continue_token = page.next();
             if params.continue_token.is_none() {

@@ -1,0 +1,324 @@
+//! `tgsync detach`: undoes what only a running tgsync could see through. It never calls AWS.
+
+mod steps;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, bail};
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Resource, api::Patch, core::Request};
+use serde::Serialize;
+use steps::{Course, Step, Successor};
+
+use super::{
+    args::{Common, LeaseFlag},
+    exit::Exit,
+    leases::{self, Care, Sighting, State},
+    output::{self, Page, Report, Tone, cell, toned},
+    session::{Bindings, Coverage, Session, failed, record_of},
+};
+use crate::{
+    cluster::{
+        binding::Binding,
+        feeds::Kind,
+        ledger::{self, Ledger},
+        objects::Compact,
+        requests::{self, patch_params},
+        watch::Error,
+    },
+    model::{Name, ObjectKey},
+};
+
+const AT_ONCE: usize = 8;
+/// An object that has changed since it was read is looked at afresh, up to so many times.
+const ATTEMPTS: usize = 5;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Who serves the bindings from now on [default: lbc if there is any sign of LBC, or else none]
+    #[arg(long, value_name = "SUCCESSOR")]
+    to: Option<Successor>,
+    /// Show the changes without making them
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    lease: LeaseFlag,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Detach {
+    namespaces: Coverage,
+    to: Successor,
+    /// Why `to` was chosen, if it was not given.
+    because: Option<String>,
+    dry_run: bool,
+    bindings: usize,
+    objects: Vec<Row>,
+}
+
+#[derive(Clone, Copy, Serialize, strum::Display)]
+enum ObjectKind {
+    TargetGroupBinding,
+    ConfigMap,
+}
+
+#[derive(Serialize)]
+struct Row {
+    kind: ObjectKind,
+    namespace: Name,
+    name: Name,
+    /// What was changed, or in a dry run would be.
+    change: Option<String>,
+    /// What is left for a person to do.
+    todo: Option<String>,
+    error: Option<String>,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<Detach> {
+    let session = Session::open(&args.common).await?;
+    let coverage = session.cover(args.common.namespace.as_ref())?;
+    let leases = ensure_stopped(&session, args).await?;
+    let bindings: Bindings = session.list(Kind::Binding, &coverage).await?;
+    let (to, because) = successor(&session, args.to, &bindings).await?;
+    let course = Course { to, explicit: args.to.is_some() };
+
+    let records = session.records(&coverage).await?;
+    let was_shared = |key| records.get(key).and_then(|it| it.record.as_ref()).is_some_and(|it| it.spec.shared);
+    let sharers = bindings.iter().filter(|(key, binding)| binding.shared || was_shared(key)).map(|(key, _)| key);
+    let ledgers = ledgers(&session, &coverage, &bindings, sharers).await?;
+
+    let progress = output::bar("Detaching");
+    progress.set_length((ledgers.len() + bindings.len()) as u64);
+    let editor = Editor { session: &session, dry_run: args.dry_run };
+    // ConfigMaps go first: once a binding is gone, a second run may not find its ConfigMap.
+    let of_ledgers = stream::iter(&ledgers)
+        .map(|(key, ledger)| editor.edit(ObjectKind::ConfigMap, key, ledger.clone(), |it| course.for_ledger(it)))
+        .buffered(AT_ONCE);
+    let of_bindings = stream::iter(&bindings)
+        .map(|(key, binding)| {
+            let (records, uid) = (&records, binding.uid);
+            // A new binding of the same name was never tgsync's.
+            let step = move |it: &Binding| match it.uid == uid {
+                true => course.for_binding(it, record_of(records, key, it)),
+                false => Step::default(),
+            };
+            editor.edit(ObjectKind::TargetGroupBinding, key, binding.clone(), step)
+        })
+        .buffered(AT_ONCE);
+    let rows: Vec<Row> = of_ledgers.chain(of_bindings).inspect(|_| progress.inc(1)).collect().await;
+    drop(progress);
+
+    let objects: Vec<Row> =
+        rows.into_iter().filter(|row| row.change.is_some() || row.todo.is_some() || row.error.is_some()).collect();
+    if !args.dry_run && !objects.is_empty() {
+        ensure_still_stopped(&session, &leases).await?;
+    }
+    Ok(Detach { namespaces: coverage, to, because, dry_run: args.dry_run, bindings: bindings.len(), objects })
+}
+
+/// Returns the Leases that were found idle. A dry run looks at none.
+async fn ensure_stopped(session: &Session, args: &Args) -> anyhow::Result<Vec<Sighting>> {
+    if args.dry_run {
+        return Ok(Vec::new());
+    }
+    let flag = args.lease.lease.as_ref();
+    let mut seen = session.sight(&session.own_leases(flag).await?, Care::Thorough).await?;
+    // Without a config, the bindings of every install are covered. And a missing Lease may be the wrong one.
+    let exists = seen.iter().any(|lease| lease.state != State::Missing);
+    let is_settled = (session.configured && exists) || seen.iter().any(Sighting::is_in_force);
+    if !is_settled {
+        match session.all_leases().await {
+            Ok(mut others) => {
+                others.retain(|key| !seen.iter().any(|it| (&it.namespace, &it.name) == (&key.namespace, &key.name)));
+                seen.extend(session.sight(&others, Care::Thorough).await?);
+            }
+            Err(error) if error.has_code(403) && (exists || session.named_lease(flag).is_some()) => {}
+            Err(error) => return Err(error).context("cannot tell whether tgsync is running; pass --lease"),
+        }
+    }
+    if let Some(held) = seen.iter().find(|lease| lease.is_in_force()) {
+        bail!(
+            Exit::Refused.because(format!("tgsync is running ({held}): stop every replica first. Nothing was changed"))
+        );
+    }
+    Ok(seen)
+}
+
+async fn ensure_still_stopped(session: &Session, before: &[Sighting]) -> anyhow::Result<()> {
+    for lease in before {
+        if session.has_moved_on(lease).await? {
+            bail!(Exit::Refused.because(format!(
+                "tgsync took the Lease {}/{} while this ran, and puts its finalizers back: stop it and run this again",
+                lease.namespace, lease.name
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The successor, and why if it was not given.
+async fn successor(
+    session: &Session,
+    given: Option<Successor>,
+    bindings: &Bindings,
+) -> anyhow::Result<(Successor, Option<String>)> {
+    if given == Some(Successor::Lbc) {
+        return Ok((Successor::Lbc, None));
+    }
+    let lbc = &session.config.lbc;
+    let found = match session.lbc_leases().await {
+        Err(error) if error.has_code(403) && given.is_none() => {
+            return Ok((Successor::Lbc, Some("LBC's Lease could not be looked for".into())));
+        }
+        Err(error) if error.has_code(403) => vec![lbc.lease(&session.config.leader.lease(session.namespace.as_str())?)],
+        found => found?,
+    };
+    if given.is_none() {
+        return Ok(match (found.first(), bindings.iter().find(|(_, binding)| binding.checkpointed)) {
+            (Some(key), _) => (Successor::Lbc, Some(format!("LBC's Lease {key} exists"))),
+            (None, Some((key, _))) => (Successor::Lbc, Some(format!("LBC was the last to sync {key}"))),
+            (None, None) => (Successor::None, Some("no Lease of LBC's exists".into())),
+        });
+    }
+    // With refuseWhileLive off, the config says that LBC serves other namespaces.
+    let seen = if lbc.refuse_while_live { session.sight(&found, Care::Quick).await? } else { Vec::new() };
+    if seen.iter().any(Sighting::is_in_force) {
+        bail!(Exit::Refused.because(format!(
+            "LBC is running ({}) and needs the bindings' finalizer: use --to lbc. Nothing was changed",
+            leases::describe(&seen)
+        )));
+    }
+    Ok((Successor::None, None))
+}
+
+fn config_maps(namespace: Option<&Name>) -> String {
+    ConfigMap::url_path(&(), namespace.map(Name::as_str))
+}
+
+/// The ConfigMaps of this install that have the finalizer, with those whose binding is gone.
+async fn ledgers<'a>(
+    session: &Session,
+    coverage: &Coverage,
+    bindings: &Bindings,
+    sharers: impl Iterator<Item = &'a ObjectKey>,
+) -> anyhow::Result<Vec<(ObjectKey, Ledger)>> {
+    let _spinner = output::spinner("Looking for ownership ConfigMaps");
+    let mut owners: BTreeSet<ObjectKey> = sharers.cloned().collect();
+    for namespace in coverage.parts() {
+        let maps = Request::new(config_maps(namespace));
+        let listed = match session.kube.pages::<Ledger>(session.list_params(), |it| maps.list_metadata(it)).await {
+            // The daemon's own rights reach only those that a binding leads to.
+            Err(error) if error.has_code(403) => continue,
+            listed => listed.map_err(failed("list ConfigMaps"))?,
+        };
+        let held = listed.iter().filter(|(_, ledger)| ledger.held);
+        owners.extend(
+            held.filter_map(|(key, _)| Some(key.sibling(&key.name.as_str().strip_prefix(ledger::PREFIX)?.into()))),
+        );
+    }
+    let mut ledgers = Vec::new();
+    for owner in owners {
+        if !bindings.contains_key(&owner) {
+            let path = requests::path(Kind::Binding, Some(&owner.namespace));
+            let out_of_scope = session.fetch::<Binding>(path, &owner.name).await;
+            if out_of_scope.map_err(failed(format!("read the binding {owner}")))?.is_some() {
+                continue;
+            }
+        }
+        let key = owner.sibling(&format!("{}{}", ledger::PREFIX, owner.name).as_str().into());
+        let ledger = session.fetch(config_maps(Some(&key.namespace)), &key.name).await;
+        ledgers.extend(ledger.map_err(failed(format!("read the ConfigMap {key}")))?.map(|ledger| (key, ledger)));
+    }
+    Ok(ledgers)
+}
+
+struct Editor<'a> {
+    session: &'a Session,
+    dry_run: bool,
+}
+
+impl Editor<'_> {
+    /// One object's failure is reported with it, and holds up no other.
+    async fn edit<T: Compact>(&self, kind: ObjectKind, key: &ObjectKey, object: T, step: impl Fn(&T) -> Step) -> Row {
+        let (Step { change, todo }, error) = match self.apply(kind, key, object, step).await {
+            Ok(step) => (step, None),
+            Err(error) => (Step::default(), Some(format!("{error:#}"))),
+        };
+        let change = change.map(|change| change.summary);
+        Row { kind, namespace: key.namespace.clone(), name: key.name.clone(), change, todo, error }
+    }
+
+    async fn apply<T: Compact>(
+        &self,
+        kind: ObjectKind,
+        key: &ObjectKey,
+        mut object: T,
+        step: impl Fn(&T) -> Step,
+    ) -> anyhow::Result<Step> {
+        let collection = Request::new(match kind {
+            ObjectKind::TargetGroupBinding => requests::path(Kind::Binding, Some(&key.namespace)),
+            ObjectKind::ConfigMap => config_maps(Some(&key.namespace)),
+        });
+        for _ in 0..ATTEMPTS {
+            let next = step(&object);
+            let Some(change) = next.change.as_ref().filter(|_| !self.dry_run) else { return Ok(next) };
+            let write = collection.patch(key.name.as_str(), &patch_params(), &Patch::Merge(&change.patch))?;
+            match self.session.bounded(self.session.kube.swap(&collection, &key.name, write)).await {
+                Ok((true, _)) => return Ok(next),
+                Ok((false, Some(newer))) => object = newer,
+                Ok((false, None)) => return Ok(Step::default()),
+                Err(Error::Refused(status)) if status.message.contains("webhook") => bail!(
+                    "cannot {}: {}. Delete LBC's webhook configurations, and run this again",
+                    change.summary,
+                    status.message
+                ),
+                Err(error) => bail!(failed(&change.summary)(error)),
+            }
+        }
+        bail!("something else keeps changing it: run this again")
+    }
+}
+
+impl Report for Detach {
+    fn write(&self, page: &mut Page) {
+        let to = match self.to {
+            Successor::Lbc => "LBC, which serves the bindings' finalizer itself",
+            Successor::None => "none",
+        };
+        page.field("Successor", to);
+        if let Some(because) = &self.because {
+            page.field("Chosen as", format_args!("{because}; --to overrides this"));
+        }
+        page.field("Covered", format_args!("{} in {}", output::count(self.bindings, "binding"), self.namespaces));
+        let done = if self.dry_run { ("would", Tone::Notable) } else { ("done", Tone::Good) };
+        let rows = self.objects.iter().flat_map(|row| {
+            let parts =
+                [(&row.change, done), (&row.todo, ("to do", Tone::Notable)), (&row.error, ("failed", Tone::Bad))];
+            parts.into_iter().filter_map(|(text, (word, tone))| {
+                let object = format!("{}/{}", row.namespace, row.name);
+                Some([cell(row.kind), cell(object), toned(word, tone), cell(text.as_ref()?)])
+            })
+        });
+        page.table(["KIND", "OBJECT", "RESULT", "DETAIL"], rows);
+        let count = |part: fn(&Row) -> &Option<String>| self.objects.iter().filter(|row| part(row).is_some()).count();
+        page.gap();
+        page.line(format_args!(
+            "{} {}, {} left to do, {} failed. No target is removed.",
+            output::count(count(|row| &row.change), "object"),
+            if self.dry_run { "would change" } else { "changed" },
+            count(|row| &row.todo),
+            count(|row| &row.error),
+        ));
+    }
+
+    fn exit(&self) -> Exit {
+        match self.objects.iter().any(|row| row.error.is_some()) {
+            true => Exit::Failure,
+            false => Exit::attention_if(self.objects.iter().any(|row| row.todo.is_some())),
+        }
+    }
+}

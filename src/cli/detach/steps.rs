@@ -1,0 +1,138 @@
+//! What detaching does to one object. No I/O.
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use crate::{
+    api::{binding::FINALIZER, record::Record},
+    cli::output::joined,
+    cluster::{
+        binding::Binding,
+        ledger::{self, Ledger},
+    },
+    model::{GroupRef, TargetType},
+    plan,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Successor {
+    /// The AWS Load Balancer Controller: keep the bindings' finalizer, and fill in what it needs
+    Lbc,
+    /// Nobody: take off every finalizer
+    None,
+}
+
+#[derive(Clone, Copy)]
+pub struct Course {
+    pub to: Successor,
+    /// The user chose it. A guess never lets an object that is being deleted go, which cannot be undone.
+    pub explicit: bool,
+}
+
+#[derive(Default)]
+pub struct Step {
+    pub change: Option<Change>,
+    pub todo: Option<String>,
+}
+
+pub struct Change {
+    pub summary: String,
+    /// A merge patch that holds only for the version that it was worked out from.
+    pub patch: Value,
+}
+
+impl Step {
+    fn todo(text: impl Into<String>) -> Self {
+        Self { change: None, todo: Some(text.into()) }
+    }
+}
+
+const UNFINISHED: &str = "it is being deleted and its cleanup is unfinished: start tgsync to finish that, or pass --to";
+
+impl Course {
+    pub fn for_ledger(self, ledger: &Ledger) -> Step {
+        let is_last_word = ledger.deleting && !ledger.targets.is_empty();
+        if !ledger.held {
+            return Step::default();
+        }
+        if is_last_word && !self.explicit {
+            return Step::todo(UNFINISHED);
+        }
+        let patch = json!({"metadata": {"resourceVersion": ledger.version, "finalizers": ledger.other_finalizers}});
+        Step {
+            change: Some(Change { summary: format!("take off the finalizer {}", ledger::FINALIZER), patch }),
+            todo: is_last_word
+                .then(|| format!("it was being deleted: deregister {} from the shared group", joined(&ledger.targets))),
+        }
+    }
+
+    pub fn for_binding(self, binding: &Binding, record: Option<&Record>) -> Step {
+        match self.to {
+            // A checkpoint shows that LBC can serve it as it is.
+            Successor::Lbc if binding.is_released() || binding.checkpointed => Step::default(),
+            Successor::Lbc => complete(binding, record),
+            Successor::None if !binding.has_finalizer() => Step::default(),
+            Successor::None => self.release(binding, record),
+        }
+    }
+
+    fn release(self, binding: &Binding, record: Option<&Record>) -> Step {
+        let leaks = binding.deleting && !binding.keeps_targets;
+        if leaks && !self.explicit {
+            return Step::todo(UNFINISHED);
+        }
+        let others: Vec<_> = binding.finalizers.iter().filter(|finalizer| ***finalizer != *FINALIZER).collect();
+        let patch = json!({"metadata": {"resourceVersion": binding.version, "finalizers": others}});
+        let recorded = record.and_then(|record| record.spec.target_group.as_ref()).map(|group| group.arn.as_str());
+        let group = recorded.or(binding.group.as_ref().map(GroupRef::as_str)).unwrap_or("its group");
+        // A shared group's record also lists the targets of the other bindings that share it.
+        let listed = record.filter(|record| !record.spec.shared).and_then(|record| record.status.targets.as_ref());
+        let targets = listed.filter(|it| !it.is_empty()).map(|it| format!(" (last recorded: {})", joined(it)));
+        Step {
+            change: Some(Change { summary: format!("take off the finalizer {FINALIZER}"), patch }),
+            todo: leaks.then(|| {
+                format!("it was being deleted: deregister its targets from {group}{}", targets.unwrap_or_default())
+            }),
+        }
+    }
+}
+
+/// Fills in what LBC's webhook would have, had it been there when the binding was created.
+fn complete(binding: &Binding, record: Option<&Record>) -> Step {
+    let spec = match &binding.spec {
+        Ok(spec) => spec,
+        Err(problem) => return Step::todo(&*problem.message),
+    };
+    let recorded = record.and_then(|record| record.spec.target_group.as_deref());
+    let group = recorded.filter(|group| binding.group.as_ref().is_some_and(|named| named.matches(&group.arn)));
+    // The fields cannot be changed once set, so they are never taken from a group that does not fit the others.
+    let fitting = group.filter(|group| plan::check_group(binding, group).is_ok());
+    let kind = fitting.map(|it| it.target_type).filter(|it| matches!(it, TargetType::Ip | TargetType::Instance));
+    let fields = [
+        ("targetGroupARN", matches!(binding.group, Some(GroupRef::Arn(_))), fitting.map(|it| it.arn.to_string())),
+        ("targetType", spec.target_type.is_some(), kind.map(|kind| kind.to_string())),
+        ("ipAddressType", spec.family.is_some(), fitting.map(|it| it.ip_address_type.to_string())),
+        ("vpcID", spec.vpc_id.is_some(), fitting.and_then(|it| it.vpc_id.as_deref()).map(Into::into)),
+    ];
+    let (mut filled, mut lacking) = (Map::new(), Vec::new());
+    for (field, _, value) in fields.into_iter().filter(|(_, given, _)| !given) {
+        match value {
+            Some(value) => drop(filled.insert(field.into(), value.into())),
+            None => lacking.push(field),
+        }
+    }
+    let moved_from = recorded.filter(|_| group.is_none());
+    let todo = [
+        (!lacking.is_empty()).then(|| format!("set {} by hand: LBC needs that, and no record has it", joined(lacking))),
+        moved_from
+            .map(|old| format!("its move to another group is unfinished: deregister its targets from {}", old.arn)),
+    ];
+    Step {
+        change: (!filled.is_empty()).then(|| Change {
+            summary: format!("fill in {}", joined(filled.keys())),
+            patch: json!({"metadata": {"resourceVersion": binding.version}, "spec": filled}),
+        }),
+        todo: todo.into_iter().flatten().reduce(|first, second| format!("{first}; {second}")),
+    }
+}

@@ -1,0 +1,239 @@
+//! `tgsync status`: the leader, and the bindings by state.
+
+use std::collections::BTreeMap;
+
+use anyhow::Context;
+use serde::Serialize;
+use strum::IntoEnumIterator;
+
+use super::{
+    args::{Common, LeaseFlag},
+    exit::Exit,
+    leases::{self, Care, Sighting},
+    output::{self, Page, Report, Tone, cell, cell_or_dash, toned},
+    replica::Replica,
+    session::{Bindings, Coverage, Session, record_of},
+};
+use crate::{
+    api::{
+        record::{ConditionKind, ConditionStatus, Record},
+        view::{BindingState, BindingView, Overview},
+    },
+    cluster::{binding::Binding, feeds::Kind},
+    config::Mode,
+    model::{Arn, Name, ObjectKey, Reason, Timestamp},
+};
+
+const BRAKED: &str = "Braked";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Ask a replica's admin port instead of the cluster. The only source in mode observe
+    #[arg(long, value_name = "URL", value_parser = Replica::parse, conflicts_with = "lease")]
+    admin: Option<Replica>,
+    #[command(flatten)]
+    lease: LeaseFlag,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Serialize)]
+pub struct Status {
+    namespaces: Coverage,
+    #[serde(flatten)]
+    source: Source,
+    counts: BTreeMap<&'static str, usize>,
+    bindings: Vec<Row>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "source", rename_all = "lowercase")]
+enum Source {
+    Cluster { leader: Option<String>, leases: Vec<Sighting> },
+    Admin { url: String, mode: Mode, leading: bool },
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    namespace: Name,
+    name: Name,
+    state: BindingState,
+    reason: Box<str>,
+    message: Box<str>,
+    target_group: Option<Arn>,
+    registered: Option<usize>,
+    /// The conditions besides `Ready` that hold, with their messages.
+    warnings: BTreeMap<Box<str>, Box<str>>,
+    /// Only records have this.
+    reconciled_at: Option<Timestamp>,
+    /// Only a replica has these two.
+    wanted: Option<usize>,
+    out_of_sync_seconds: Option<f64>,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<Status> {
+    let common = &args.common;
+    if let Some(replica) = &args.admin {
+        let overview = replica.get::<Overview>("/v1/bindings", common.request_timeout).await?;
+        let Overview { mode, leading, bindings } = overview.with_context(|| replica.is_no_replica())?;
+        let coverage = Coverage::of(common.namespace.iter().cloned().collect());
+        let rows = bindings.into_iter().filter(|it| coverage.includes(&it.namespace)).map(Row::from).collect();
+        return Ok(Status::new(coverage, Source::Admin { url: replica.to_string(), mode, leading }, rows));
+    }
+    let session = Session::open(common).await?;
+    // A context that is outside the scope says nothing of where to look.
+    let usual = Some(&session.namespace).filter(|it| !common.all_namespaces && session.scope().includes(it));
+    let coverage = session.cover(common.namespace.as_ref().or(usual))?;
+    let leases = session.sight(&session.own_leases(args.lease.lease.as_ref()).await?, Care::Quick).await?;
+    let bindings: Bindings = session.list(Kind::Binding, &coverage).await?;
+    let records = session.records(&coverage).await?;
+    let rows = bindings.iter().map(|(key, binding)| Row::new(key, binding, record_of(&records, key, binding)));
+    let leader = leases.iter().find(|lease| lease.is_live()).and_then(|lease| lease.holder.clone());
+    Ok(Status::new(coverage, Source::Cluster { leader, leases }, rows.collect()))
+}
+
+impl Row {
+    fn new(key: &ObjectKey, binding: &Binding, record: Option<&Record>) -> Self {
+        let (state, reason, message) = standing(binding, record);
+        let conditions = record.into_iter().flat_map(|record| &record.status.conditions);
+        let warnings = conditions.filter(|it| !it.is(ConditionKind::Ready) && it.status == ConditionStatus::True);
+        Self {
+            namespace: key.namespace.clone(),
+            name: key.name.clone(),
+            state,
+            reason: reason.into(),
+            message: message.into(),
+            target_group: record.and_then(|record| record.spec.target_group.as_ref()).map(|group| group.arn.clone()),
+            registered: record.and_then(|record| record.status.targets.as_ref()).map(|targets| targets.len()),
+            warnings: warnings.map(|it| (it.kind.clone(), it.message.clone())).collect(),
+            reconciled_at: record.map(|record| record.status.reconciled_at),
+            wanted: None,
+            out_of_sync_seconds: None,
+        }
+    }
+
+    fn needs_attention(&self) -> bool {
+        self.state == BindingState::Failed || &*self.reason == "FailedCleanup" || self.warnings.contains_key(BRAKED)
+    }
+
+    /// Lowest for the worst.
+    fn rank(&self) -> (bool, u8, bool) {
+        let state = match self.state {
+            BindingState::Failed => 0,
+            BindingState::Deleting => 1,
+            BindingState::Pending => 2,
+            BindingState::LeftToLbc => 3,
+            BindingState::Synced => 4,
+        };
+        (!self.needs_attention(), state, self.warnings.is_empty())
+    }
+
+    fn detail(&self) -> String {
+        let own = (self.state != BindingState::Synced).then(|| output::headed(&self.reason, &self.message));
+        let warnings = self.warnings.iter().map(|(kind, message)| output::headed(kind, message));
+        own.into_iter().chain(warnings).collect::<Vec<_>>().join("; ")
+    }
+}
+
+/// The state, reason and message that a binding and its record add up to.
+fn standing<'a>(binding: &'a Binding, record: Option<&'a Record>) -> (BindingState, &'a str, &'a str) {
+    use BindingState::*;
+    let current = record.filter(|record| record.spec.binding_generation == binding.generation);
+    match (current.and_then(Record::ready), &binding.spec) {
+        _ if binding.cleanup_failed => (Deleting, "FailedCleanup", "the binding's own status says why"),
+        _ if binding.is_released() => (Deleting, "Deleting", "only the finalizers of others are left"),
+        _ if binding.deleting => (Deleting, "Deleting", "its targets are still to be removed"),
+        (None, Err(problem)) => (Failed, problem.reason.into(), &problem.message),
+        (None, _) if record.is_none() => (Pending, "NoRecord", "no leader has synced it yet"),
+        (None, _) => (Pending, "BindingChanged", "no leader has synced its latest spec"),
+        (Some(ready), _) if &*ready.reason == "LeftToLbc" => (LeftToLbc, &ready.reason, &ready.message),
+        (Some(ready), _) if ready.status != ConditionStatus::True && !ready.has_reason(Reason::Syncing) => {
+            (Failed, &ready.reason, &ready.message)
+        }
+        (Some(ready), _)
+            if ready.has_reason(Reason::Syncing) || record.is_some_and(|it| it.status.intent.is_some()) =>
+        {
+            (Pending, Reason::Syncing.into(), "")
+        }
+        (Some(ready), _) => (Synced, &ready.reason, &ready.message),
+    }
+}
+
+impl From<BindingView> for Row {
+    fn from(view: BindingView) -> Self {
+        Self {
+            namespace: view.namespace,
+            name: view.name,
+            state: view.state,
+            reason: view.reason,
+            message: view.message,
+            target_group: view.target_group,
+            registered: view.registered,
+            warnings: view.brake.map(|why| (BRAKED.into(), why)).into_iter().collect(),
+            reconciled_at: None,
+            wanted: Some(view.wanted),
+            out_of_sync_seconds: view.out_of_sync_seconds,
+        }
+    }
+}
+
+impl Status {
+    fn new(namespaces: Coverage, source: Source, mut bindings: Vec<Row>) -> Self {
+        bindings.sort_by(|a, b| (a.rank(), &a.namespace, &a.name).cmp(&(b.rank(), &b.namespace, &b.name)));
+        let count = |state: BindingState| (state.into(), bindings.iter().filter(|row| row.state == state).count());
+        Self { namespaces, source, counts: BindingState::iter().map(count).collect(), bindings }
+    }
+}
+
+impl Report for Status {
+    fn write(&self, page: &mut Page) {
+        let last_column = match &self.source {
+            Source::Cluster { leader, leases } => {
+                let leader = leader.as_deref().unwrap_or("none, so what follows may be out of date");
+                page.field("Leader", leader);
+                page.field("Lease", leases::describe(leases));
+                if leases.is_empty() {
+                    page.line("Mode observe keeps no Lease and no records. Use --admin to ask such a replica.");
+                }
+                "RECONCILED"
+            }
+            Source::Admin { url, mode, leading } => {
+                let role = if *leading { "leading" } else { "standing by" };
+                page.field("Replica", format_args!("{url}, {role}, in mode {}", <&str>::from(mode)));
+                "OUT OF SYNC"
+            }
+        };
+        let rows = self.bindings.iter().map(|row| {
+            let tone = match row.state {
+                _ if row.needs_attention() => Tone::Bad,
+                BindingState::Synced => Tone::Good,
+                _ => Tone::Notable,
+            };
+            let wanted = row.wanted.map(|wanted| format!("/{wanted}")).unwrap_or_default();
+            let out_of_sync = row.out_of_sync_seconds.map(|seconds| output::span(seconds as u64));
+            [
+                cell(format_args!("{}/{}", row.namespace, row.name)),
+                toned(<&str>::from(row.state), tone),
+                cell_or_dash(row.registered.map(|registered| format!("{registered}{wanted}"))),
+                cell_or_dash(row.reconciled_at.map(output::ago).or(out_of_sync)),
+                cell(row.detail()),
+            ]
+        });
+        page.table(["BINDING", "STATE", "TARGETS", last_column, "DETAIL"], rows);
+        let counts =
+            self.counts.iter().filter(|(_, count)| **count > 0).map(|(state, count)| format!("{count} {state}"));
+        let total = format!("{} in {}", output::count(self.bindings.len(), "binding"), self.namespaces);
+        page.gap();
+        match self.bindings.is_empty() {
+            true if self.namespaces.is_all() => page.line(format_args!("{total}.")),
+            true => page.line(format_args!("{total}. -A covers every namespace.")),
+            false => page.line(format_args!("{total}: {}.", output::joined(counts))),
+        }
+    }
+
+    fn exit(&self) -> Exit {
+        let leaderless = matches!(self.source, Source::Cluster { leader: None, .. });
+        Exit::attention_if(leaderless || self.bindings.iter().any(Row::needs_attention))
+    }
+}
