@@ -76,6 +76,11 @@ impl Error {
 
     /// STS quotes an external id that it finds malformed, and a signature error quotes the request's headers.
     pub fn without_secrets(mut self, access: &Access) -> Self {
+        // The SDK escapes what STS quoted, so the id cannot be picked out.
+        if self.message.contains("'externalId'") {
+            let message = "STS refuses the external id: it must be 2 to 1224 letters, digits or _+=,.@:/-".into();
+            return Self { kind: ErrorKind::RoleDenied, message };
+        }
         let from_sts = matches!(self.kind, ErrorKind::Credentials | ErrorKind::RoleDenied);
         if let Some(id) = access.as_ref().and_then(|role| role.external_id.as_deref()).filter(|_| from_sts) {
             self.message = self.message.replace(id, "<assumeRoleExternalId>");

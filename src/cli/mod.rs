@@ -4,12 +4,15 @@ mod args;
 mod detach;
 mod doctor;
 mod exit;
+mod explain;
 mod leases;
 mod output;
+mod plan;
 mod replica;
 mod resync;
 mod session;
 mod status;
+mod survey;
 
 use std::{
     io::{self, Write},
@@ -48,10 +51,17 @@ enum Command {
     /// Work with the config file
     #[command(subcommand)]
     Config(ConfigCommand),
+    /// Show what a sync would register and deregister now. Needs no daemon, and writes nothing
+    #[command(after_help = "Covers every namespace by default.\n\
+                            Exits 2 if anything would change, or else 3 if a binding could not be evaluated.")]
+    Plan(plan::Args),
     /// Show the leader, and the bindings by state, worst first
     #[command(after_help = "Covers the context's namespace by default.\n\
                             Exits 3 if there is no leader, or a binding has failed or is braked.")]
     Status(status::Args),
+    /// Show which endpoints or nodes of a binding are in or out and why, and their health in AWS
+    #[command(after_help = "Exits 3 if the binding could not be evaluated, and 4 if it does not exist.")]
+    Explain(explain::Args),
     /// Make the leader read a binding's group again
     #[command(after_help = "Exits 3 if the binding is failing, 4 if it does not exist, and 5 if there is no leader.")]
     Resync(resync::Args),
@@ -104,6 +114,8 @@ fn keeps_clap_codes() -> bool {
 fn execute(command: Command) -> anyhow::Result<Exit> {
     let text = match command {
         Command::Run { config } => return daemon::run(config::load(&config)?).map(|()| Exit::Success),
+        Command::Plan(args) => return report(plan::run(&args), &args.common),
+        Command::Explain(args) => return report(explain::run(&args), &args.common),
         Command::Status(args) => return report(status::run(&args), &args.common),
         Command::Resync(args) => return report(resync::run(&args), &args.common),
         Command::Detach(args) => return report(detach::run(&args), &args.common),

@@ -37,7 +37,8 @@ const ATTEMPTS: usize = 8;
 const PEEK: Duration = Duration::from_secs(5);
 
 /// The leader does not read the group for such a binding, so it would never answer.
-const LEFT_ALONE: [Reason; 6] = [
+const LEFT_ALONE: [Reason; 7] = [
+    Reason::LeftToLbc,
     Reason::InvalidSpec,
     Reason::TargetGroupMismatch,
     Reason::TargetGroupNotFound,
@@ -126,9 +127,8 @@ pub async fn run(args: &Args) -> anyhow::Result<Resync> {
 
 /// The group that the leader manages for the binding, and whether it is shared.
 fn group_of(key: &ObjectKey, binding: &Binding, record: Option<&Record>) -> anyhow::Result<(Arn, bool)> {
-    let left_alone = record
-        .and_then(Record::ready)
-        .filter(|ready| &*ready.reason == "LeftToLbc" || LEFT_ALONE.into_iter().any(|it| ready.has_reason(it)));
+    let left_alone =
+        record.and_then(Record::ready).filter(|ready| LEFT_ALONE.into_iter().any(|it| ready.has_reason(it)));
     let group = record.and_then(|record| Some((record.spec.target_group.as_ref()?.arn.clone(), record.spec.shared)));
     let why = match (group, left_alone, record.and_then(Record::ready)) {
         _ if binding.deleting => "it is being deleted, and a cleanup starts with a read of its own".into(),

@@ -217,9 +217,8 @@ impl Session {
         if let Some(binding) = bindings.get(key) {
             return Ok(binding);
         }
-        let likeness = |other: &ObjectKey| strsim::jaro_winkler(key.name.as_str(), other.name.as_str());
-        let nearest =
-            bindings.keys().filter(|it| likeness(it) > 0.8).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+        let distance = |other: &&ObjectKey| strsim::damerau_levenshtein(key.name.as_str(), other.name.as_str());
+        let nearest = bindings.keys().min_by_key(distance).filter(|it| distance(it) <= key.name.as_str().len() / 3);
         let hint = nearest.map_or("`tgsync status -A` lists them".into(), |nearest| format!("did you mean {nearest}?"));
         let scope = self.config.scope.binding_selector.query().map_or("", |_| " that scope.bindingSelector matches");
         bail!(Exit::UnknownBinding.because(format!("there is no binding {key}{scope}; {hint}")))

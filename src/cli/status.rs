@@ -24,8 +24,6 @@ use crate::{
     model::{Arn, Name, ObjectKey, Reason, Timestamp},
 };
 
-const BRAKED: &str = "Braked";
-
 #[derive(clap::Args)]
 pub struct Args {
     /// Ask a replica's admin port instead of the cluster. The only source in mode observe
@@ -114,7 +112,8 @@ impl Row {
     }
 
     fn needs_attention(&self) -> bool {
-        self.state == BindingState::Failed || &*self.reason == "FailedCleanup" || self.warnings.contains_key(BRAKED)
+        let is_braked = self.warnings.contains_key(<&str>::from(ConditionKind::Braked));
+        self.state == BindingState::Failed || &*self.reason == "FailedCleanup" || is_braked
     }
 
     /// Lowest for the worst.
@@ -147,7 +146,7 @@ fn standing<'a>(binding: &'a Binding, record: Option<&'a Record>) -> (BindingSta
         (None, Err(problem)) => (Failed, problem.reason.into(), &problem.message),
         (None, _) if record.is_none() => (Pending, "NoRecord", "no leader has synced it yet"),
         (None, _) => (Pending, "BindingChanged", "no leader has synced its latest spec"),
-        (Some(ready), _) if &*ready.reason == "LeftToLbc" => (LeftToLbc, &ready.reason, &ready.message),
+        (Some(ready), _) if ready.has_reason(Reason::LeftToLbc) => (LeftToLbc, &ready.reason, &ready.message),
         (Some(ready), _) if ready.status != ConditionStatus::True && !ready.has_reason(Reason::Syncing) => {
             (Failed, &ready.reason, &ready.message)
         }
@@ -170,7 +169,7 @@ impl From<BindingView> for Row {
             message: view.message,
             target_group: view.target_group,
             registered: view.registered,
-            warnings: view.brake.map(|why| (BRAKED.into(), why)).into_iter().collect(),
+            warnings: view.brake.map(|why| (<&str>::from(ConditionKind::Braked).into(), why)).into_iter().collect(),
             reconciled_at: None,
             wanted: Some(view.wanted),
             out_of_sync_seconds: view.out_of_sync_seconds,

@@ -1,15 +1,16 @@
 //! `tgsync detach`: undoes what only a running tgsync could see through. It never calls AWS.
 
+mod editor;
 mod steps;
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, bail};
+use editor::{Editor, ObjectKind, Row, config_maps};
 use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Resource, api::Patch, core::Request};
+use kube::core::Request;
 use serde::Serialize;
-use steps::{Course, Step, Successor};
+use steps::{Course, Disposal, Step, Successor};
 
 use super::{
     args::{Common, LeaseFlag},
@@ -23,16 +24,13 @@ use crate::{
         binding::Binding,
         feeds::Kind,
         ledger::{self, Ledger},
-        objects::Compact,
-        requests::{self, patch_params},
-        watch::Error,
+        objects::StoredRecord,
+        requests,
     },
-    model::{Name, ObjectKey},
+    model::ObjectKey,
 };
 
 const AT_ONCE: usize = 8;
-/// An object that has changed since it was read is looked at afresh, up to so many times.
-const ATTEMPTS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,24 +56,13 @@ pub struct Detach {
     dry_run: bool,
     bindings: usize,
     objects: Vec<Row>,
-}
-
-#[derive(Clone, Copy, Serialize, strum::Display)]
-enum ObjectKind {
-    TargetGroupBinding,
-    ConfigMap,
+    records: RecordsFate,
 }
 
 #[derive(Serialize)]
-struct Row {
-    kind: ObjectKind,
-    namespace: Name,
-    name: Name,
-    /// What was changed, or in a dry run would be.
-    change: Option<String>,
-    /// What is left for a person to do.
-    todo: Option<String>,
-    error: Option<String>,
+struct RecordsFate {
+    fate: Disposal,
+    count: usize,
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<Detach> {
@@ -109,15 +96,27 @@ pub async fn run(args: &Args) -> anyhow::Result<Detach> {
             editor.edit(ObjectKind::TargetGroupBinding, key, binding.clone(), step)
         })
         .buffered(AT_ONCE);
-    let rows: Vec<Row> = of_ledgers.chain(of_bindings).inspect(|_| progress.inc(1)).collect().await;
+    let mut objects: Vec<Row> = of_ledgers.chain(of_bindings).inspect(|_| progress.inc(1)).collect().await;
+
+    // A second run needs the records of what this one left unfinished.
+    let unfinished: BTreeSet<ObjectKey> = objects.iter().filter(|row| !row.is_finished()).map(Row::binding).collect();
+    let disposal = course.for_records();
+    let is_due = |stored: &StoredRecord| {
+        matches!(disposal, Disposal::Deleted) || stored.record.as_ref().is_some_and(|it| it.status.targets.is_some())
+    };
+    let spent =
+        records.iter().filter(|(key, it)| bindings.contains_key(key) && !unfinished.contains(key) && is_due(it));
+    let spent: Vec<&ObjectKey> = spent.map(|(key, _)| key).collect();
+    progress.inc_length(spent.len() as u64);
+    let disposals = stream::iter(spent).map(|key| editor.dispose_of(key, disposal)).buffered(AT_ONCE);
+    let disposed: Vec<Row> = disposals.inspect(|_| progress.inc(1)).collect().await;
     drop(progress);
 
-    let objects: Vec<Row> =
-        rows.into_iter().filter(|row| row.change.is_some() || row.todo.is_some() || row.error.is_some()).collect();
-    if !args.dry_run && !objects.is_empty() {
-        ensure_still_stopped(&session, &leases).await?;
-    }
-    Ok(Detach { namespaces: coverage, to, because, dry_run: args.dry_run, bindings: bindings.len(), objects })
+    let records = RecordsFate { fate: disposal, count: disposed.iter().filter(|row| row.is_finished()).count() };
+    objects.extend(disposed);
+    objects.retain(|row| row.change.is_some() || !row.is_finished());
+    ensure_still_stopped(&session, &leases).await?;
+    Ok(Detach { namespaces: coverage, to, because, dry_run: args.dry_run, bindings: bindings.len(), objects, records })
 }
 
 /// Returns the Leases that were found idle. A dry run looks at none.
@@ -195,10 +194,6 @@ async fn successor(
     Ok((Successor::None, None))
 }
 
-fn config_maps(namespace: Option<&Name>) -> String {
-    ConfigMap::url_path(&(), namespace.map(Name::as_str))
-}
-
 /// The ConfigMaps of this install that have the finalizer, with those whose binding is gone.
 async fn ledgers<'a>(
     session: &Session,
@@ -236,53 +231,6 @@ async fn ledgers<'a>(
     Ok(ledgers)
 }
 
-struct Editor<'a> {
-    session: &'a Session,
-    dry_run: bool,
-}
-
-impl Editor<'_> {
-    /// One object's failure is reported with it, and holds up no other.
-    async fn edit<T: Compact>(&self, kind: ObjectKind, key: &ObjectKey, object: T, step: impl Fn(&T) -> Step) -> Row {
-        let (Step { change, todo }, error) = match self.apply(kind, key, object, step).await {
-            Ok(step) => (step, None),
-            Err(error) => (Step::default(), Some(format!("{error:#}"))),
-        };
-        let change = change.map(|change| change.summary);
-        Row { kind, namespace: key.namespace.clone(), name: key.name.clone(), change, todo, error }
-    }
-
-    async fn apply<T: Compact>(
-        &self,
-        kind: ObjectKind,
-        key: &ObjectKey,
-        mut object: T,
-        step: impl Fn(&T) -> Step,
-    ) -> anyhow::Result<Step> {
-        let collection = Request::new(match kind {
-            ObjectKind::TargetGroupBinding => requests::path(Kind::Binding, Some(&key.namespace)),
-            ObjectKind::ConfigMap => config_maps(Some(&key.namespace)),
-        });
-        for _ in 0..ATTEMPTS {
-            let next = step(&object);
-            let Some(change) = next.change.as_ref().filter(|_| !self.dry_run) else { return Ok(next) };
-            let write = collection.patch(key.name.as_str(), &patch_params(), &Patch::Merge(&change.patch))?;
-            match self.session.bounded(self.session.kube.swap(&collection, &key.name, write)).await {
-                Ok((true, _)) => return Ok(next),
-                Ok((false, Some(newer))) => object = newer,
-                Ok((false, None)) => return Ok(Step::default()),
-                Err(Error::Refused(status)) if status.message.contains("webhook") => bail!(
-                    "cannot {}: {}. Delete LBC's webhook configurations, and run this again",
-                    change.summary,
-                    status.message
-                ),
-                Err(error) => bail!(failed(&change.summary)(error)),
-            }
-        }
-        bail!("something else keeps changing it: run this again")
-    }
-}
-
 impl Report for Detach {
     fn write(&self, page: &mut Page) {
         let to = match self.to {
@@ -306,6 +254,8 @@ impl Report for Detach {
         page.table(["KIND", "OBJECT", "RESULT", "DETAIL"], rows);
         let count = |part: fn(&Row) -> &Option<String>| self.objects.iter().filter(|row| part(row).is_some()).count();
         page.gap();
+        let (records, fate) = (output::count(self.records.count, "TargetGroupSync record"), self.records.fate);
+        page.line(format_args!("{records} {}{fate}.", if self.dry_run { "would be " } else { "" }));
         page.line(format_args!(
             "{} {}, {} left to do, {} failed. No target is removed.",
             output::count(count(|row| &row.change), "object"),

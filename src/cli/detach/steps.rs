@@ -30,6 +30,15 @@ pub struct Course {
     pub explicit: bool,
 }
 
+#[derive(Clone, Copy, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Disposal {
+    Deleted,
+    /// They lose their targets but keep their group, which a return to LBC would need after all.
+    Voided,
+}
+
 #[derive(Default)]
 pub struct Step {
     pub change: Option<Change>,
@@ -68,13 +77,20 @@ impl Course {
     }
 
     pub fn for_binding(self, binding: &Binding, record: Option<&Record>) -> Step {
-        match self.to {
+        let step = match self.to {
             // A checkpoint shows that LBC can serve it as it is.
             Successor::Lbc if binding.is_released() || binding.checkpointed => Step::default(),
             Successor::Lbc => complete(binding, record),
             Successor::None if !binding.has_finalizer() => Step::default(),
             Successor::None => self.release(binding, record),
-        }
+        };
+        let todo = step.todo.into_iter().chain(record.and_then(|record| unfinished_move(binding, record)));
+        Step { todo: todo.reduce(|first, second| format!("{first}; {second}")), ..step }
+    }
+
+    /// Whoever comes next may change the groups unseen, so no later tgsync may trust these records.
+    pub fn for_records(self) -> Disposal {
+        if self.to == Successor::None && !self.explicit { Disposal::Voided } else { Disposal::Deleted }
     }
 
     fn release(self, binding: &Binding, record: Option<&Record>) -> Step {
@@ -110,7 +126,7 @@ fn complete(binding: &Binding, record: Option<&Record>) -> Step {
     let fitting = group.filter(|group| plan::check_group(binding, group).is_ok());
     let kind = fitting.map(|it| it.target_type).filter(|it| matches!(it, TargetType::Ip | TargetType::Instance));
     let fields = [
-        ("targetGroupARN", matches!(binding.group, Some(GroupRef::Arn(_))), fitting.map(|it| it.arn.to_string())),
+        ("targetGroupARN", binding.names_arn(), fitting.map(|it| it.arn.to_string())),
         ("targetType", spec.target_type.is_some(), kind.map(|kind| kind.to_string())),
         ("ipAddressType", spec.family.is_some(), fitting.map(|it| it.ip_address_type.to_string())),
         ("vpcID", spec.vpc_id.is_some(), fitting.and_then(|it| it.vpc_id.as_deref()).map(Into::into)),
@@ -122,17 +138,21 @@ fn complete(binding: &Binding, record: Option<&Record>) -> Step {
             None => lacking.push(field),
         }
     }
-    let moved_from = recorded.filter(|_| group.is_none());
-    let todo = [
-        (!lacking.is_empty()).then(|| format!("set {} by hand: LBC needs that, and no record has it", joined(lacking))),
-        moved_from
-            .map(|old| format!("its move to another group is unfinished: deregister its targets from {}", old.arn)),
-    ];
     Step {
         change: (!filled.is_empty()).then(|| Change {
             summary: format!("fill in {}", joined(filled.keys())),
             patch: json!({"metadata": {"resourceVersion": binding.version}, "spec": filled}),
         }),
-        todo: todo.into_iter().flatten().reduce(|first, second| format!("{first}; {second}")),
+        todo: (!lacking.is_empty())
+            .then(|| format!("set {} by hand: LBC needs that, and no record has it", joined(lacking))),
     }
+}
+
+/// Only the record knows of the targets in a group that the spec no longer names.
+fn unfinished_move(binding: &Binding, record: &Record) -> Option<String> {
+    let (old, named) = (&record.spec.target_group.as_ref()?.arn, binding.group.as_ref()?);
+    let has_targets = record.status.targets.as_ref().is_some_and(|it| !it.is_empty()) || record.status.intent.is_some();
+    (has_targets && !named.matches(old) && !binding.keeps_targets && !record.spec.assisted).then(|| {
+        format!("its move to another group is unfinished: deregister its targets from {old}, then delete its record")
+    })
 }

@@ -65,6 +65,7 @@ async fn a_return_to_lbc_completes_the_bindings_and_keeps_their_finalizer() -> R
     assert_eq!([finalizers(&named).await, finalizers(&shared).await], [json!([FINALIZER]), json!([FINALIZER])]);
     let kept = ledger(&shared).await?;
     assert_eq!((&kept["metadata"]["finalizers"], &kept["data"]), (&Value::Null, &listed["data"]));
+    assert_eq!([record(&bed, &named).await, record(&bed, &shared).await], [const { Value::Null }; 2]);
 
     delete_binding(&unknown).await?;
     assert_eq!(shell.run("detach --to lbc -o json").await?.json(0)["objects"], json!([]));
@@ -94,7 +95,14 @@ async fn an_uninstall_frees_what_is_in_scope_and_reports_unfinished_deletions() 
     assert_has(&guessed, &["Successor: none", "3 bindings in namespace shop", "shop/going to do it is being deleted"]);
     assert_eq!(finalizers(&web).await, json!([FOREIGN]));
     assert_eq!(ledger(&orphan).await?["metadata"]["finalizers"], Value::Null);
+    // The guess may be wrong, so a return to LBC can still be had from the record.
+    let voided = record(&bed, &web).await;
+    assert_eq!(
+        (&voided["status"]["targets"], &voided["spec"]["targetGroup"]["arn"]),
+        (&Value::Null, &json!(web.arn()))
+    );
     for untouched in [&going, &green, &far] {
+        assert!(record(&bed, untouched).await["status"]["targets"].is_array(), "{}", untouched.name());
         assert_eq!(finalizers(untouched).await, json!([FINALIZER]), "{}", untouched.name());
     }
     for untouched in [&green, &doomed] {
@@ -116,6 +124,7 @@ async fn an_uninstall_frees_what_is_in_scope_and_reports_unfinished_deletions() 
         &[&format!("{} (last recorded: {left})", going.arn()), &format!("deregister {left_shared} from")],
     );
     assert_eq!([binding(&going).await, ledger(&doomed).await?, finalizers(&green).await], [const { Value::Null }; 3]);
+    assert_eq!(record(&bed, &web).await, Value::Null);
     assert_has(&shell.run("detach").await?.text(0), &["0 objects changed"]);
     assert!(bed.aws.journal_len() == mark && [&web, &going, &doomed].iter().all(|app| app.is_in_sync()));
     Ok(())

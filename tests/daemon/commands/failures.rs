@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use super::*;
 
 /// Those that need a cluster. `doctor` reports on one that it cannot use, and has tests of its own.
-const COMMANDS: [&str; 3] = ["status", "resync shop/web", "detach"];
+const COMMANDS: [&str; 5] = ["plan", "status", "explain shop/web", "resync shop/web", "detach"];
 
 fn kubeconfig(server: impl std::fmt::Display) -> Value {
     json!({
@@ -60,7 +60,7 @@ async fn missing_credentials_missing_rights_and_unknown_bindings() -> Result<()>
 
     shell.config("elsewhere.yaml", json!({"scope": {"namespaces": ["other"]}}))?;
     shell.config("blue.yaml", json!({"scope": {"bindingSelector": {"matchLabels": {"shard": "blue"}}}}))?;
-    for command in ["resync"] {
+    for command in ["explain", "resync"] {
         let run = async |rest: &str| shell.run(&format!("{command} {rest}")).await;
         run("shop/wbe").await?.fails(4, "there is no binding shop/wbe; did you mean shop/web?");
         run("web").await?.fails(4, "there is no binding default/web");
@@ -68,6 +68,18 @@ async fn missing_credentials_missing_rights_and_unknown_bindings() -> Result<()>
         run("shop/web --config blue.yaml").await?.fails(4, "scope.bindingSelector");
         run("shop/web -n other").await?.fails(64, "leave out -n");
         run("web -A").await?.fails(64, "write NAMESPACE/web");
+    }
+
+    let closed = testbed::Port::reserve()?;
+    let keyless = Shell::of(&bed).await?.without("AWS_ACCESS");
+    let nowhere = Shell::of(&bed).await?.without("AWS_REGION");
+    let cut_off = Shell::of(&bed).await?.with("AWS_ENDPOINT_URL", format!("http://{}", closed.address()));
+    bed.aws.inject(refusal(403, "ExpiredToken").caller(USER));
+    for command in ["plan", "explain shop/web"] {
+        keyless.run(command).await?.fails(1, "no AWS credentials were found");
+        nowhere.run(command).await?.fails(1, "set AWS_REGION");
+        cut_off.run(command).await?.fails(1, "cannot use AWS in us-east-1");
+        shell.run(command).await?.fails(1, "ExpiredToken");
     }
     assert_eq!(bed.cluster.writes_by(USER)?, []);
     Ok(())

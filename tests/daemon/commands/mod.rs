@@ -2,7 +2,9 @@
 
 mod detach;
 mod doctor;
+mod explain;
 mod failures;
+mod plan;
 mod resync;
 mod status;
 

@@ -51,3 +51,27 @@ async fn it_names_the_leader_and_puts_the_worst_binding_first() -> Result<()> {
     assert_eq!(bed.cluster.writes_by(USER)?, []);
     Ok(())
 }
+
+#[tokio::test]
+async fn an_observer_is_asked_through_its_admin_port() -> Result<()> {
+    let bed = bed().await?;
+    let (right, _wrong) = (app(&bed, "right", 1).await?, app(&bed, "wrong", 2).await?);
+    right.preregister();
+    let daemon = bed.daemon("a", json!({"mode": "observe"})).await?;
+    until("it has read both groups", async || {
+        metric(&daemon, "tgsync_out_of_sync_groups", &[]).await == 1.0
+            && metric(&daemon, "tgsync_bindings", &[("state", "synced")]).await == 1.0
+    })
+    .await?;
+
+    let (shell, admin) = (Shell::bare()?, daemon.admin_address());
+    let text = shell.run(&format!("status --admin http://{admin}/")).await?.text(0);
+    assert_has(
+        &text,
+        &["in mode observe", "DETAIL\nshop/wrong pending 0/2", "shop/right synced 1/1", "all namespaces"],
+    );
+    let other = shell.run(&format!("status --admin {admin} -n other -o json")).await?.json(0);
+    assert_eq!((&other["source"], &other["bindings"]), (&json!("admin"), &json!([])));
+    shell.run(&format!("status --admin {admin}/elsewhere")).await?.fails(1, "does not serve tgsync's bindings");
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! `tgsync plan`: what a sync would register and deregister now.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use serde::Serialize;
+
+use super::{
+    args::{self, Common},
+    exit::Exit,
+    output::{self, Page, Report, Tone, cell, count, toned},
+    session::{Coverage, Session},
+    survey::{Subject, Survey},
+};
+use crate::{
+    api::view::BindingView,
+    config::Mode,
+    model::{Arn, GroupRef, Instant, Name, Now, ObjectKey, Target},
+};
+
+/// After a survey this long, the bindings with changes get a second look, unless they are the majority.
+const STALE: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// When to give up on the groups that have not been read
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = args::duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Serialize)]
+pub struct Plan {
+    namespaces: Coverage,
+    mode: Mode,
+    summary: Summary,
+    caveat: Option<String>,
+    bindings: Vec<Row>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Summary {
+    register: usize,
+    deregister: usize,
+    changing: usize,
+    not_evaluated: usize,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    namespace: Name,
+    name: Name,
+    target_group: Option<Arn>,
+    wanted: usize,
+    registered: Option<usize>,
+    register: Vec<Target>,
+    deregister: Vec<Target>,
+    /// Why the two lists may be incomplete.
+    not_evaluated: Option<String>,
+    /// What else a person should know.
+    note: Option<String>,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<Plan> {
+    let session = Session::open(&args.common).await?;
+    let (coverage, started) = (session.cover(args.common.namespace.as_ref())?, Instant::now());
+    let mut survey = Survey::take(&session, Subject::All(&coverage), args.timeout).await?;
+    let (mut bindings, caveat) = (rows(&mut survey, &coverage), survey.caveat.take());
+    drop(survey);
+
+    // A group that was read long after the cluster may only have followed pods that changed meanwhile.
+    let suspects: BTreeSet<ObjectKey> = bindings.iter().filter(|row| row.has_changes()).map(Row::key).collect();
+    let took = started.elapsed();
+    if took > STALE && args.timeout > took * 2 && (1..=bindings.len() / 2).contains(&suspects.len()) {
+        let mut survey = Survey::take(&session, Subject::Few(&coverage, &suspects), args.timeout - took).await?;
+        let mut fresh: BTreeMap<_, _> = rows(&mut survey, &coverage).into_iter().map(|it| (it.key(), it)).collect();
+        let renew = |row: Row| if suspects.contains(&row.key()) { fresh.remove(&row.key()) } else { Some(row) };
+        bindings = bindings.into_iter().filter_map(renew).collect();
+    }
+    let sum = |part: fn(&Row) -> usize| bindings.iter().map(part).sum();
+    let summary = Summary {
+        register: sum(|row| row.register.len()),
+        deregister: sum(|row| row.deregister.len()),
+        changing: sum(|row| row.has_changes().into()),
+        not_evaluated: sum(|row| row.not_evaluated.is_some().into()),
+    };
+    Ok(Plan { namespaces: coverage, mode: session.config.mode, summary, caveat, bindings })
+}
+
+fn rows(survey: &mut Survey, coverage: &Coverage) -> Vec<Row> {
+    let views = survey.engine.overview(Now::read()).bindings;
+    // A shared group's changes are listed with one of its bindings, which may be of another namespace.
+    let covered = views.iter().filter(|view| coverage.includes(&view.namespace));
+    let sharers = covered.filter(|view| survey.is_shared(view));
+    let shared: Vec<Arn> = sharers.filter_map(|view| view.target_group.clone()).collect();
+    let is_shown = |view: &BindingView| {
+        let has_changes = !view.register.is_empty() || !view.deregister.is_empty();
+        coverage.includes(&view.namespace)
+            || (has_changes && view.target_group.as_ref().is_some_and(|arn| shared.contains(arn)))
+    };
+    views.into_iter().filter(is_shown).map(|view| Row::new(survey.gap(&view), view)).collect()
+}
+
+impl Row {
+    fn new(not_evaluated: Option<String>, view: BindingView) -> Self {
+        let has_problem = not_evaluated.is_none() && !view.message.is_empty();
+        let problem = has_problem.then(|| output::headed(&view.reason, &view.message));
+        let brake = view.brake.map(|why| output::headed("Braked", &why));
+        Self {
+            namespace: view.namespace,
+            name: view.name,
+            target_group: view.target_group,
+            wanted: view.wanted,
+            registered: view.registered,
+            register: view.register,
+            deregister: view.deregister,
+            not_evaluated,
+            note: problem.into_iter().chain(brake).reduce(|first, second| format!("{first}; {second}")),
+        }
+    }
+
+    fn key(&self) -> ObjectKey {
+        ObjectKey { namespace: self.namespace.clone(), name: self.name.clone() }
+    }
+
+    fn has_changes(&self) -> bool {
+        !self.register.is_empty() || !self.deregister.is_empty()
+    }
+}
+
+impl Report for Plan {
+    fn write(&self, page: &mut Page) {
+        let changes = self.bindings.iter().flat_map(|row| {
+            let group = row.target_group.as_ref().map(|arn| GroupRef::Name(arn.name()));
+            let added = row.register.iter().map(|target| (toned("register", Tone::Good), target));
+            let removed = row.deregister.iter().map(|target| (toned("deregister", Tone::Bad), target));
+            added.chain(removed).map(move |(action, target)| {
+                [cell(row.key()), output::cell_or_dash(group.as_ref().map(|it| it.as_str())), action, cell(target)]
+            })
+        });
+        page.table(["BINDING", "GROUP", "ACTION", "TARGET"], changes);
+        let gaps = self.bindings.iter().filter_map(|row| Some([cell(row.key()), cell(row.not_evaluated.as_ref()?)]));
+        page.table(["NOT EVALUATED", "WHY"], gaps);
+        let notes = self.bindings.iter().filter_map(|row| Some([cell(row.key()), cell(row.note.as_ref()?)]));
+        page.table(["BINDING", "NOTE"], notes);
+        self.caveat.iter().for_each(|caveat| page.line(caveat));
+
+        let Summary { register, deregister, changing, not_evaluated } = self.summary;
+        let all = format!("{} in {}", count(self.bindings.len(), "binding"), self.namespaces);
+        match (changing, not_evaluated) {
+            (0, 0) => page.line(format_args!("Nothing to do for {all}.")),
+            (0, _) => {}
+            _ => page
+                .line(format_args!("{register} to register and {deregister} to deregister, for {changing} of {all}.")),
+        }
+        if not_evaluated > 0 {
+            page.line(format_args!("This plan is incomplete: {not_evaluated} of {all} could not be evaluated."));
+        }
+    }
+
+    fn exit(&self) -> Exit {
+        if self.summary.changing > 0 { Exit::Changes } else { Exit::attention_if(self.summary.not_evaluated > 0) }
+    }
+}

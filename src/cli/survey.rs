@@ -1,0 +1,300 @@
+//! Runs the daemon's own engine once and dry, so that a command cannot disagree with it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{anyhow, bail};
+use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
+
+use super::{
+    output,
+    session::{Bindings, Coverage, Records, Session, record_of},
+};
+use crate::{
+    api::view::BindingView,
+    aws::{self, Call, ErrorKind, Member, Reply},
+    cluster::{
+        binding::Binding,
+        feeds::{Feed, Kind},
+        index::Change,
+        ledger::LedgerAsk,
+        objects::Compact,
+        requests::Ask,
+        watch::Event,
+    },
+    metrics::Metrics,
+    model::{Arn, GroupName, GroupRef, Instant, Name, Now, ObjectKey, Reason, Target},
+    sync::{Command, Engine, Input},
+};
+
+/// The survey is given up when no binding has been finished for this long.
+const STALL: Duration = Duration::from_secs(60);
+/// So many failures, and no answer, mean that AWS is out of reach.
+const HOPELESS: usize = 3;
+/// Up to so many namespaces are listed one by one, which spares listing every pod of the cluster.
+const FEW_NAMESPACES: usize = 10;
+
+/// With one of these the engine has no diff to show, or only part of one.
+const BLOCKING: [Reason; 9] = [
+    Reason::InvalidSpec,
+    Reason::Forbidden,
+    Reason::NoNodePort,
+    Reason::TargetGroupNotFound,
+    Reason::TargetGroupMismatch,
+    Reason::TargetGroupInUse,
+    Reason::AccessDenied,
+    Reason::AwsError,
+    Reason::KubernetesError,
+];
+
+pub enum Subject<'a> {
+    All(&'a Coverage),
+    /// These bindings, out of those namespaces.
+    Few(&'a Coverage, &'a BTreeSet<ObjectKey>),
+    One(&'a ObjectKey),
+}
+
+pub struct Survey {
+    pub engine: Engine,
+    /// The subject's, and those that name the same groups.
+    pub bindings: Bindings,
+    pub records: Records,
+    /// Each group as it was read. Kept only for [`Subject::One`].
+    pub members: BTreeMap<Arn, BTreeMap<Target, Member>>,
+    /// Why the result could differ from a daemon's.
+    pub caveat: Option<String>,
+}
+
+impl Subject<'_> {
+    fn includes(&self, key: &ObjectKey) -> bool {
+        match self {
+            Self::All(coverage) => coverage.includes(&key.namespace),
+            Self::Few(_, keys) => keys.contains(key),
+            Self::One(own) => *own == key,
+        }
+    }
+}
+
+impl Survey {
+    pub async fn take(session: &Session, subject: Subject<'_>, timeout: Duration) -> anyhow::Result<Self> {
+        let deadline = Instant::now() + timeout;
+        let (coverage, focus) = match subject {
+            Subject::All(coverage) | Subject::Few(coverage, _) => (coverage.clone(), None),
+            Subject::One(key) => (session.cover_binding(key)?, Some(key)),
+        };
+        // A binding of another namespace may have a claim to the same group.
+        let (scope, mut caveat) = (session.scope(), None);
+        let list = async |it| futures::try_join!(session.list::<Binding>(Kind::Binding, it), session.records(it));
+        let (mut bindings, records) = match list(&scope).await {
+            Err(error) if error.has_code(403) && coverage != scope => {
+                caveat = Some(format!("Only {coverage} could be listed. A binding elsewhere may name the same group."));
+                list(&coverage).await?
+            }
+            listed => listed?,
+        };
+        if let Some(key) = focus {
+            session.find(&bindings, key)?;
+        }
+        keep_relevant(&mut bindings, &records, &subject);
+        let aws = Session::aws(&session.config).await?;
+
+        let config = Arc::new(session.config.clone());
+        let metrics = Arc::new(Metrics::new(&config.cluster_name.0)?);
+        let engine = Engine::new(config, metrics, Instant::now()).surveying(focus.cloned());
+        let mut survey = Self { engine, bindings, records, members: BTreeMap::new(), caveat };
+        if !survey.bindings.is_empty() {
+            let namespaces: BTreeSet<Name> = survey.bindings.keys().map(|key| key.namespace.clone()).collect();
+            let is_many = coverage.is_all() && namespaces.len() > FEW_NAMESPACES;
+            let needed = if is_many { coverage } else { Coverage::of(namespaces.into_iter().collect()) };
+            let listing = tokio::time::timeout_at(deadline, survey.list(session, &needed)).await;
+            listing.map_err(|_| anyhow!("the cluster was not listed in time: raise --timeout"))??;
+            survey.read(session, &aws, focus.is_some(), deadline).await?;
+        }
+        Ok(survey)
+    }
+
+    pub fn is_shared(&self, view: &BindingView) -> bool {
+        self.binding(view).is_some_and(|binding| binding.shared)
+    }
+
+    fn binding(&self, view: &BindingView) -> Option<&Binding> {
+        self.bindings.get(&ObjectKey { namespace: view.namespace.clone(), name: view.name.clone() })
+    }
+
+    /// Why the binding's view is not the whole of what a sync would do, if it is not.
+    pub fn gap(&self, view: &BindingView) -> Option<String> {
+        let has_reason = |reason: Reason| *view.reason == *<&str>::from(reason);
+        let binding = self.binding(view)?;
+        let named = binding.group.as_ref().filter(|_| !binding.deleting);
+        let moving_to = named.filter(|named| view.target_group.as_ref().is_some_and(|arn| !named.matches(arn)));
+        // Whatever its group holds, tgsync would do nothing for it.
+        let is_idle = has_reason(Reason::LeftToLbc)
+            || has_reason(Reason::Conflict)
+            || (binding.deleting && binding.keeps_targets);
+        match moving_to {
+            _ if BLOCKING.into_iter().any(has_reason) => Some(output::headed(&view.reason, &view.message)),
+            Some(group) => Some(format!("it is moving to {}, and only the old group is shown", group.as_str())),
+            None if view.registered.is_none() && !is_idle => {
+                Some("its group was not read in time: is AWS throttling, or --timeout too short?".into())
+            }
+            None => None,
+        }
+    }
+
+    /// In the order in which each kind refers to the next, so that nothing is missed for being too new.
+    async fn list(&mut self, session: &Session, coverage: &Coverage) -> anyhow::Result<()> {
+        self.feed(session, Kind::Binding, self.bindings.clone(), Change::Binding);
+        self.feed(session, Kind::Record, self.records.clone(), Change::Record);
+        self.list_kind(session, Kind::Service, coverage, Change::Service).await?;
+        self.list_kind(session, Kind::Slice, coverage, Change::Slice).await?;
+        self.list_kind(session, Kind::Pod, coverage, Change::Pod).await?;
+        self.list_kind(session, Kind::Node, &Coverage::of(Vec::new()), Change::Node).await
+    }
+
+    async fn list_kind<T: Compact>(
+        &mut self,
+        session: &Session,
+        kind: Kind,
+        coverage: &Coverage,
+        change: fn(Event<T>) -> Change,
+    ) -> anyhow::Result<()> {
+        self.feed(session, kind, session.list(kind, coverage).await?, change);
+        Ok(())
+    }
+
+    /// Hands the engine a complete list for each watch of `kind` that a daemon would have.
+    fn feed<T>(
+        &mut self,
+        session: &Session,
+        kind: Kind,
+        mut all: BTreeMap<ObjectKey, T>,
+        change: fn(Event<T>) -> Change,
+    ) {
+        for Feed { namespace, .. } in Feed::of(&session.config).into_iter().filter(|feed| feed.kind == kind) {
+            let own = all.extract_if(.., |key, _| namespace.as_ref().is_none_or(|it| *it == key.namespace));
+            let listed = own.map(|(key, object)| Event::Listed(key, object));
+            for event in [Event::Relisting].into_iter().chain(listed).chain([Event::Relisted]) {
+                self.engine.handle(Input::Cluster(namespace.clone(), change(event)), Now::read());
+            }
+        }
+    }
+
+    async fn read(
+        &mut self,
+        session: &Session,
+        aws: &aws::Client,
+        keep: bool,
+        deadline: Instant,
+    ) -> anyhow::Result<()> {
+        let progress = output::bar("Reading target groups");
+        let (mut calls, mut waiting, mut reach) = (FuturesUnordered::new(), Vec::new(), Reach::default());
+        let (mut most_done, mut stalls_at) = (0, Instant::now() + STALL);
+        loop {
+            let (commands, wake) = self.engine.step(Now::read());
+            waiting.extend(commands);
+            let (done, total) = self.engine.survey_progress();
+            progress.set_length(total as u64);
+            progress.set_position(done as u64);
+            if done > most_done {
+                (most_done, stalls_at) = (done, Instant::now() + STALL);
+            }
+            // An answer that is still on its way can undo a result, as that of a rival's lookup does.
+            if done < total {
+                for command in waiting.drain(..) {
+                    calls.extend(start(session, aws, command)?);
+                }
+            }
+            let end = deadline.min(stalls_at);
+            if (done == total && calls.is_empty()) || Instant::now() >= end {
+                return reach.ensure(aws, 1);
+            }
+            let input = tokio::select! {
+                Some(input) = calls.next() => input,
+                () = tokio::time::sleep_until(wake.map_or(end, |wake| wake.min(end))) => continue,
+            };
+            if let Input::Aws(job, result) = &input {
+                reach.note(job.access.is_none(), result);
+                reach.ensure(aws, HOPELESS)?;
+                if let (Call::Members(arn), Ok(Reply::Members(members)), true) = (&job.call, result, keep) {
+                    self.members.insert(arn.clone(), members.clone());
+                }
+            }
+            self.engine.handle(input, Now::read());
+        }
+    }
+}
+
+/// Drops the bindings that have no bearing on the subject, so that their groups are not read.
+fn keep_relevant(bindings: &mut Bindings, records: &Records, subject: &Subject) {
+    let groups = |key: &ObjectKey, binding: &Binding| {
+        let named = binding.group.as_ref().map(|group| match group {
+            GroupRef::Arn(arn) => arn.name(),
+            GroupRef::Name(name) => name.clone(),
+        });
+        let recorded = record_of(records, key, binding).and_then(|it| it.spec.target_group.as_ref());
+        named.into_iter().chain(recorded.map(|group| group.arn.name()))
+    };
+    let own = bindings.iter().filter(|(key, _)| subject.includes(key));
+    let at_stake: BTreeSet<GroupName> = own.flat_map(|(key, binding)| groups(key, binding)).collect();
+    bindings.retain(|key, binding| subject.includes(key) || groups(key, binding).any(|it| at_stake.contains(&it)));
+}
+
+/// Starts a read. A dry engine asks for nothing else, and would not get it.
+fn start<'a>(
+    session: &'a Session,
+    aws: &'a aws::Client,
+    command: Command,
+) -> anyhow::Result<Option<LocalBoxFuture<'a, Input>>> {
+    Ok(match command {
+        Command::Network(_) => None,
+        Command::Aws(job) if !matches!(job.call, Call::Write(..)) => {
+            let call = async move {
+                let result = aws.send(&job.access, &job.call).await;
+                Input::Aws(job, result)
+            };
+            Some(call.boxed_local())
+        }
+        Command::Kube(job, ask @ (Ask::Ledger(LedgerAsk::Get) | Ask::Snapshot { .. }), _) => {
+            let call = async move {
+                let result = session.kube.send(&job.key, job.uid, ask, Now::read().wall).await;
+                Input::Kube(job, result)
+            };
+            Some(call.boxed_local())
+        }
+        Command::Aws(_) | Command::Kube(..) => bail!("a dry run was about to write, which is a bug; nothing was sent"),
+    })
+}
+
+/// Tells an AWS that cannot be used at all from one that refuses some calls.
+#[derive(Default)]
+struct Reach {
+    answered: bool,
+    failures: Vec<aws::Error>,
+}
+
+impl Reach {
+    /// A role's failure is that of its own bindings.
+    fn note(&mut self, own_identity: bool, result: &Result<Reply, aws::Error>) {
+        let is_general = |kind| {
+            matches!(kind, ErrorKind::Credentials | ErrorKind::Refused | ErrorKind::Unavailable | ErrorKind::TimedOut)
+        };
+        match result {
+            Err(error) if is_general(error.kind) => self.failures.extend(own_identity.then(|| error.clone())),
+            _ => self.answered = true,
+        }
+    }
+
+    fn ensure(&self, aws: &aws::Client, limit: usize) -> anyhow::Result<()> {
+        let Some(error) = self.failures.last().filter(|_| !self.answered && self.failures.len() >= limit) else {
+            return Ok(());
+        };
+        let fix = match error.kind {
+            ErrorKind::Credentials | ErrorKind::Refused => "check or renew the AWS credentials",
+            _ => "check the network, AWS_REGION and AWS_ENDPOINT_URL",
+        };
+        bail!("cannot use AWS in {}: {}; {fix}", aws.region(), error.message)
+    }
+}
