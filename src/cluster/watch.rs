@@ -290,3 +290,41 @@ impl<M, F> Watch<M, F> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    };
+
+    use axum::{Router, body::Body, http::Uri};
+
+    use super::*;
+    use crate::cluster::objects::Service;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_watch_that_opens_and_stays_silent_is_down_until_one_ends_on_time() {
+        let silent = Arc::new(AtomicBool::new(true));
+        let is_silent = silent.clone();
+        let server = Router::new().fallback(async move |uri: Uri| match uri.to_string().contains("watch=true") {
+            true if is_silent.load(Relaxed) => Body::from_stream(futures::stream::pending::<std::io::Result<String>>()),
+            true => Body::empty(),
+            false => r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#.into(),
+        });
+        let (sink, mut events) = mpsc::channel::<Event<Service>>(1);
+        let source = Source { path: "/api/v1/services".into(), ..Source::default() };
+        let watch = Watch { client: Client::new(server, "default"), source, page_size: 1, sink, wrap: |event| event };
+        tokio::spawn(watch.run(Duration::from_secs(15)));
+        let began = tokio::time::Instant::now();
+        let mut next = async || format!("{:?}", events.recv().await.unwrap());
+        assert_eq!(
+            [next().await, next().await, next().await, next().await],
+            ["Relisting", "Relisted", "Live", "Failed"]
+        );
+        assert!(began.elapsed() <= Duration::from_secs(24));
+        assert_eq!([next().await, next().await], ["Failed", "Failed"]);
+        silent.store(false, Relaxed);
+        assert_eq!(next().await, "Live");
+    }
+}

@@ -12,7 +12,7 @@ mod skip;
 #[cfg(test)]
 mod tests;
 
-pub use brake::{Brake, Cause, Holder, Scene};
+pub use brake::{Brake, Cause, Scene};
 pub use desired::{Backend, Desired, Query, Rules, View, desired, explain_endpoints};
 pub use diff::Diff;
 pub use fit::{Permit, check_group, ignored, permit};

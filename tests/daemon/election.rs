@@ -118,3 +118,43 @@ async fn an_api_server_restart_with_a_relist_removes_nothing_and_syncing_resumes
     swap_pod(&apps[0]).await?;
     apps[0].wait_in_sync().await
 }
+
+#[tokio::test]
+async fn a_leader_that_loses_a_watch_gives_way_to_a_standby_that_has_it() -> Result<()> {
+    let bed = bed().await?;
+    let app = app(&bed, "web", 2).await?;
+    let grant = async |core: &[&str]| {
+        let others = ["elbv2.k8s.aws", "tgsync.dev", "discovery.k8s.io", "coordination.k8s.io"];
+        let role = json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "limited"},
+            "rules": [
+                {"apiGroups": others, "resources": ["*"], "verbs": ["*"]},
+                {"apiGroups": [""], "resources": core, "verbs": ["*"]},
+            ],
+        });
+        let binding = json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": {"name": "limited"},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "limited"},
+            "subjects": [{"apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": "limited"}],
+        });
+        bed.cluster.apply_yaml(&format!("{role}\n---\n{binding}")).await
+    };
+    grant(&["services", "nodes", "events", "pods"]).await?;
+    let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(bed.cluster.kubeconfig_for("limited").await?)?)?;
+    kubeconfig["users"][0]["user"]["as"] = json!("limited");
+    let path = bed.cluster.dir().join("limited.json");
+    std::fs::write(&path, kubeconfig.to_string())?;
+
+    // With a Lease this long, only a release lets the standby lead within the test.
+    let config = json!({"leader": {"leaseDuration": "1h", "staleAfter": "1s"}, "kubernetes": {"watchTimeout": "1s"}});
+    let env = vec![("KUBECONFIG".to_owned(), path.display().to_string())];
+    let first = bed.daemon_with("a", config, DaemonOptions { env, ..Default::default() }).await?;
+    first.wait_settled().await?;
+    let second = standby(&bed, "b").await?;
+    grant(&["services", "nodes", "events"]).await?;
+    second.wait_leader().await?;
+    swap_pod(&app).await?;
+    app.wait_in_sync().await?;
+    assert_eq!(first.get("/readyz").await?, (503, "waiting for the pod watch\n".to_owned()));
+    Ok(())
+}

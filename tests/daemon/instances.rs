@@ -116,6 +116,17 @@ async fn silent_nodes_stay_only_when_none_is_ready_and_heartbeats_cost_nothing()
     wait_members(&bed, &arn, [instance(1)]).await?;
     assert_eq!((looks().await - before, bed.aws.journal_len() - mark), (1.0, 1));
 
+    // The brake puts back the first node, and keeps the second until it is deleted.
+    set_ready(&bed, "n1", "False", 0).await?;
+    wait_members(&bed, &arn, [Target::new(FIRST, NODE_PORT), instance(1)]).await?;
+    wait_reason(&bed, &app, "TooFewReady").await?;
+    nodes(&bed).delete("n1", &Default::default()).await?;
+    wait_members(&bed, &arn, [Target::new(FIRST, NODE_PORT)]).await?;
+
+    stop(&daemon).await?;
+    add_node(&bed, 1, json!({}), json!({})).await?;
+    let _unbraked = leader_with(&bed, "b", json!({"brake": {"enabled": false}})).await?;
+    wait_members(&bed, &arn, [instance(1)]).await?;
     set_ready(&bed, "n1", "False", 0).await?;
     wait_members(&bed, &arn, [Target::new(FIRST, NODE_PORT)]).await?;
     set_ready(&bed, NODE, "False", 0).await?;

@@ -75,11 +75,12 @@ async fn a_binding_moves_to_another_group_only_once_that_one_exists() -> Result<
 }
 
 #[tokio::test]
-async fn a_missing_service_empties_the_group_with_an_event() -> Result<()> {
+async fn a_missing_service_empties_the_group_after_a_grace_with_events() -> Result<()> {
     let bed = bed().await?;
     let app = app(&bed, "web", 2).await?;
-    let _daemon = leader(&bed, "a").await?;
+    let _daemon = leader_with(&bed, "a", json!({"brake": {"backendGrace": "3s"}})).await?;
     app.api::<Service>().delete("web", &Default::default()).await?;
+    assert!(wait_event(&app, "BrakeEngaged").await?.message.unwrap().contains("brake.backendGrace"));
     wait_members(&bed, app.arn(), []).await?;
     let event = wait_event(&app, "BackendNotFound").await?;
     assert_eq!(event.type_.as_deref(), Some("Warning"));

@@ -3,6 +3,8 @@
 mod accounts;
 mod admission;
 mod audit;
+mod beside;
+mod brake;
 mod cache;
 mod cli;
 mod commands;

@@ -134,7 +134,7 @@ async fn changes_of_a_node_or_a_pod_alone_reach_the_group() -> Result<()> {
         slice.endpoints.iter_mut().for_each(|endpoint| endpoint.conditions.as_mut().unwrap().ready = Some(false));
     };
     app.publish_with(&pods, gated).await?;
-    let _daemon = leader(&bed, "a").await?;
+    let _daemon = leader_with(&bed, "a", json!({"audit": {"enabled": false}, "brake": {"enabled": false}})).await?;
     assert_eq!(bed.aws.members(app.arn()), app.wanted());
 
     app.delete_pods(&pods[..1]).await?;

@@ -1,5 +1,7 @@
 //! The engine against scripted events, in time that the test sets.
 
+mod assist;
+mod brake;
 mod pacing;
 mod races;
 
@@ -18,6 +20,7 @@ use crate::{
         watch::Event,
     },
     model::{Operation, Timestamp, Version},
+    plan::View,
 };
 
 fn arn(name: &str) -> String {
@@ -72,7 +75,12 @@ struct Rig {
 
 impl Rig {
     fn new(changes: Vec<Change>) -> Self {
-        let config: Config = serde_json::from_value(json!({"clusterName": "test"})).unwrap();
+        Self::with(json!({}), changes)
+    }
+
+    fn with(mut config: Value, changes: Vec<Change>) -> Self {
+        config["clusterName"] = json!("test");
+        let config: Config = serde_json::from_value(config).unwrap();
         let now = Now::read();
         let mut engine = Engine::new(Arc::new(config), Arc::new(Metrics::new("test").unwrap()), now.mono);
         let listed = [

@@ -40,9 +40,11 @@ fn a_replacement_whose_pod_is_late_is_still_registered_first() {
 
 #[test]
 fn a_service_that_the_index_lacks_empties_nothing_if_it_exists() {
-    let mut rig = Rig::new(vec![Change::Service(Event::Deleted(ObjectKey::new("shop", "web"), Version(1)))]);
-    rig.assert_idle_for(60_000);
-    rig.snapshot(&slice("web", 1, [1, 2]), &[(1, true), (2, true)]);
+    let mut rig = Rig::with(
+        json!({"brake": {"enabled": false}}),
+        vec![Change::Service(Event::Deleted(ObjectKey::new("shop", "web"), Version(1)))],
+    );
+    rig.snapshot(&slice("web", 1, [1, 2]), &[]);
     rig.assert_idle_for(30_000);
 }
 
