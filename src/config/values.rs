@@ -59,6 +59,10 @@ impl<const MIN_MS: u32> Scalar for Span<MIN_MS> {
 
     // The cap also catches `1M`, which means a month.
     fn parse(text: &str) -> Option<Self> {
+        // humantime panics on a sum that only just overflows, and that takes more digits than this.
+        if text.bytes().filter(u8::is_ascii_digit).count() > 18 {
+            return None;
+        }
         let range = Duration::from_millis(MIN_MS.into())..=Duration::from_secs(24 * 3600);
         humantime::parse_duration(text).ok().filter(|duration| range.contains(duration)).map(Self)
     }

@@ -40,7 +40,8 @@ impl Failure {
             _ if code.starts_with("Invalid") => ErrorKind::Invalid,
             _ => ErrorKind::Refused,
         };
-        Self { code: code.parse().ok(), error: Error { kind, message: format!("{code} (HTTP {status}): {message}") } }
+        let error = Error { kind, message: format!("{code} (HTTP {status}): {message}") };
+        Self { code: code.parse().ok(), error: error.without_secrets(&None) }
     }
 }
 

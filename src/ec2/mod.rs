@@ -5,6 +5,8 @@ mod credentials;
 mod failure;
 mod model;
 #[cfg(test)]
+mod properties;
+#[cfg(test)]
 pub mod tests;
 mod transport;
 mod xml;

@@ -85,3 +85,24 @@ fn claimant(Item { metadata, spec }: Item) -> Option<Claimant> {
         rules: networking.map(|networking| networking.ingress.unwrap_or_default()),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::parser_properties::{check, near_json};
+
+    #[test]
+    fn a_binding_whose_networking_does_not_parse_still_claims_rules() {
+        let networking = json!({"ingress": [{"from": [{"ipBlock": {"cidr": "::/0"}}], "ports": [{"port": 80}]}]});
+        check(1000, near_json(&[networking]), |text| {
+            let Some(networking) = serde_json::from_str(&text).ok().filter(|it: &Value| !it.is_null()) else {
+                return false;
+            };
+            let item = json!({"metadata": {"namespace": "shop", "name": "web"}, "spec": {"networking": networking}});
+            let mut page: List<Item> = serde_json::from_value(json!({"metadata": {}, "items": [item]})).unwrap();
+            claimant(page.items.remove(0)).unwrap().rules.is_some()
+        });
+    }
+}

@@ -100,7 +100,10 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::network::Host;
+    use crate::{
+        network::{Host, rules::flow},
+        parser_properties::{check, near_json},
+    };
 
     fn need(from: Value, ports: Value) -> Need {
         Need {
@@ -145,5 +148,23 @@ mod tests {
             let message = expand(&need(from, ports)).unwrap_err().message;
             assert!(message.contains(expected), "{message}");
         }
+    }
+
+    /// `flows` is what keeps the rules of a binding that this install does not serve.
+    #[test]
+    fn any_spec_is_refused_or_makes_sound_rules_within_its_flows() {
+        let from = json!([{"securityGroup": {"groupID": "sg-1"}}, {"ipBlock": {"cidr": "10.1.2.3/8"}}]);
+        let ports = json!([{"port": 80, "protocol": "UDP"}, {"port": "http"}, {}]);
+        check(2000, near_json(&[json!([{"from": from, "ports": ports}])]), |json| {
+            let Ok(rules) = serde_json::from_str(&json) else { return false };
+            let need = Need { rules, ..need(json!([]), json!([])) };
+            let flows = flows(&need.rules);
+            let Ok(rules) = expand(&need) else { return false };
+            for rule in &rules {
+                assert!(rule.from <= rule.to && flows.contains(&flow(rule)), "{rule}");
+                assert!(rule.to_string().chars().all(|c| c.is_ascii_alphanumeric() || " -.:/".contains(c)), "{rule}");
+            }
+            true
+        });
     }
 }

@@ -1,29 +1,25 @@
 //! The pod webhooks, which every replica serves. They never refuse a pod.
 
 mod mutate;
+#[cfg(test)]
+mod properties;
 mod tls;
 
-use std::{collections::BTreeMap, net::TcpListener, time::Duration};
+use std::{net::TcpListener, time::Duration};
 
 use anyhow::Context;
-use axum::{
-    Json, Router,
-    extract::{DefaultBodyLimit, State},
-    routing::post,
-};
+use axum::{Json, Router, extract::State, routing::post};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use k8s_openapi::api::core::v1::Pod;
+use mutate::Pod;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 use tokio::sync::{mpsc, oneshot};
 use tracing::warn;
 
-use crate::{admin::Question, config, model::Name};
+use crate::{admin::Question, config, model::Name, server};
 
 /// A pod gets no gates sooner than it waits longer than this for them.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// The API server's own limit on an object, with room for the envelope.
-const MAX_BODY: usize = 4 << 20;
 
 #[derive(Deserialize)]
 struct Review {
@@ -36,13 +32,13 @@ struct Request {
     uid: String,
     operation: String,
     namespace: Name,
-    object: Value,
+    object: Option<Box<RawValue>>,
 }
 
 impl Request {
     /// The pod being created. Gates and environments cannot be added later.
     fn new_pod(&mut self) -> Option<Pod> {
-        serde_json::from_value(self.object.take()).ok().filter(|_| self.operation == "CREATE")
+        Pod::parse(self.object.take().filter(|_| self.operation == "CREATE")?.get())
     }
 
     fn allow(&self, patch: Vec<Value>) -> Json<Value> {
@@ -65,26 +61,28 @@ pub fn server(
     let listener =
         TcpListener::bind(address).with_context(|| format!("cannot listen on {address}: change webhook.listen"))?;
     listener.set_nonblocking(true)?;
-    let router = Router::new()
-        .route("/mutate-v1-pod", post(gates))
-        .route("/mutate-v1-pod-server-id", post(server_ids))
-        .layer(DefaultBodyLimit::max(MAX_BODY))
-        .with_state(engine);
-    let server = axum_server::from_tcp_rustls(listener, certificate.config())?.serve(router.into_make_service());
+    let server = server::secure(listener.try_into()?, router(engine), certificate.config());
     Ok(async move {
         tokio::select! {
-            _ = server => {}
+            () = server => {}
             () = certificate.keep_fresh() => {}
         }
     })
+}
+
+fn router(engine: mpsc::Sender<Question>) -> Router {
+    Router::new()
+        .route("/mutate-v1-pod", post(gates))
+        .route("/mutate-v1-pod-server-id", post(server_ids))
+        .with_state(engine)
 }
 
 async fn gates(
     State(engine): State<mpsc::Sender<Question>>,
     Json(Review { mut request }): Json<Review>,
 ) -> Json<Value> {
-    let Some(pod) = request.new_pod() else { return request.allow(Vec::new()) };
-    let labels: BTreeMap<String, String> = pod.metadata.labels.clone().unwrap_or_default();
+    let Some(mut pod) = request.new_pod() else { return request.allow(Vec::new()) };
+    let labels = pod.metadata.labels.take().unwrap_or_default();
     let (reply, answer) = oneshot::channel();
     let exchange = async {
         engine.send(Question::Gates { namespace: request.namespace.clone(), labels, reply }).await.ok()?;

@@ -1,0 +1,153 @@
+//! Serves HTTP/1 within limits, for the admin port and the webhooks alike.
+//!
+//! A full server makes room instead of turning clients away, since the newcomer may be the
+//! kubelet's probe or the API server.
+
+mod connection;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::HashMap,
+    future::ready,
+    io,
+    pin::pin,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use axum::Router;
+use axum_server::{
+    accept::Accept,
+    tls_rustls::{RustlsAcceptor, RustlsConfig},
+};
+use connection::{Phase, Shared, Stage};
+use futures::{Stream, StreamExt, TryStreamExt};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    sync::watch,
+    task::{self, AbortHandle, JoinError, JoinSet},
+};
+use tracing::{error, warn};
+
+/// How long a client may keep the server waiting before a newcomer can take its place.
+const GRACE: Duration = Duration::from_millis(100);
+/// Accepting fails at once for as long as the process is out of descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug)]
+struct Limits {
+    connections: usize,
+    /// The request line and the headers, in bytes.
+    head: usize,
+    body: usize,
+    /// For each of: the handshake with the first head, a body, and a handler.
+    patience: Duration,
+    /// For taking a reply and sending the next head.
+    idle: Duration,
+}
+
+impl Limits {
+    const ADMIN: Self = Self { connections: 64, body: 1 << 10, ..Self::WEBHOOK };
+
+    const WEBHOOK: Self = Self {
+        connections: 128,
+        head: 16 << 10,
+        // The API server's own limit on an object, with room for the envelope.
+        body: 4 << 20,
+        patience: Duration::from_secs(10),
+        // Longer than the API server keeps an idle connection, so that no call meets one that is closing.
+        idle: Duration::from_secs(120),
+    };
+}
+
+/// Serves the admin port, without TLS, until dropped.
+pub async fn plain(listener: TcpListener, router: Router) {
+    serve(arrivals(listener).map_ok(|stream| ready(Ok(stream))), router, Limits::ADMIN).await;
+}
+
+/// Serves the webhooks, over TLS, until dropped.
+pub async fn secure(listener: TcpListener, router: Router, certificate: RustlsConfig) {
+    let acceptor = RustlsAcceptor::new(certificate);
+    let handshake = move |stream| {
+        let accepting = acceptor.accept(stream, ());
+        async { Ok(accepting.await?.0) }
+    };
+    serve(arrivals(listener).map_ok(handshake), router, Limits::WEBHOOK).await;
+}
+
+fn arrivals(listener: TcpListener) -> impl Stream<Item = io::Result<TcpStream>> {
+    futures::stream::poll_fn(move |context| listener.poll_accept(context).map(Some)).map_ok(|(stream, _)| {
+        // A failure only makes replies a little later.
+        drop(stream.set_nodelay(true));
+        stream
+    })
+}
+
+/// Each arrival is a handshake, which gives the stream to speak HTTP on.
+async fn serve<H, S>(arrivals: impl Stream<Item = io::Result<H>>, router: Router, limits: Limits)
+where
+    H: Future<Output = io::Result<S>> + Send + 'static,
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
+    let (mut arrivals, mut failing) = (pin!(arrivals), false);
+    let mut open = Open { shared: Arc::new(Shared::new(router, limits)), tasks: JoinSet::new(), seats: HashMap::new() };
+    loop {
+        tokio::select! {
+            biased;
+            Some(ended) = open.tasks.join_next_with_id() => open.vacate(ended),
+            arrival = arrivals.next() => match arrival {
+                Some(Ok(handshake)) => {
+                    failing = false;
+                    open.make_room().await;
+                    let (stage, seen) = watch::channel(Stage::begin(Phase::Receiving));
+                    let task = open.tasks.spawn(connection::run(handshake, open.shared.clone(), stage));
+                    open.seats.insert(task.id(), (task, seen));
+                }
+                // The client gave up while it was in the queue.
+                Some(Err(error)) if error.kind() == io::ErrorKind::ConnectionAborted => task::yield_now().await,
+                Some(Err(error)) => {
+                    if !std::mem::replace(&mut failing, true) {
+                        warn!(error = error.to_string(), "cannot accept a connection; retrying");
+                    }
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+                None => return,
+            },
+        }
+    }
+}
+
+/// The connections being served.
+struct Open {
+    shared: Arc<Shared>,
+    tasks: JoinSet<()>,
+    seats: HashMap<task::Id, (AbortHandle, watch::Receiver<Stage>)>,
+}
+
+impl Open {
+    /// A panic costs one connection. Ending the process would let a request take a leader down.
+    fn vacate(&mut self, ended: Result<(task::Id, ()), JoinError>) {
+        if let Some(error) = ended.as_ref().err().filter(|error| error.is_panic()) {
+            error!(error = error.to_string(), "serving a request failed unexpectedly");
+        }
+        self.seats.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+    }
+
+    /// Closes the connection that has kept the server waiting longest. Busy ones close after their reply.
+    async fn make_room(&mut self) {
+        while self.seats.len() >= self.shared.limits.connections {
+            self.shared.crowded.store(true, Ordering::Relaxed);
+            let stages = self.seats.values().map(|(task, stage)| (task, *stage.borrow()));
+            let waiting = stages.filter(|(_, stage)| stage.phase != Phase::Handling && stage.since.elapsed() >= GRACE);
+            if let Some((task, _)) = waiting.min_by_key(|(_, stage)| stage.since) {
+                task.abort();
+            }
+            if let Ok(Some(ended)) = tokio::time::timeout(GRACE, self.tasks.join_next_with_id()).await {
+                self.vacate(ended);
+            }
+        }
+        self.shared.crowded.store(false, Ordering::Relaxed);
+    }
+}
