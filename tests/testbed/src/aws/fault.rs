@@ -13,6 +13,8 @@ use super::journal::Call;
 pub enum Effect {
     /// The call fails, with no effect and at no cost in tokens.
     Error { status: u16, code: String },
+    /// Like `Error`, in these words.
+    Worded { status: u16, code: String, message: String },
     /// The call takes effect, but its reply is withheld until release.
     HoldReply,
     /// The call has no effect until release, and then has it even if the client has gone.

@@ -56,6 +56,10 @@ impl Service {
                 handle.count_hit();
                 injected = Err(ApiError::new(*status, code, "Injected fault"));
             }
+            Some((Effect::Worded { status, code, message }, handle)) => {
+                handle.count_hit();
+                injected = Err(ApiError::new(*status, code, message));
+            }
             Some((Effect::HoldRequest, handle)) => {
                 handle.count_hit();
                 handle.until_released().await;

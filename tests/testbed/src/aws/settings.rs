@@ -45,6 +45,8 @@ pub struct Settings {
     pub stepped_refill: bool,
     pub targets_per_group: usize,
     pub draining_counts_against_quota: bool,
+    /// `InvalidTarget` says which targets of the batch it is about.
+    pub names_invalid_targets: bool,
     /// How long a write stays invisible to DescribeTargetHealth.
     pub read_lag: Duration,
     /// How long a new target is `initial` before it turns `healthy`.
@@ -78,6 +80,7 @@ impl Default for Settings {
             stepped_refill: false,
             targets_per_group: 1000,
             draining_counts_against_quota: false,
+            names_invalid_targets: true,
             read_lag: Duration::ZERO,
             health_check_delay: Duration::from_secs(5),
             deregistration_delay: Duration::from_secs(300),

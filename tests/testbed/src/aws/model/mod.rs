@@ -80,8 +80,13 @@ impl Model {
         match request {
             Request::RegisterTargets { group, targets } => {
                 let group = self.inventory.live_mut(account, group)?;
-                let targets =
-                    validate::registration(&group.spec, self.ec2.vpc(&group.spec.vpc), targets, &self.refused)?;
+                let targets = validate::registration(
+                    &group.spec,
+                    self.ec2.vpc(&group.spec.vpc),
+                    targets,
+                    &self.refused,
+                    settings,
+                )?;
                 group.register(now, targets, settings)?;
                 Ok(Reply::Done)
             }

@@ -78,21 +78,24 @@ impl Roles {
     }
 }
 
+/// The error quotes the value, even an external id.
 fn check_syntax(request: &RoleRequest) -> Result<(), ApiError> {
     let fits = |text: &str, longest: usize, punctuation: &str| {
         (2..=longest).contains(&text.len())
             && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
     };
-    let field = if !(20..=2048).contains(&request.role.len()) {
-        "roleArn"
+    let (field, value) = if !(20..=2048).contains(&request.role.len()) {
+        ("roleArn", request.role.clone())
     } else if !fits(&request.session_name, 64, "_+=,.@-") {
-        "roleSessionName"
-    } else if request.external_id.as_ref().is_some_and(|id| !fits(id, 1224, "_+=,.@:/-")) {
-        "externalId"
-    } else if request.seconds.is_some_and(|seconds| !SECONDS.contains(&seconds)) {
-        "durationSeconds"
+        ("roleSessionName", request.session_name.clone())
+    } else if let Some(id) = request.external_id.as_ref().filter(|id| !fits(id, 1224, "_+=,.@:/-")) {
+        ("externalId", id.clone())
+    } else if let Some(seconds) = request.seconds.filter(|seconds| !SECONDS.contains(seconds)) {
+        ("durationSeconds", seconds.to_string())
     } else {
         return Ok(());
     };
-    Err(ApiError::validation(format!("1 validation error detected: Value at '{field}' failed to satisfy constraint")))
+    Err(ApiError::validation(format!(
+        "1 validation error detected: Value '{value}' at '{field}' failed to satisfy constraint"
+    )))
 }

@@ -7,6 +7,7 @@ use super::group::Key;
 use crate::aws::REGION;
 use crate::aws::api::{ApiError, TargetDescription};
 use crate::aws::network::Vpc;
+use crate::aws::settings::Settings;
 use crate::aws::target::{Family, GroupSpec, Target, TargetType};
 
 /// The targets to register, each with the zone that reads will report.
@@ -15,6 +16,7 @@ pub(super) fn registration(
     vpc: &Vpc,
     targets: &[TargetDescription],
     refused: &HashSet<String>,
+    settings: &Settings,
 ) -> Result<BTreeMap<Key, Option<String>>, ApiError> {
     not_empty(targets)?;
     let checked: BTreeMap<_, _> = targets
@@ -23,7 +25,10 @@ pub(super) fn registration(
         .collect::<Result<_, ApiError>>()?;
     let invalid: Vec<_> = checked.keys().map(|key| key.target.id.as_str()).filter(|id| refused.contains(*id)).collect();
     if !invalid.is_empty() {
-        let message = format!("The following targets are not valid: '{}'", invalid.join("', '"));
+        let message = match settings.names_invalid_targets {
+            true => format!("The following targets are not valid: '{}'", invalid.join("', '")),
+            false => "A target is not valid".to_owned(),
+        };
         return Err(ApiError::new(400, "InvalidTarget", message));
     }
     Ok(checked)

@@ -1,1 +1,0 @@
-//! Properties of every parser that the project wrote.

@@ -1,0 +1,168 @@
+//! While something that tgsync needs is away, no replica exits or spins and no target goes. Then work resumes.
+
+use std::time::{Duration, Instant};
+
+use super::{BINDINGS, RECORDS, definitions, install_definitions, link::Link, removed};
+use crate::support::*;
+
+/// Fails if `count` is more than `burst`, and `rate` for each second since `began`. A loop without a
+/// delay makes hundreds a second.
+#[track_caller]
+fn assert_paced(what: &str, count: usize, (burst, rate): (f64, f64), began: Instant) {
+    let took = began.elapsed();
+    assert!(count as f64 <= burst + rate * took.as_secs_f64(), "{what}: {count} in {took:?}");
+}
+
+async fn assert_alive(daemon: &Daemon) -> Result<()> {
+    assert_eq!(daemon.get("/healthz").await?.0, 200, "{}", daemon.log_tail());
+    Ok(())
+}
+
+async fn wait_unready(daemon: &Daemon, kind: &str) -> Result<()> {
+    let what = format!("{} misses its {kind} watch", daemon.name());
+    until(&what, async || daemon.get("/readyz").await.is_ok_and(|(status, why)| status == 503 && why.contains(kind)))
+        .await
+}
+
+/// Swaps a pod, and returns the only target that may be removed for it.
+async fn swap(app: &App) -> Result<Target> {
+    let leaving = app.pods()[0].target();
+    swap_pod(app).await.map(|()| leaving)
+}
+
+fn brisk() -> Value {
+    json!({
+        "audit": {"enabled": false},
+        "leader": {"leaseDuration": "3s", "renewInterval": "500ms", "renewDeadline": "2500ms"},
+        "aws": {"callTimeout": "2s", "readLag": "0s"},
+        "kubernetes": {"watchTimeout": "2s", "requestTimeout": "2s"},
+    })
+}
+
+#[tokio::test]
+async fn replicas_outlast_an_api_server_that_is_down_hangs_or_is_slow_and_watches_that_go_silent() -> Result<()> {
+    let bed = bed().await?;
+    let apps = fleet(&bed, 3).await?;
+    let first = Link::daemon(&bed, "a", brisk()).await?;
+    first.0.wait_settled().await?;
+    let replicas = [first, Link::daemon(&bed, "b", brisk()).await?];
+    type Change = fn(&Link);
+    let outages: [(&str, Change, Option<Change>); 4] = [
+        ("down", |link| link.proxy.cut(), Some(|link| link.proxy.restore())),
+        ("hanging", |link| link.proxy.hold(), Some(|link| link.proxy.restore())),
+        ("silent", Link::silence, None),
+        ("slow", |link| link.delay(Duration::from_millis(200)), None),
+    ];
+    for (name, begin, end) in outages {
+        for (daemon, _) in &replicas {
+            daemon.wait_ready().await?;
+        }
+        let (began, mark) = (Instant::now(), bed.aws.journal_len());
+        let sends = replicas.each_ref().map(|(_, link)| link.sends());
+        replicas.iter().for_each(|(_, link)| begin(link));
+        let leaving = swap(&apps[0]).await?;
+        if let Some(end) = end {
+            for (daemon, _) in &replicas {
+                wait_unready(daemon, "slice").await?;
+                until("nobody leads", async || !daemon.is_leader().await).await?;
+                assert_alive(daemon).await?;
+            }
+            replicas.iter().for_each(|(_, link)| end(link));
+        }
+        apps[0].wait_in_sync().await?;
+        assert_eq!(removed(&bed, mark), [leaving].into(), "{name}");
+        for ((daemon, link), before) in replicas.iter().zip(sends) {
+            assert_paced(name, link.sends() - before, (100.0, 30.0), began);
+            assert_alive(daemon).await?;
+        }
+    }
+    assert!(writes(&bed, 0).iter().all(|call| call.group.as_deref() == Some(apps[0].arn())));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_leader_outlasts_an_aws_that_is_down_hangs_or_is_slow_and_credentials_that_have_expired() -> Result<()> {
+    let bed = bed().await?;
+    let apps = fleet(&bed, 3).await?;
+    let config = json!({
+        "audit": {"interval": "1s"}, "cache": {"refreshInterval": "1s"}, "retry": {"outageMaxDelay": "1s"},
+        "aws": {"callTimeout": "500ms", "readLag": "0s"},
+    });
+    let daemon = leader_with(&bed, "a", config).await?;
+    for (name, fault, reason, says) in [
+        ("down", refusal(503, "ServiceUnavailable"), "AwsError", "ServiceUnavailable"),
+        ("hanging", Fault::new(Effect::HoldRequest), "AwsError", "aws.callTimeout"),
+        ("slow", Fault::new(Effect::Delay(Duration::from_secs(1))), "AwsError", "aws.callTimeout"),
+        ("expired", refusal(403, "ExpiredToken"), "AccessDenied", "check the pod's AWS credentials"),
+    ] {
+        let (mark, outage) = (bed.aws.journal_len(), bed.aws.inject(fault));
+        let leaving = swap(&apps[0]).await?;
+        assert!(wait_reason(&bed, &apps[0], reason).await?.contains(says), "{name}");
+        assert_eq!(daemon.get("/readyz").await?.0, 200, "{name}");
+        let five_attempts = || {
+            let calls = calls_on(&bed, &apps[0], mark);
+            calls.iter().find_map(|first| {
+                Some(calls.iter().filter(|it| it.action == first.action).nth(4)?.arrived - first.arrived)
+            })
+        };
+        until("one call has been made five times", async || five_attempts().is_some()).await?;
+        // The buckets would allow them at once.
+        assert!(five_attempts() >= Some(Duration::from_millis(100 + 200 + 400 + 800)), "{name}: {:?}", five_attempts());
+        outage.release();
+        apps[0].wait_in_sync().await?;
+        wait_reason(&bed, &apps[0], "Synced").await?;
+        assert_eq!(removed(&bed, mark), [leaving].into(), "{name}");
+    }
+    assert!(writes(&bed, 0).iter().all(|call| call.group.as_deref() == Some(apps[0].arn())));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_leader_outlasts_the_deletion_of_its_records_and_of_both_crds() -> Result<()> {
+    let bed = bed().await?;
+    let apps = fleet(&bed, 2).await?;
+    let (daemon, link) = Link::daemon(&bed, "a", brisk()).await?;
+    daemon.wait_settled().await?;
+    let wait_recorded = async || {
+        for app in &apps {
+            wait_reason(&bed, app, "Synced").await?;
+        }
+        anyhow::Ok(())
+    };
+    let remove = async |definition: &str, kind: &str| {
+        definitions(&bed).delete(definition, &Default::default()).await?;
+        until("the CRD is gone", async || matches!(definitions(&bed).get_opt(definition).await, Ok(None))).await?;
+        wait_unready(&daemon, kind).await
+    };
+    let linger = async || {
+        let (began, sends) = (Instant::now(), link.sends());
+        until("it has tried again and again", async || link.sends() > sends + 40).await?;
+        assert_paced("without a CRD", link.sends() - sends, (30.0, 20.0), began);
+        assert_alive(&daemon).await
+    };
+
+    records(&bed, &apps[0]).delete_collection(&Default::default(), &Default::default()).await?;
+    wait_recorded().await?;
+    remove(RECORDS, "record").await?;
+    let leaving = swap(&apps[0]).await?;
+    linger().await?;
+    assert!(writes(&bed, 0).is_empty(), "nothing is written without an intent");
+    install_definitions(&bed).await?;
+    apps[0].wait_in_sync().await?;
+    wait_recorded().await?;
+
+    // The API server deletes a CRD's objects with it, and a deleted binding empties its group unless it opts out.
+    for app in &apps {
+        patch(&app.bindings(), app.name(), json!({"metadata": {"annotations": {"tgsync.dev/keep-targets": "true"}}}))
+            .await?;
+    }
+    remove(BINDINGS, "binding").await?;
+    linger().await?;
+    assert_eq!(removed(&bed, 0), [leaving.clone()].into());
+    install_definitions(&bed).await?;
+    until("the binding can be made again", async || apps[1].bind().await.is_ok()).await?;
+    let next = swap(&apps[1]).await?;
+    apps[1].wait_in_sync().await?;
+    assert_eq!(removed(&bed, 0), [leaving, next].into());
+    Ok(())
+}
