@@ -113,6 +113,8 @@ fn object_key(text: &str) -> Result<ObjectKey, &'static str> {
 /// The cap also catches `1M`, which means a month.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let range = Duration::from_millis(10)..=Duration::from_secs(24 * 3600);
-    let parsed = humantime::parse_duration(text).ok().filter(|duration| range.contains(duration));
+    // humantime panics on a sum that overflows.
+    let short = Some(text).filter(|text| text.bytes().filter(u8::is_ascii_digit).count() <= 18);
+    let parsed = short.and_then(|text| humantime::parse_duration(text).ok()).filter(|it| range.contains(it));
     parsed.ok_or("write a duration with its unit, from 10ms to 24h, such as 30s or 5m")
 }

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     api::view::BindingView,
     config::Mode,
-    model::{Arn, GroupRef, Instant, Name, Now, ObjectKey, Target},
+    model::{Arn, GroupRef, Instant, Name, Now, ObjectKey, Reason, Target},
 };
 
 /// After a survey this long, the bindings with changes get a second look, unless they are the majority.
@@ -48,6 +48,7 @@ struct Summary {
     deregister: usize,
     changing: usize,
     not_evaluated: usize,
+    left_to_lbc: usize,
 }
 
 #[derive(Serialize)]
@@ -64,6 +65,7 @@ struct Row {
     not_evaluated: Option<String>,
     /// What else a person should know.
     note: Option<String>,
+    left_to_lbc: bool,
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<Plan> {
@@ -88,6 +90,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Plan> {
         deregister: sum(|row| row.deregister.len()),
         changing: sum(|row| row.has_changes().into()),
         not_evaluated: sum(|row| row.not_evaluated.is_some().into()),
+        left_to_lbc: sum(|row| row.left_to_lbc.into()),
     };
     Ok(Plan { namespaces: coverage, mode: session.config.mode, summary, caveat, bindings })
 }
@@ -120,6 +123,7 @@ impl Row {
             register: view.register,
             deregister: view.deregister,
             not_evaluated,
+            left_to_lbc: *view.reason == *<&str>::from(Reason::LeftToLbc),
             note: problem.into_iter().chain(brake).reduce(|first, second| format!("{first}; {second}")),
         }
     }
@@ -150,13 +154,16 @@ impl Report for Plan {
         page.table(["BINDING", "NOTE"], notes);
         self.caveat.iter().for_each(|caveat| page.line(caveat));
 
-        let Summary { register, deregister, changing, not_evaluated } = self.summary;
+        let Summary { register, deregister, changing, not_evaluated, left_to_lbc } = self.summary;
         let all = format!("{} in {}", count(self.bindings.len(), "binding"), self.namespaces);
         match (changing, not_evaluated) {
             (0, 0) => page.line(format_args!("Nothing to do for {all}.")),
             (0, _) => {}
             _ => page
                 .line(format_args!("{register} to register and {deregister} to deregister, for {changing} of {all}.")),
+        }
+        if left_to_lbc > 0 {
+            page.line(format_args!("Mode assist leaves {left_to_lbc} of them to LBC, whatever their groups hold."));
         }
         if not_evaluated > 0 {
             page.line(format_args!("This plan is incomplete: {not_evaluated} of {all} could not be evaluated."));

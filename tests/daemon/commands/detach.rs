@@ -80,7 +80,10 @@ async fn an_uninstall_frees_what_is_in_scope_and_reports_unfinished_deletions() 
     let (orphan, green, doomed) =
         (sharer(&bed, "orphan").await?, sharer(&bed, "green").await?, sharer(&bed, "doomed").await?);
     let far = App::new(&bed, "other", "far").await?;
+    far.scale(1).await?;
     stop(&leader(&bed, "a").await?).await?;
+    patch(&far.bindings(), "far", json!({"spec": {"targetGroupARN": bed.aws.create_group(GroupSpec::ip("next"))}}))
+        .await?;
     patch(&web.bindings(), "web", json!({"metadata": {"finalizers": [FOREIGN, FINALIZER]}})).await?;
     patch(&green.bindings(), "green", json!({"metadata": {"labels": {"shard": "green"}}})).await?;
     patch(&orphan.bindings(), "orphan", json!({"metadata": {"finalizers": []}})).await?;
@@ -116,6 +119,9 @@ async fn an_uninstall_frees_what_is_in_scope_and_reports_unfinished_deletions() 
     shell.kubeconfig("clerk", &bed, |it| it["users"][0]["user"]["as"] = "clerk".into())?;
     let partial = shell.run("detach --to none --kubeconfig clerk").await?.text(1);
     assert_has(&partial, &["other/far done", "shop/green failed cannot take off the finalizer", "1 object changed"]);
+
+    assert_has(&partial, &[&format!("move to another group is unfinished: deregister its targets from {}", far.arn())]);
+    records(&bed, &far).delete("far", &Default::default()).await?;
 
     let told = shell.run("detach --to none").await?.text(3);
     let [left, left_shared] = [&going, &doomed].map(|app| spelled(app.wanted()).remove(0));

@@ -93,6 +93,7 @@ async fn a_usage_error_never_looks_like_a_plan_with_changes() -> Result<()> {
     }
     shell.run("resync a/b/c").await?.fails(64, "a name is lower-case letters");
     shell.run("resync a/b --timeout 5").await?.fails(64, "a duration with its unit");
+    shell.run("plan --timeout 18446744073709551615s1000000000ns").await?.fails(64, "a duration with its unit");
     for line in ["", "run", "crds --nope", "config check"] {
         shell.run(line).await?.fails(2, "Usage:");
     }

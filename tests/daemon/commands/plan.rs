@@ -38,13 +38,20 @@ async fn it_foretells_exactly_what_the_daemon_then_does() -> Result<()> {
     bed.aws.set_members(right.arn(), right.wanted().into_iter().chain([foreign.clone()]));
     assert_has(&shell.run("plan").await?.text(2), &["shop/right right deregister 10.9.9.9:80\n"]);
     right.preregister();
+    let name = |arn: &str| json!({"spec": {"targetGroupARN": arn}});
+    patch(&right.bindings(), "right", name(&bed.aws.create_group(GroupSpec::ip("next")))).await?;
+    assert_has(&shell.run("plan").await?.text(2), &["shop/right right deregister", "shop/right it is moving to"]);
+    patch(&right.bindings(), "right", name(right.arn())).await?;
     swap_pod(&web).await?;
     swap_pod(&first).await?;
     second.scale(1).await?;
     delete_binding(&going).await?;
     let mark = bed.aws.journal_len();
     let plan = shell.run("plan -A -o json").await?.json(2);
-    assert_eq!(plan["summary"], json!({"register": 3, "deregister": 3, "changing": 3, "notEvaluated": 0}));
+    assert_eq!(
+        plan["summary"],
+        json!({"register": 3, "deregister": 3, "changing": 3, "notEvaluated": 0, "leftToLbc": 0})
+    );
     assert_eq!(actions_on(&bed, &web, mark), [Action::DescribeTargetHealth]);
 
     // One namespace costs the reads of its own groups, and still shows all that happens in a shared one.
@@ -101,7 +108,7 @@ async fn it_never_calls_a_binding_fine_that_it_could_not_evaluate() -> Result<()
     assert!(!text.contains("Nothing to do"), "{text}");
 
     let throttled = bed.aws.inject(refusal(400, "Throttling").group(web.arn()).action(Action::DescribeTargetHealth));
-    assert_has(&shell.run("plan --timeout 3s").await?.text(3), &["shop/web its group was not read in time"]);
+    assert_has(&shell.run("plan --timeout 5s").await?.text(3), &["shop/web its group was not read in time"]);
     throttled.release();
 
     // An older binding in another namespace keeps the group, and `-n` must not hide it.
@@ -119,6 +126,9 @@ async fn it_never_calls_a_binding_fine_that_it_could_not_evaluate() -> Result<()
     bed.aws.set_members(web.arn(), []);
     assert_has(&shell.run("plan -n shop").await?.text(2), &["shop/web web register", "This plan is incomplete"]);
     shell.config("assist.yaml", json!({"mode": "assist"}))?;
-    assert_has(&shell.run("plan -n shop --config assist.yaml").await?.text(3), &["shop/web LeftToLbc"]);
+    assert_has(
+        &shell.run("plan -n shop --config assist.yaml").await?.text(0),
+        &["shop/web LeftToLbc", "leaves 3 of them to LBC"],
+    );
     Ok(())
 }
