@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use k8s_openapi::ByteString;
 use serde_json::json;
 
-/// The group of every user but the admin; the audit log covers only this group.
+/// The group of every user but the admin. The audit log covers its writes.
 pub const AUDITED_GROUP: &str = "testbed:audited";
 /// The API server reads its tokens once, so users are dealt from a pool.
 const POOL_SIZE: usize = 256;
@@ -60,7 +60,7 @@ impl Access {
     }
 
     pub fn admin_kubeconfig(&self, server: SocketAddr) -> Result<PathBuf> {
-        self.write_kubeconfig(ADMIN, server)
+        self.write_kubeconfig(ADMIN, &self.token(ADMIN), server)
     }
 
     pub fn user_kubeconfig(&self, user: &str, server: SocketAddr) -> Result<PathBuf> {
@@ -70,7 +70,8 @@ impl Access {
         if slot == users.len() {
             users.push(user.to_owned());
         }
-        self.write_kubeconfig(&account_name(slot), server)
+        let account = account_name(slot);
+        self.write_kubeconfig(&account, &self.token(&account), server)
     }
 
     /// The name by which the API server knows `user`.
@@ -83,14 +84,14 @@ impl Access {
         format!("{account}-{}", self.secret)
     }
 
-    fn write_kubeconfig(&self, account: &str, server: SocketAddr) -> Result<PathBuf> {
+    pub fn write_kubeconfig(&self, account: &str, token: &str, server: SocketAddr) -> Result<PathBuf> {
         let path = self.dir.join(format!("{account}-{}.kubeconfig", server.port()));
         let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "testbed",
             "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": account}}],
-            "users": [{"name": account, "user": {"token": self.token(account)}}],
+            "users": [{"name": account, "user": {"token": token}}],
             "clusters": [{"name": "testbed", "cluster": {
                 "server": format!("https://{server}"),
                 "certificate-authority-data": ByteString(self.certificate.clone().into()),

@@ -1,4 +1,4 @@
-//! The API server's audit log: what a client wrote, on the server's own word.
+//! The API server's audit log: what a client asked for, on the server's own word.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use super::access::AUDITED_GROUP;
 
-/// One mutating request, whether or not it succeeded. Fields that do not apply are empty.
+/// One request, whether or not it succeeded. Fields that do not apply are empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AuditEntry {
-    /// `create`, `update`, `patch`, `delete` or `deletecollection`.
+    /// As in RBAC, such as `create` or `watch`.
     pub verb: String,
     /// The plural, such as `leases`.
     pub resource: String,
@@ -39,6 +39,9 @@ impl AuditLog {
                 "level": "Metadata",
                 "userGroups": [AUDITED_GROUP],
                 "verbs": ["create", "update", "patch", "delete", "deletecollection"],
+            }, {
+                "level": "Metadata",
+                "userGroups": ["system:serviceaccounts"],
             }],
         });
         fs::write(&audit.policy, policy.to_string())?;
@@ -55,7 +58,7 @@ impl AuditLog {
         ]
     }
 
-    pub fn writes_by(&self, account: &str) -> Result<Vec<AuditEntry>> {
+    pub fn entries_of(&self, account: &str) -> Result<Vec<AuditEntry>> {
         let log = fs::read_to_string(&self.log)?;
         let username = format!(r#""username":"{account}""#);
         log.split_inclusive('\n')

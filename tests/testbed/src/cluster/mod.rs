@@ -15,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
+use serde_json::Value;
 use tempfile::TempDir;
 use tokio::sync::Mutex;
 
@@ -123,7 +124,21 @@ impl ControlPlane {
     /// Every mutating request of `user` so far, oldest first.
     pub fn writes_by(&self, user: &str) -> Result<Vec<AuditEntry>> {
         let account = self.access.account_of(user);
-        self.audit.writes_by(&account.with_context(|| format!("no user is called {user}"))?)
+        self.audit.entries_of(&account.with_context(|| format!("no user is called {user}"))?)
+    }
+
+    /// A kubeconfig with a token of an existing ServiceAccount, and so with its rights alone.
+    pub async fn service_account_kubeconfig(&self, namespace: &str, name: &str) -> Result<PathBuf> {
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
+        let request = http::Request::post(path).header("content-type", "application/json").body(b"{}".to_vec())?;
+        let reply: Value = self.client.request(request).await?;
+        let token = reply["status"]["token"].as_str().context("the API server issued no token")?;
+        self.access.write_kubeconfig(&format!("{namespace}-{name}"), token, self.address())
+    }
+
+    /// Every request of a ServiceAccount so far, reads included, oldest first.
+    pub fn requests_by_service_account(&self, namespace: &str, name: &str) -> Result<Vec<AuditEntry>> {
+        self.audit.entries_of(&format!("system:serviceaccount:{namespace}:{name}"))
     }
 
     /// Runs kube-controller-manager with only `controllers`, such as `endpointslice-controller`.
@@ -143,6 +158,17 @@ impl ControlPlane {
             process.pause(&patience).await?;
         }
         Ok(process)
+    }
+
+    /// Runs kube-scheduler, without waiting for it. It binds pods, and nothing then starts them.
+    pub async fn start_scheduler(&self) -> Result<Process> {
+        Process::spawn(
+            "kube-scheduler",
+            Command::new(tools::find(Tool::Scheduler).await?)
+                .env_clear()
+                .arg(format!("--kubeconfig={}", self.kubeconfig.display()))
+                .args(["--leader-elect=false", "--secure-port=0"]),
+        )
     }
 
     /// Kills the API server. Its data and its port are kept.

@@ -8,15 +8,32 @@ use std::process::Command;
 use anyhow::{Context, Result, bail};
 
 use super::release::Release;
-use super::{ETCD_CONDA_VERSION, ETCD_RELEASE_VERSION, KUBERNETES_VERSION, MOTO_VERSION, Tool, on_path, run};
+use super::{
+    ETCD_CONDA_VERSION, ETCD_RELEASE_VERSION, GRAFANA_SDK_VERSION, HELM_VERSION, KUBERNETES_VERSION, MOTO_VERSION,
+    PROMETHEUS_RELEASE_VERSION, Tool, on_path, run,
+};
 
 /// Written last. Conda prefixes and venvs cannot be moved into place, so this marks them whole.
 const COMPLETE: &str = ".complete";
 
 enum Source {
-    Conda { package: &'static str, version: &'static str },
-    Release { version: &'static str },
-    Pip,
+    Conda {
+        package: &'static str,
+        version: &'static str,
+    },
+    Release {
+        version: &'static str,
+    },
+    /// `extras` is empty, or in brackets.
+    Pip {
+        package: &'static str,
+        extras: &'static str,
+        version: &'static str,
+    },
+    /// Unpacked and not installed, which would need root and start a service.
+    Debian {
+        package: &'static str,
+    },
 }
 
 /// The path of `tool` in `cache`, after installing it from the first source that works.
@@ -61,7 +78,17 @@ impl Source {
     /// Where `tool` can come from, best first.
     fn all(tool: Tool) -> Vec<Self> {
         let (package, version, release) = match tool {
-            Tool::Moto => return vec![Self::Pip],
+            Tool::Moto => return vec![Self::Pip { package: "moto", extras: "[server]", version: MOTO_VERSION }],
+            Tool::GrafanaPython => {
+                return vec![Self::Pip { package: "grafana-foundation-sdk", extras: "", version: GRAFANA_SDK_VERSION }];
+            }
+            // conda-forge has no promtool, and Debian has moved it to a package of its own since version 12.
+            Tool::Prometheus | Tool::Promtool => {
+                let packages = ["prometheus"].into_iter().chain((tool == Tool::Promtool).then_some("promtool"));
+                let release = Self::Release { version: PROMETHEUS_RELEASE_VERSION };
+                return packages.map(|package| Self::Debian { package }).chain([release]).collect();
+            }
+            Tool::Helm => ("kubernetes-helm", HELM_VERSION, HELM_VERSION),
             Tool::Etcd => ("etcd", ETCD_CONDA_VERSION, ETCD_RELEASE_VERSION),
             Tool::Kubectl => ("kubernetes-client", KUBERNETES_VERSION, KUBERNETES_VERSION),
             Tool::ApiServer | Tool::ControllerManager | Tool::Scheduler => {
@@ -75,7 +102,8 @@ impl Source {
         cache.join(match self {
             Self::Conda { package, version } => format!("conda-{package}-{version}"),
             Self::Release { version } => format!("release-{}-{version}", tool.name()),
-            Self::Pip => format!("venv-moto-{MOTO_VERSION}"),
+            Self::Pip { package, version, .. } => format!("venv-{package}-{version}"),
+            Self::Debian { package } => format!("debian-{package}-{}", tool.name()),
         })
     }
 
@@ -92,11 +120,20 @@ impl Source {
             Self::Release { version } => {
                 Release::official(tool, version)?.install(&prefix.join("bin"), tool.name())?;
             }
-            Self::Pip => {
+            Self::Pip { package, extras, version } => {
                 run(Command::new("python3").args(["-m", "venv"]).arg(prefix))?;
                 run(Command::new(prefix.join("bin/pip"))
                     .args(["install", "--quiet"])
-                    .arg(format!("moto[server]=={MOTO_VERSION}")))?;
+                    .arg(format!("{package}{extras}=={version}")))?;
+            }
+            Self::Debian { package } => {
+                fs::create_dir_all(prefix.join("bin"))?;
+                let scratch = tempfile::tempdir_in(prefix)?;
+                run(Command::new("apt-get").args(["download", package]).current_dir(&scratch))?;
+                let archive = fs::read_dir(&scratch)?.next().context("apt-get downloaded nothing")??;
+                run(Command::new("dpkg-deb").arg("--extract").arg(archive.path()).arg(scratch.path()))?;
+                fs::rename(scratch.path().join("usr/bin").join(tool.name()), prefix.join("bin").join(tool.name()))
+                    .with_context(|| format!("the package {package} has no {}", tool.name()))?;
             }
         }
         Ok(())

@@ -15,6 +15,10 @@ const MOTO_VERSION: &str = "5.2.7";
 /// The newest etcd that conda-forge builds.
 const ETCD_CONDA_VERSION: &str = "3.4.16";
 const ETCD_RELEASE_VERSION: &str = "3.5.21";
+const HELM_VERSION: &str = "4.2.0";
+const PROMETHEUS_RELEASE_VERSION: &str = "2.53.0";
+/// The number after the build's time is Grafana's version.
+const GRAFANA_SDK_VERSION: &str = "1769699379!11.6.0";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
@@ -24,6 +28,11 @@ pub enum Tool {
     Scheduler,
     Kubectl,
     Moto,
+    Helm,
+    Prometheus,
+    Promtool,
+    /// A Python that can import `grafana_foundation_sdk`.
+    GrafanaPython,
 }
 
 impl Tool {
@@ -36,6 +45,10 @@ impl Tool {
             Self::Scheduler => "kube-scheduler",
             Self::Kubectl => "kubectl",
             Self::Moto => "moto_server",
+            Self::Helm => "helm",
+            Self::Prometheus => "prometheus",
+            Self::Promtool => "promtool",
+            Self::GrafanaPython => "python",
         }
     }
 
@@ -44,6 +57,8 @@ impl Tool {
             Self::Moto => {
                 format!("install Python 3 with its venv module, or `pip install 'moto[server]=={MOTO_VERSION}'`")
             }
+            Self::GrafanaPython => "install Python 3.11 or later with its venv module".to_owned(),
+            Self::Prometheus | Self::Promtool => "put it on PATH, or on Debian run `apt-get update`".to_owned(),
             _ => "put it on PATH, point KUBEBUILDER_ASSETS at its directory, or install micromamba".to_owned(),
         };
         format!("{} is missing and could not be installed: {remedy}", self.name())
@@ -54,7 +69,9 @@ impl Tool {
 /// is installed on first use.
 pub async fn find(tool: Tool) -> Result<PathBuf> {
     let assets = env::var_os("KUBEBUILDER_ASSETS").map(|dir| Path::new(&dir).join(tool.name()));
-    if let Some(path) = assets.filter(|path| is_executable(path)).or_else(|| on_path(tool.name())) {
+    let at_hand = assets.filter(|path| is_executable(path)).or_else(|| on_path(tool.name()));
+    // Whichever Python is at hand, it is unlikely to have the library.
+    if let Some(path) = at_hand.filter(|_| tool != Tool::GrafanaPython) {
         return Ok(path);
     }
     tokio::task::spawn_blocking(move || install::cached(tool, &cache_dir()?)).await?.with_context(|| tool.advice())

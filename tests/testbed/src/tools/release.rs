@@ -27,24 +27,43 @@ impl Release {
         let arch = match (env::consts::OS, env::consts::ARCH) {
             ("linux", "x86_64") => "amd64",
             ("linux", "aarch64") => "arm64",
-            (os, arch) => bail!("Kubernetes releases no servers for {os} on {arch}"),
+            (os, arch) => bail!("no release of {} is known for {os} on {arch}", tool.name()),
         };
         let name = tool.name();
-        Ok(if tool == Tool::Etcd {
-            let stem = format!("etcd-v{version}-linux-{arch}");
-            Self {
-                base: format!("https://github.com/etcd-io/etcd/releases/download/v{version}"),
-                file: format!("{stem}.tar.gz"),
-                checksums: "SHA256SUMS".to_owned(),
-                member: Some(format!("{stem}/{name}")),
+        Ok(match tool {
+            Tool::Etcd => {
+                let stem = format!("etcd-v{version}-linux-{arch}");
+                Self {
+                    base: format!("https://github.com/etcd-io/etcd/releases/download/v{version}"),
+                    file: format!("{stem}.tar.gz"),
+                    checksums: "SHA256SUMS".to_owned(),
+                    member: Some(format!("{stem}/{name}")),
+                }
             }
-        } else {
-            Self {
+            Tool::Prometheus | Tool::Promtool => {
+                let stem = format!("prometheus-{version}.linux-{arch}");
+                Self {
+                    base: format!("https://github.com/prometheus/prometheus/releases/download/v{version}"),
+                    file: format!("{stem}.tar.gz"),
+                    checksums: "sha256sums.txt".to_owned(),
+                    member: Some(format!("{stem}/{name}")),
+                }
+            }
+            Tool::Helm => {
+                let file = format!("helm-v{version}-linux-{arch}.tar.gz");
+                Self {
+                    base: "https://get.helm.sh".to_owned(),
+                    checksums: format!("{file}.sha256sum"),
+                    file,
+                    member: Some(format!("linux-{arch}/{name}")),
+                }
+            }
+            _ => Self {
                 base: format!("https://dl.k8s.io/release/v{version}/bin/linux/{arch}"),
                 file: name.to_owned(),
                 checksums: format!("{name}.sha256"),
                 member: None,
-            }
+            },
         })
     }
 
