@@ -1,6 +1,6 @@
-# Registers tgsync's pod webhooks. It expects a Service named tgsync in kube-system whose port 443
-# leads to webhook.listen on every replica. Add caBundle to both clientConfigs, or have
-# cert-manager inject it.
+# Registers tgsync's pod webhooks, as the chart does by itself. It expects a Service named tgsync in
+# kube-system whose port 443 leads to webhook.listen on every replica. Add caBundle to both
+# clientConfigs, or have cert-manager inject it.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:

@@ -1,0 +1,118 @@
+# Prometheus rules for tgsync. docs/alerts.md has a runbook entry for each.
+#
+# An install is the replicas that share a namespace and a job. Every expression joins with
+# tgsync_build_info, which gives it the cluster's name and lets the chart limit it to one release.
+# The label `cluster` need not exist: it keeps replicas apart where many clusters share a store.
+groups:
+  - name: tgsync
+    rules:
+      - alert: TgsyncDown
+        expr: |
+          absent(tgsync_build_info)
+          or on () (
+            group by (cluster, cluster_name, namespace, job) (last_over_time(tgsync_build_info[1h]))
+            unless on (cluster, namespace, job) tgsync_build_info
+          )
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of tgsync answers a scrape.
+          runbook: docs/alerts.md#tgsyncdown
+
+      - alert: TgsyncNoLeader
+        expr: |
+          max by (cluster, cluster_name, namespace, job) (
+            tgsync_leader
+            * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
+            unless on (cluster, namespace, job, instance) tgsync_mode_info{mode="observe"}
+          ) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica leads, so tgsync changes no target.
+          runbook: docs/alerts.md#tgsyncnoleader
+
+      - alert: TgsyncNoWarmStandby
+        expr: |
+          sum by (cluster, cluster_name, namespace, job) (
+            tgsync_ready * (1 - tgsync_leader)
+            * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
+            unless on (cluster, namespace, job, instance) tgsync_mode_info{mode="observe"}
+          ) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No standby is ready to take over.
+          runbook: docs/alerts.md#tgsyncnowarmstandby
+
+      - alert: TgsyncOldBacklog
+        expr: |
+          max by (cluster, cluster_name, namespace, job) (
+            tgsync_queue_oldest_seconds{class=~"no_live_target|recovery|change"}
+            * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
+            and on (cluster, namespace, job, instance) tgsync_leader == 1
+            unless on (cluster, namespace, job, instance) tgsync_mode_info{mode="observe"}
+          ) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A change has waited {{ $value | humanizeDuration }} for its call to AWS.
+          runbook: docs/alerts.md#tgsyncoldbacklog
+
+      - alert: TgsyncThrottled
+        expr: |
+          sum by (cluster, cluster_name, namespace, job) (
+            rate(tgsync_aws_calls_total{outcome="throttled"}[5m])
+            * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
+          )
+          /
+          sum by (cluster, cluster_name, namespace, job) (
+            rate(tgsync_aws_calls_total[5m])
+            * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
+          ) > 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: AWS throttles {{ $value | humanizePercentage }} of tgsync's calls.
+          runbook: docs/alerts.md#tgsyncthrottled
+
+      - alert: TgsyncBindingsFailing
+        expr: |
+          max by (cluster, cluster_name, namespace, job, state) (
+            tgsync_bindings{state=~"failed|deleting"}
+            * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
+            and on (cluster, namespace, job, instance) tgsync_leader == 1
+          ) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Bindings that stay in the state {{ $labels.state }}: {{ $value }}."
+          runbook: docs/alerts.md#tgsyncbindingsfailing
+
+      - alert: TgsyncBrakeEngaged
+        expr: |
+          max by (cluster, cluster_name, namespace, job, cause) (
+            tgsync_braked_bindings
+            * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
+            and on (cluster, namespace, job, instance) tgsync_leader == 1
+            unless on (cluster, namespace, job, instance) tgsync_mode_info{mode="observe"}
+          ) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Bindings whose targets the brake keeps ({{ $labels.cause }}): {{ $value }}."
+          runbook: docs/alerts.md#tgsyncbrakeengaged
+
+      - alert: TgsyncRepeatedDrift
+        expr: |
+          max by (cluster, cluster_name, namespace, job) (
+            tgsync_contested_groups
+            * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
+            and on (cluster, namespace, job, instance) tgsync_leader == 1
+            unless on (cluster, namespace, job, instance) tgsync_mode_info{mode="observe"}
+          ) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Target groups that something else keeps changing: {{ $value }}."
+          runbook: docs/alerts.md#tgsyncrepeateddrift

@@ -1,0 +1,18 @@
+{{- if .Values.rbac.create }}
+{{- $settings := include "tgsync.settings" . | fromYaml }}
+{{- include "tgsync.grant" (dict "root" . "suffix" "" "rules" (include "tgsync.clusterRules" .)) }}
+
+{{- range $settings.scope.namespaces | uniq }}
+{{- include "tgsync.grant" (dict "root" $ "suffix" "" "namespace" . "rules" (include "tgsync.bindingRules" $)) }}
+{{- end }}
+
+{{- if ne .Values.mode "observe" }}
+{{- $namespace := $settings.leader.namespace | default .Release.Namespace }}
+{{- $rules := include "tgsync.leaseRules" $settings.leader.leaseName }}
+{{- include "tgsync.grant" (dict "root" . "suffix" "-lease" "namespace" $namespace "rules" $rules) }}
+
+{{- $namespace = $settings.lbc.leaseNamespace | default $namespace }}
+{{- $rules = include "tgsync.lbcLeaseRules" $settings.lbc.leaseName }}
+{{- include "tgsync.grant" (dict "root" . "suffix" "-lbc-lease" "namespace" $namespace "rules" $rules) }}
+{{- end }}
+{{- end }}

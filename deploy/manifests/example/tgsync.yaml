@@ -1,0 +1,2 @@
+clusterName: prod
+mode: own

@@ -1,0 +1,230 @@
+# For `promtool test rules`. Each alert fires, and stays quiet in the cases that look like its own.
+rule_files: [../../deploy/helm/tgsync/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: nothing was ever scraped
+    interval: 1m
+    input_series:
+      - {series: 'up{job="tgsync"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: TgsyncDown, exp_alerts: []}
+      - eval_time: 3m
+        alertname: TgsyncDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "No replica of tgsync answers a scrape."
+              runbook: docs/alerts.md#tgsyncdown
+
+  - name: one shard vanishes, while the other only replaces a pod
+    interval: 1m
+    input_series:
+      - {series: 'tgsync_build_info{job="tgsync", instance="a", cluster_name="prod"}', values: 1x4 stale}
+      - {series: 'tgsync_mode_info{job="tgsync", instance="a", mode="own"}', values: 1x4 stale}
+      - {series: 'tgsync_build_info{job="shard", instance="b", cluster_name="prod"}', values: 1x4 stale}
+      - {series: 'tgsync_mode_info{job="shard", instance="b", mode="own"}', values: 1x4 stale}
+      - {series: 'tgsync_build_info{job="shard", instance="c", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="shard", instance="c", mode="own"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: TgsyncDown, exp_alerts: []}
+      - eval_time: 8m
+        alertname: TgsyncDown
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster_name: prod, job: tgsync}
+            exp_annotations:
+              summary: "No replica of tgsync answers a scrape."
+              runbook: docs/alerts.md#tgsyncdown
+
+  - name: a failover is no alert, and another shard's leader hides none
+    interval: 1m
+    input_series:
+      - {series: 'tgsync_build_info{job="tgsync", instance="a", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="tgsync", instance="a", mode="own"}', values: 1x30}
+      - {series: 'tgsync_leader{job="tgsync", instance="a"}', values: 1 1 0x28}
+      - {series: 'tgsync_build_info{job="tgsync", instance="b", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="tgsync", instance="b", mode="own"}', values: 1x30}
+      - {series: 'tgsync_leader{job="tgsync", instance="b"}', values: 0 0 0 1x5 0x20}
+      - {series: 'tgsync_build_info{job="shard", instance="c", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="shard", instance="c", mode="own"}', values: 1x30}
+      - {series: 'tgsync_leader{job="shard", instance="c"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: TgsyncNoLeader, exp_alerts: []}
+      - {eval_time: 3m, alertname: TgsyncNoLeader, exp_alerts: []}
+      - eval_time: 11m
+        alertname: TgsyncNoLeader
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster_name: prod, job: tgsync}
+            exp_annotations:
+              summary: "No replica leads, so tgsync changes no target."
+              runbook: docs/alerts.md#tgsyncnoleader
+
+  - name: a cold standby is no standby, whatever another shard has
+    interval: 1m
+    input_series:
+      - {series: 'tgsync_build_info{job="tgsync", instance="a", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="tgsync", instance="a", mode="own"}', values: 1x30}
+      - {series: 'tgsync_leader{job="tgsync", instance="a"}', values: 1x30}
+      - {series: 'tgsync_ready{job="tgsync", instance="a"}', values: 1x30}
+      - {series: 'tgsync_build_info{job="tgsync", instance="b", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="tgsync", instance="b", mode="own"}', values: 1x30}
+      - {series: 'tgsync_leader{job="tgsync", instance="b"}', values: 0x30}
+      - {series: 'tgsync_ready{job="tgsync", instance="b"}', values: 1x4 0x25}
+      - {series: 'tgsync_build_info{job="shard", instance="c", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="shard", instance="c", mode="assist"}', values: 1x30}
+      - {series: 'tgsync_leader{job="shard", instance="c"}', values: 1x30}
+      - {series: 'tgsync_ready{job="shard", instance="c"}', values: 1x30}
+      - {series: 'tgsync_build_info{job="shard", instance="d", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="shard", instance="d", mode="assist"}', values: 1x30}
+      - {series: 'tgsync_leader{job="shard", instance="d"}', values: 0x30}
+      - {series: 'tgsync_ready{job="shard", instance="d"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: TgsyncNoWarmStandby, exp_alerts: []}
+      - eval_time: 16m
+        alertname: TgsyncNoWarmStandby
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_name: prod, job: tgsync}
+            exp_annotations:
+              summary: "No standby is ready to take over."
+              runbook: docs/alerts.md#tgsyncnowarmstandby
+
+  - name: an observer needs no leader or standby, and works nothing off
+    interval: 1m
+    input_series:
+      - {series: 'tgsync_build_info{job="tgsync", instance="a", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="tgsync", instance="a", mode="observe"}', values: 1x30}
+      - {series: 'tgsync_leader{job="tgsync", instance="a"}', values: 1x30}
+      - {series: 'tgsync_ready{job="tgsync", instance="a"}', values: 1x30}
+      - {series: 'tgsync_queue_oldest_seconds{job="tgsync", instance="a", class="change"}', values: 900x30}
+      - {series: 'tgsync_braked_bindings{job="tgsync", instance="a", cause="too_few_ready"}', values: 1x30}
+      - {series: 'tgsync_contested_groups{job="tgsync", instance="a"}', values: 1x30}
+      - {series: 'tgsync_build_info{job="starting", instance="b", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="starting", instance="b", mode="observe"}', values: 1x30}
+      - {series: 'tgsync_leader{job="starting", instance="b"}', values: 0x30}
+      - {series: 'tgsync_ready{job="starting", instance="b"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: TgsyncNoLeader, exp_alerts: []}
+      - {eval_time: 20m, alertname: TgsyncNoWarmStandby, exp_alerts: []}
+      - {eval_time: 20m, alertname: TgsyncOldBacklog, exp_alerts: []}
+      - {eval_time: 20m, alertname: TgsyncBrakeEngaged, exp_alerts: []}
+      - {eval_time: 20m, alertname: TgsyncRepeatedDrift, exp_alerts: []}
+
+  - name: only the leader's changes are a backlog
+    interval: 1m
+    input_series:
+      - {series: 'tgsync_build_info{job="tgsync", instance="a", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="tgsync", instance="a", mode="own"}', values: 1x30}
+      - {series: 'tgsync_leader{job="tgsync", instance="a"}', values: 1x30}
+      - {series: 'tgsync_queue_oldest_seconds{job="tgsync", instance="a", class="change"}', values: 5x9 90x20}
+      - {series: 'tgsync_queue_oldest_seconds{job="tgsync", instance="a", class="first_read"}', values: 900x30}
+      - {series: 'tgsync_build_info{job="tgsync", instance="b", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="tgsync", instance="b", mode="own"}', values: 1x30}
+      - {series: 'tgsync_leader{job="tgsync", instance="b"}', values: 0x30}
+      - {series: 'tgsync_queue_oldest_seconds{job="tgsync", instance="b", class="change"}', values: 900x30}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: TgsyncOldBacklog, exp_alerts: []}
+      - eval_time: 16m
+        alertname: TgsyncOldBacklog
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_name: prod, job: tgsync}
+            exp_annotations:
+              summary: "A change has waited 1m 30s for its call to AWS."
+              runbook: docs/alerts.md#tgsyncoldbacklog
+
+  - name: throttling must be heavy and last
+    interval: 1m
+    input_series:
+      - {series: 'tgsync_build_info{job="tgsync", instance="a", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="tgsync", instance="a", mode="own"}', values: 1x30}
+      - {series: 'tgsync_aws_calls_total{job="tgsync", instance="a", outcome="ok"}', values: 0+90x30}
+      - {series: 'tgsync_aws_calls_total{job="tgsync", instance="a", outcome="throttled"}', values: 0+10x30}
+      - {series: 'tgsync_build_info{job="light", instance="b", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="light", instance="b", mode="own"}', values: 1x30}
+      - {series: 'tgsync_aws_calls_total{job="light", instance="b", outcome="ok"}', values: 0+99x30}
+      - {series: 'tgsync_aws_calls_total{job="light", instance="b", outcome="throttled"}', values: 0+1x30}
+      - {series: 'tgsync_build_info{job="burst", instance="c", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="burst", instance="c", mode="own"}', values: 1x30}
+      - {series: 'tgsync_aws_calls_total{job="burst", instance="c", outcome="ok"}', values: 0+90x30}
+      - {series: 'tgsync_aws_calls_total{job="burst", instance="c", outcome="throttled"}', values: 0 0 500x28}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: TgsyncThrottled, exp_alerts: []}
+      - eval_time: 20m
+        alertname: TgsyncThrottled
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_name: prod, job: tgsync}
+            exp_annotations:
+              summary: "AWS throttles 10% of tgsync's calls."
+              runbook: docs/alerts.md#tgsyncthrottled
+
+  - name: failing bindings are counted once, through a failover
+    interval: 1m
+    input_series:
+      - {series: 'tgsync_build_info{job="tgsync", instance="a", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="tgsync", instance="a", mode="own"}', values: 1x30}
+      - {series: 'tgsync_leader{job="tgsync", instance="a"}', values: 1x7 0x22}
+      - {series: 'tgsync_bindings{job="tgsync", instance="a", state="failed"}', values: 2x30}
+      - {series: 'tgsync_bindings{job="tgsync", instance="a", state="deleting"}', values: 0 3 0x28}
+      - {series: 'tgsync_bindings{job="tgsync", instance="a", state="synced"}', values: 9x30}
+      - {series: 'tgsync_build_info{job="tgsync", instance="b", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="tgsync", instance="b", mode="own"}', values: 1x30}
+      - {series: 'tgsync_leader{job="tgsync", instance="b"}', values: 0x7 1x22}
+      - {series: 'tgsync_bindings{job="tgsync", instance="b", state="failed"}', values: 2x30}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: TgsyncBindingsFailing, exp_alerts: []}
+      - eval_time: 16m
+        alertname: TgsyncBindingsFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_name: prod, job: tgsync, state: failed}
+            exp_annotations:
+              summary: "Bindings that stay in the state failed: 2."
+              runbook: docs/alerts.md#tgsyncbindingsfailing
+
+  - name: the brake names its cause
+    interval: 1m
+    input_series:
+      - {series: 'tgsync_build_info{job="tgsync", instance="a", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="tgsync", instance="a", mode="own"}', values: 1x30}
+      - {series: 'tgsync_leader{job="tgsync", instance="a"}', values: 1x30}
+      - {series: 'tgsync_braked_bindings{job="tgsync", instance="a", cause="too_few_ready"}', values: 0x4 3x25}
+      - {series: 'tgsync_braked_bindings{job="tgsync", instance="a", cause="backend_missing"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: TgsyncBrakeEngaged, exp_alerts: []}
+      - eval_time: 7m
+        alertname: TgsyncBrakeEngaged
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_name: prod, job: tgsync, cause: too_few_ready}
+            exp_annotations:
+              summary: "Bindings whose targets the brake keeps (too_few_ready): 3."
+              runbook: docs/alerts.md#tgsyncbrakeengaged
+
+  - name: a contested group is repeated drift
+    interval: 1m
+    input_series:
+      - {series: 'tgsync_build_info{job="tgsync", instance="a", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="tgsync", instance="a", mode="own"}', values: 1x30}
+      - {series: 'tgsync_leader{job="tgsync", instance="a"}', values: 1x30}
+      - {series: 'tgsync_contested_groups{job="tgsync", instance="a"}', values: 0x9 1x20}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: TgsyncRepeatedDrift, exp_alerts: []}
+      - eval_time: 16m
+        alertname: TgsyncRepeatedDrift
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_name: prod, job: tgsync}
+            exp_annotations:
+              summary: "Target groups that something else keeps changing: 1."
+              runbook: docs/alerts.md#tgsyncrepeateddrift
+
+  - name: two clusters in one store may use the same pod address
+    interval: 1m
+    input_series:
+      - {series: 'tgsync_build_info{cluster="east", job="tgsync", instance="a", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_leader{cluster="east", job="tgsync", instance="a"}', values: 0x30}
+      - {series: 'tgsync_build_info{cluster="west", job="tgsync", instance="a", cluster_name="test"}', values: 1x30}
+      - {series: 'tgsync_leader{cluster="west", job="tgsync", instance="a"}', values: 1x30}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: TgsyncNoLeader
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster_name: prod, job: tgsync, cluster: east}
+            exp_annotations:
+              summary: "No replica leads, so tgsync changes no target."
+              runbook: docs/alerts.md#tgsyncnoleader
