@@ -167,17 +167,21 @@ impl<M, F> Watch<M, F> {
     {
         let path = &self.source.path;
         let mut position = None;
-        let (mut failures, mut silent) = (0, false);
+        let (mut failures, mut on_trial) = (0, false);
         while !self.sink.is_closed() {
-            let began = tokio::time::Instant::now();
-            let outcome = match &mut position {
+            let (began, from) = (tokio::time::Instant::now(), position);
+            let term = if on_trial { TRIAL } else { term.mul_f64(1.0 + fastrand::f64() / 3.0) };
+            let mut outcome = match &mut position {
                 None => self.list().await.map(|version| position = Some(version)),
-                // Whatever swallowed the last watch's events may let this one open too.
-                Some(version) if silent => self.follow(version, TRIAL, false).await,
-                Some(version) => self.follow(version, term.mul_f64(1.0 + fastrand::f64() / 3.0), true).await,
+                Some(version) => self.follow(version, term, !on_trial).await,
             };
-            silent = outcome.as_ref().is_err_and(|error| silent || matches!(error, Error::TimedOut));
-            if outcome.is_ok() && began.elapsed() >= term {
+            // Whatever broke one watch may let the next open too, so that must show that it works.
+            let lasted = began.elapsed() >= TRIAL / 2;
+            let worked = outcome.is_ok() && (lasted || position != from);
+            if std::mem::replace(&mut on_trial, !worked) && !worked {
+                outcome = outcome.and(Err(Error::Transport("the watch ended at once".into())));
+            }
+            if worked && lasted && from.is_some() {
                 failures = 0;
             }
             let Err(error) = outcome else {
@@ -299,32 +303,40 @@ mod tests {
     };
 
     use axum::{Router, body::Body, http::Uri};
+    use futures::FutureExt;
 
     use super::*;
     use crate::cluster::objects::Service;
 
     #[tokio::test(start_paused = true)]
-    async fn a_watch_that_opens_and_stays_silent_is_down_until_one_ends_on_time() {
-        let silent = Arc::new(AtomicBool::new(true));
-        let is_silent = silent.clone();
-        let server = Router::new().fallback(async move |uri: Uri| match uri.to_string().contains("watch=true") {
-            true if is_silent.load(Relaxed) => Body::from_stream(futures::stream::pending::<std::io::Result<String>>()),
-            true => Body::empty(),
-            false => r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#.into(),
-        });
-        let (sink, mut events) = mpsc::channel::<Event<Service>>(1);
-        let source = Source { path: "/api/v1/services".into(), ..Source::default() };
-        let watch = Watch { client: Client::new(server, "default"), source, page_size: 1, sink, wrap: |event| event };
-        tokio::spawn(watch.run(Duration::from_secs(15)));
-        let began = tokio::time::Instant::now();
-        let mut next = async || format!("{:?}", events.recv().await.unwrap());
-        assert_eq!(
-            [next().await, next().await, next().await, next().await],
-            ["Relisting", "Relisted", "Live", "Failed"]
-        );
-        assert!(began.elapsed() <= Duration::from_secs(24));
-        assert_eq!([next().await, next().await], ["Failed", "Failed"]);
-        silent.store(false, Relaxed);
-        assert_eq!(next().await, "Live");
+    async fn a_watch_that_opens_but_brings_nothing_is_down_until_one_ends_on_time() {
+        let faults: [fn() -> Body; 3] = [
+            || Body::from_stream(futures::stream::pending::<std::io::Result<String>>()),
+            || "not JSON\n".into(),
+            Body::empty,
+        ];
+        for fault in faults {
+            let broken = Arc::new(AtomicBool::new(true));
+            let is_broken = broken.clone();
+            let server = Router::new().fallback(async move |uri: Uri| match uri.to_string().contains("watch=true") {
+                true if is_broken.load(Relaxed) => fault(),
+                true => tokio::time::sleep(TRIAL).map(|()| Body::empty()).await,
+                false => r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#.into(),
+            });
+            let (sink, mut events) = mpsc::channel::<Event<Service>>(1);
+            let source = Source { path: "/api/v1/services".into(), ..Source::default() };
+            let watch = Watch { client: Client::new(server, "default"), source, page_size: 1, sink, wrap: |it| it };
+            tokio::spawn(watch.run(Duration::from_secs(15)));
+            let began = tokio::time::Instant::now();
+            let mut next = async || format!("{:?}", events.recv().await.unwrap());
+            assert_eq!(
+                [next().await, next().await, next().await, next().await],
+                ["Relisting", "Relisted", "Live", "Failed"]
+            );
+            assert!(began.elapsed() <= Duration::from_secs(24));
+            assert_eq!([next().await, next().await], ["Failed", "Failed"]);
+            broken.store(false, Relaxed);
+            assert_eq!(next().await, "Live");
+        }
     }
 }

@@ -17,6 +17,8 @@ use crate::{
 const USUAL_DURATION: Duration = Duration::from_secs(15);
 /// LBC renews every 2 s of its 15, so after this part of the duration it has missed a renewal.
 const SILENT_AFTER: f64 = 0.2;
+/// A silent watch must be noticed before it could be taken for an expired Lease.
+const LONGEST_WATCH: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter)]
 #[strum(serialize_all = "snake_case")]
@@ -67,14 +69,22 @@ impl Sightings {
             }
             Event::Applied(_, lease) => self.see(Some(lease), now),
             Event::Deleted(..) => self.see(None, now),
-            Event::Live => self.watching = true,
+            Event::Live => self.resume(now.mono),
             Event::Failed => self.watching = false,
             Event::Forbidden => (self.watching, self.forbidden) = (false, true),
         }
     }
 
+    /// Renewals may have been missed, so the holder gets the time for one more.
+    fn resume(&mut self, now: Instant) {
+        if !std::mem::replace(&mut self.watching, true) {
+            let earliest = now + USUAL_DURATION.mul_f64(SILENT_AFTER);
+            self.lapses.iter_mut().flatten().for_each(|at| *at = earliest.max(*at));
+        }
+    }
+
     fn see(&mut self, lease: Option<Lease>, now: Now) {
-        self.watching = true;
+        self.resume(now.mono);
         // An edit of its labels is no sign of life.
         let pulse = |lease: &Option<Lease>| lease.as_ref().map(|it| (it.holder.clone(), it.renewed_at));
         if self.seen.as_ref().map(pulse) == Some(pulse(&lease)) {
@@ -85,8 +95,10 @@ impl Sightings {
         self.lapses = lease.as_ref().map(|lease| {
             let duration = lease.holder.as_ref().map_or(Duration::ZERO, |_| lease.duration.unwrap_or(USUAL_DURATION));
             // A Lease outlives its controller, and only the wall clock can date one at first sight.
+            // That may be off, so even an old one is given the time for a renewal.
             let renewed = lease.renewed_at.filter(|_| !witnessed).map_or(now.mono, |time| now.instant_of(time));
-            [now.mono + duration.mul_f64(SILENT_AFTER), renewed + duration]
+            let silent = now.mono + duration.mul_f64(SILENT_AFTER);
+            [silent, silent.max(renewed + duration)]
         });
         self.seen = Some(lease);
     }
@@ -115,7 +127,7 @@ pub async fn follow(
 ) -> anyhow::Result<()> {
     let (sink, events) = mpsc::channel(16);
     tokio::select! {
-        () = watch_one(client, &key, *config.kubernetes.watch_timeout, sink) => Ok(()),
+        () = watch_one(client, &key, LONGEST_WATCH.min(*config.kubernetes.watch_timeout), sink) => Ok(()),
         outcome = judge(events, &key, config, presence) => outcome,
     }
 }
@@ -195,7 +207,8 @@ mod tests {
         let states = [0, 3, 14].map(|seconds| sightings.lease(now.mono + SECOND * seconds));
         assert_eq!(states, [LbcLease::Live, LbcLease::Silent, LbcLease::Expired]);
         assert!(!sightings.renewed && !sightings.shows_none(now.mono + SECOND * 13));
-        assert!(first_sight(Some(lease(now, 16)), now).shows_none(now.mono));
+        let old = first_sight(Some(lease(now, 900)), now);
+        assert_eq!([2, 3].map(|seconds| old.shows_none(now.mono + SECOND * seconds)), [false, true]);
     }
 
     #[test]
@@ -203,9 +216,9 @@ mod tests {
         let now = Now::read();
         let mut sightings = first_sight(Some(lease(now, 900)), now);
         sightings.see(Some(Lease { version: Version(2), ..lease(now, 900) }), now);
-        assert_eq!((sightings.lease(now.mono), sightings.renewed), (LbcLease::Expired, false));
+        assert!(!sightings.renewed);
         sightings.see(Some(lease(now, 898)), now);
-        assert_eq!((sightings.lease(now.mono), sightings.renewed), (LbcLease::Live, true));
+        assert!(sightings.renewed && !sightings.shows_none(now.mono + SECOND * 14));
     }
 
     #[test]
@@ -216,5 +229,7 @@ mod tests {
         sightings.on(Event::Failed, now);
         let later = now.mono + SECOND * 60;
         assert_eq!((sightings.lease(later), sightings.shows_none(later)), (LbcLease::Unknown, false));
+        sightings.on(Event::Live, Now { mono: later, ..now });
+        assert_eq!([2, 3].map(|seconds| sightings.shows_none(later + SECOND * seconds)), [false, true]);
     }
 }

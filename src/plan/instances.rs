@@ -126,7 +126,7 @@ pub fn instances(view: &impl View, query: &Query, selector: Option<&Selector>, s
                 Truth::False => desired.unready.push(holder),
             }
         } else if judged == Err(Exclusion::NoInstance) {
-            nameless.push(name.clone());
+            nameless.push((name.clone(), node.ready));
         }
         // Only read when nothing got in.
         *left_out.entry(judged.err().unwrap_or(Exclusion::NotReady)).or_default() += 1;
@@ -143,6 +143,10 @@ pub fn instances(view: &impl View, query: &Query, selector: Option<&Selector>, s
         let why = if counts.is_empty() { "the cluster has none".into() } else { counts.join(", ") };
         desired.backend = Backend::NoEligibleNode(why.into());
     }
+    // LBC looks at the ids of only those nodes that it would register.
+    let none_ready = desired.falling_back || desired.targets.is_empty();
+    let counts = |ready| query.rules == Rules::Own || ready == Truth::True || (ready == Truth::Unknown && none_ready);
+    let nameless = nameless.into_iter().filter_map(|(name, ready)| counts(ready).then_some(name)).collect();
     desired.skipped = some_of(nameless).map(|nodes| {
         format!("nodes whose spec.providerID names no EC2 instance are left out ({nodes}): set it, or exclude them")
             .into()

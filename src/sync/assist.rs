@@ -58,6 +58,8 @@ pub struct Vigil {
     /// When tgsync last registered a target.
     pub helped_at: Option<Instant>,
     pub no_live_target: bool,
+    /// In a shared group, the targets that are this cluster's by now. The ledger was read only once.
+    pub ours: Option<Targets>,
     /// Why the pending change is left to LBC.
     pub abstention: Option<Box<Problem>>,
 }
@@ -75,6 +77,8 @@ pub struct Check {
     pub turn: Option<Instant>,
     /// From then on it may be read at leisure, to see how far LBC has got.
     pub probe: Instant,
+    /// It has differed for so long that it must not crowd out newer changes.
+    pub chronic: bool,
 }
 
 fn left_to_lbc(why: &str) -> Problem {
@@ -113,6 +117,9 @@ impl Engine {
         group.vigil.abstention = self.abstention(group).filter(|_| self.duty != Duty::Observe).map(Box::new);
         let is_checked = |change: &mut Instant| group.vigil.checked_at >= Some(self.ripe_at(*change));
         group.vigil.unchecked.take_if(is_checked);
+        let earlier = group.vigil.ours.take().filter(|_| group.vigil.unchecked.is_some()).unwrap_or_default();
+        let members = group.members.known().filter(|_| group.shared && !group.active.is_empty());
+        group.vigil.ours = members.map(|members| members.iter().chain(&*desired).chain(&earlier).copied().collect());
     }
 
     fn abstention(&self, group: &Group) -> Option<Problem> {
@@ -185,7 +192,8 @@ impl Engine {
         let gap = if turn.is_some() { quickest } else { ((now - since) / 4).min(SLOWEST_CHECK).max(quickest) };
         let probe = self.ripe_at(since).max(group.read_at.map_or(since, |at| at + gap));
         let may_write = !group.diff.is_empty() || group.members.known().is_none();
-        Check { turn: turn.filter(|_| may_write), probe }
+        let chronic = gap == SLOWEST_CHECK && group.vigil.unchecked.is_none();
+        Check { turn: turn.filter(|_| may_write), probe, chronic }
     }
 
     /// The date of the oldest pending change that a read shows someone else to have made.

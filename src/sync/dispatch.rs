@@ -55,9 +55,13 @@ impl Engine {
                 round.account.was_starved = std::mem::take(&mut round.account.starved);
                 if leading {
                     round.writes();
-                    round.checks();
+                    let probe = round.checks();
                     round.reads(|rank| matches!(rank, ReadRank::Recovery(_) | ReadRank::Change(_)));
                     round.polls();
+                    let probe = probe.filter(|arn| round.account.checks.rank(arn).is_some());
+                    if let Some((arn, ticket)) = probe.and_then(|arn| Some((arn, round.admit_leisurely()?))) {
+                        round.send_on_group(Call::Members(arn), Purpose::Check, ticket);
+                    }
                 }
                 if round.key.is_none() {
                     round.vpcs();
@@ -218,34 +222,36 @@ impl Round<'_> {
         }
     }
 
-    /// Reads the groups whose turn has come, and at leisure the oldest of the others.
-    fn checks(&mut self) {
+    /// Reads the groups whose turn has come. Returns the one to read if there is time to spare.
+    fn checks(&mut self) -> Option<Arn> {
         let now = self.now.mono;
-        let (mut urgent, mut probe, mut wake) = (Vec::new(), None, None);
+        let (mut urgent, mut probe, mut chronic, mut wake) = (Vec::new(), None, None, None);
         for (rank, arn) in self.account.checks.iter() {
             let Some(group) = self.engine.groups.get(arn) else { continue };
             let check = self.engine.next_check(group, rank.since, now);
             if check.turn.is_some_and(|turn| turn <= now) {
                 urgent.push(arn.clone());
+            } else if check.probe <= now && check.chronic {
+                chronic = chronic.into_iter().chain([(check.probe, arn)]).min();
             } else if check.probe <= now {
-                probe.get_or_insert_with(|| arn.clone());
+                probe.get_or_insert(arn);
             }
             wake = [wake, check.turn, Some(check.probe)].into_iter().flatten().filter(|at| *at > now).min();
         }
+        let probe = probe.or(chronic.map(|(_, arn)| arn)).cloned();
         wake.into_iter().for_each(|at| self.engine.wake_at(at));
         // A read that is far ahead of its write is out of date by then.
         let room = self.account.quota.lookahead(now).saturating_sub(self.account.writes.iter().count());
         let (waiting, most) = (urgent.len(), room.max(usize::from(self.has_emergency_check())));
         for arn in urgent.into_iter().take(most) {
-            let Some(ticket) = self.admit(Lane::Read, Urgency::Foreground) else { return };
+            let ticket = self.admit(Lane::Read, Urgency::Foreground)?;
             self.send_on_group(Call::Members(arn), Purpose::Check, ticket);
         }
         if waiting > most {
-            return self.engine.wake_at(now + TICK);
+            self.engine.wake_at(now + TICK);
+            return None;
         }
-        if let Some((arn, ticket)) = probe.and_then(|arn| Some((arn, self.admit_leisurely()?))) {
-            self.send_on_group(Call::Members(arn), Purpose::Check, ticket);
-        }
+        probe
     }
 
     fn has_emergency_check(&self) -> bool {

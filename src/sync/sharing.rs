@@ -27,6 +27,10 @@ impl Engine {
             return None;
         }
         let mut ours = self.desired_in(group).into_owned();
+        if let Some(tracked) = &group.vigil.ours {
+            ours.extend(tracked);
+            return Some(ours);
+        }
         for (_, bound) in self.active(group) {
             ours.extend(&bound.ledger.as_ref()?.targets);
         }

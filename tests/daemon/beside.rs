@@ -189,6 +189,17 @@ async fn observe_reports_what_it_would_change_and_how_long_that_took_and_writes_
 
     app.preregister();
     wait_metric(&daemon, "tgsync_out_of_sync_seconds_count", &[("ended_by", "other")], 1.0).await?;
+
+    // A shared group's ledger knows nothing of this pod.
+    shared.scale(2).await?;
+    bed.aws.set_members(shared.arn(), shared.wanted().into_iter().chain([Target::new("10.9.9.9", 80)]));
+    daemon.wait_settled().await?;
+    shared.scale(1).await?;
+    let mark = bed.aws.journal_len();
+    until("the shared group is read twice", async || actions_on(&bed, &shared, mark).len() >= 2).await?;
+    assert_eq!(metric(&daemon, "tgsync_pending_targets", &[("operation", "deregister")]).await, 1.0);
+    shared.preregister();
+    daemon.wait_settled().await?;
     let all: Value = serde_json::from_str(&daemon.get("/v1/bindings").await?.1)?;
     assert_eq!(
         [&all["mode"], &all["bindings"][0]["state"], &all["bindings"][1]["state"]],

@@ -163,6 +163,36 @@ fn a_group_with_no_live_target_or_that_lbc_passed_over_does_not_wait_for_the_bac
 }
 
 #[test]
+fn instance_targets_follow_lbcs_rules_whatever_the_config_says() {
+    let node = |name: &str, id: &str, ready: &str, labels: Value| {
+        let mut node = node(ready);
+        node["metadata"] = json!({"name": name, "labels": labels});
+        node["spec"] = json!({"providerID": id, "unschedulable": true});
+        applied(Change::Node, &node)
+    };
+    let (mut binding, mut record, mut service) =
+        (lbc_binding("web", ""), record("web", 1, &[]), service("web", "http"));
+    binding["spec"]["targetType"] = json!("instance");
+    record["spec"]["targetGroup"]["targetType"] = json!("instance");
+    service["spec"]["ports"][0]["nodePort"] = json!(30080);
+    let changes = vec![
+        applied(Change::Binding, &binding),
+        applied(Change::Record, &record),
+        applied(Change::Service, &service),
+        node("node", "i-1", "True", json!({"node-role.kubernetes.io/control-plane": ""})),
+        node("master", "i-2", "True", json!({"node-role.kubernetes.io/master": ""})),
+        node("joining", "", "False", json!({})),
+    ];
+    let mut rig = Rig::with(json!({"mode": "assist", "nodes": {"excludeCordoned": true}}), changes);
+    let explain = |rig: &mut Rig| rig.engine.explain(&ObjectKey::new("shop", "web"), rig.now).unwrap();
+    let explained = explain(&mut rig);
+    let wanted: Vec<_> = explained.candidates.iter().filter(|it| it.wanted).map(|it| it.name.clone()).collect();
+    assert_eq!((wanted, &*explained.binding.reason), (vec![Some("node".into())], "Syncing"));
+    rig.see(node("joining", "", "True", json!({})));
+    assert_eq!(&*explain(&mut rig).binding.reason, "LeftToLbc");
+}
+
+#[test]
 fn own_does_not_trust_a_record_of_assist() {
     let mut rig = Rig::new(assisted("web").into_iter().chain([applied(Change::Binding, &binding("web"))]).collect());
     rig.wait(1000);
