@@ -165,9 +165,13 @@ impl Storm<'_> {
         let Soak { rig, diary, .. } = self.soak;
         while self.lasts(millis(&mut rng, 1000..9000)).await {
             let fault = pick(&mut rng, &[Errors, Throttling, HeldReplies, HeldRequests, ReadLag]);
-            // Past `aws.callTimeout`, but not past that and `aws.readLag`: anything later is left to the audit.
-            let length = millis(&mut rng, 500..4500);
-            diary.write(fault, format!("for {length:?}"));
+            let length = match fault {
+                // Within `aws.readLag`.
+                ReadLag => millis(&mut rng, 0..1800),
+                // Past `aws.callTimeout`, but not past that and `aws.readLag`: anything later is left to the audit.
+                Errors | Throttling | HeldReplies | HeldRequests => millis(&mut rng, 500..4500),
+            };
+            diary.write(fault, format!("{length:?}"));
             let effect = match fault {
                 Errors => {
                     let (status, code) = pick(&mut rng, &[(500, "InternalFailure"), (503, "ServiceUnavailable")]);
@@ -183,10 +187,9 @@ impl Storm<'_> {
                     }
                     continue;
                 }
-                // It stays until the next such fault. `aws.readLag` allows for 2 s.
+                // It stays until the next such fault.
                 ReadLag => {
-                    let lag = millis(&mut rng, 0..1800);
-                    rig.aws().configure(|settings| settings.read_lag = lag);
+                    rig.aws().configure(|settings| settings.read_lag = length);
                     continue;
                 }
             };

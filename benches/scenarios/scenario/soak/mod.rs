@@ -110,8 +110,11 @@ impl Soak<'_> {
         let churn = churn.lock().await;
         let checker = Checker { rig, truth: churn.truth(), history: &history, diary, started, quiet_from };
         checker.prove_it_bites(&calls)?;
-        breaches.extend(checker.check(&calls));
-        breaches.extend(churn.truth().compare(rig).await?);
+        if breaches.is_empty() {
+            breaches = churn.truth().compare(rig).await?;
+        }
+        // A wrong write comes first, since it may be why a group is wrong.
+        breaches.splice(..0, checker.check(&calls));
 
         run.record(Figure::SoakKills, crew.kills());
         let slowest = calms.into_iter().max().unwrap_or_default();
