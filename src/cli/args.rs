@@ -118,3 +118,20 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let parsed = short.and_then(|text| humantime::parse_duration(text).ok()).filter(|it| range.contains(it));
     parsed.ok_or("write a duration with its unit, from 10ms to 24h, such as 30s or 5m")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        cli::replica::Replica,
+        parser_properties::{check, near},
+    };
+
+    #[test]
+    fn no_argument_panics_or_carries_syntax() {
+        let key = |text: String| object_key(&text).map(|key| assert_eq!(key.to_string(), text)).is_ok();
+        check(2000, near(&["1m30s", "18446744073709551615s 1000000000ns"]), |text| duration(&text).is_ok());
+        check(2000, near(&["shop/web-0"]), key);
+        check(2000, near(&["http://localhost:9090", "[::1]:9090"]), |text| Replica::parse(&text).is_ok());
+    }
+}

@@ -208,7 +208,9 @@ impl Explain {
             (if pass.skipped { "skipped" } else { "run" }, format!("{} ({})", pass.message, pass.reason));
         match source {
             Source::Admin => page.field("Last pass", format_args!("{outcome} {}: {why}", output::ago(pass.at))),
-            Source::Record => page.field("Last pass", format_args!("by the record, a pass now is {outcome}: {why}")),
+            Source::Record => {
+                page.field("Last pass", format_args!("going by the record, one would be {outcome} now: {why}"))
+            }
         }
     }
 }

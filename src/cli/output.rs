@@ -162,7 +162,7 @@ pub fn spinner(message: impl Display) -> ProgressBar {
 }
 
 pub fn bar(message: impl Display) -> ProgressBar {
-    progress(message, "{msg} {wide_bar} {pos}/{len} ({eta} left)")
+    progress(message, "{msg} {wide_bar} {pos}/{len} ({elapsed})")
 }
 
 fn progress(message: impl Display, template: &str) -> ProgressBar {

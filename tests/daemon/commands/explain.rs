@@ -12,7 +12,7 @@ async fn it_gives_the_reason_and_health_of_each_target_and_the_last_pass() -> Re
     let shell = Shell::of(&bed).await?;
     assert_has(
         &shell.run("explain shop/web").await?.text(0),
-        &["Record: none", "is run", "(no_record)", "2 to change"],
+        &["Record: none", "would be run", "(no_record)", "2 to change"],
     );
 
     // The replica ran a pass, while the record that it left would let the next be skipped.
@@ -23,10 +23,7 @@ async fn it_gives_the_reason_and_health_of_each_target_and_the_last_pass() -> Re
         (&pass["source"], &pass["skipped"], &pass["reason"]),
         (&json!("admin"), &json!(false), &json!("no_record"))
     );
-    assert_has(
-        &shell.run("explain shop/web").await?.text(0),
-        &["by a_", "Ready=True, Synced", "a pass now is skipped"],
-    );
+    assert_has(&shell.run("explain shop/web").await?.text(0), &["by a_", "Ready=True, Synced", "would be skipped"]);
     stop(&daemon).await?;
 
     let (old, new) = (web.pods(), web.add_pods(2).await?);
@@ -44,7 +41,7 @@ async fn it_gives_the_reason_and_health_of_each_target_and_the_last_pass() -> Re
     assert_has(line(&new[0].name), &[" in ", "not registered register"]);
     assert_has(line(&new[1].name), &[" out ", "pod", "not registered -"]);
     assert_has(line("- 10.9.9.9:80"), &["out registered, but not of this Service", "deregister"]);
-    assert_has(line("Last pass"), &["is run", "(targets_differ"]);
+    assert_has(line("Last pass"), &["would be run", "(targets_differ"]);
     assert_eq!(
         (actions_on(&bed, &web, mark), actions_on(&bed, &other, mark)),
         (vec![Action::DescribeTargetHealth], vec![])
