@@ -112,6 +112,13 @@ pub fn describe(sightings: &[Sighting]) -> String {
     if sightings.is_empty() { "no Lease was found".into() } else { output::joined(sightings) }
 }
 
+/// For when some of the Leases found are live and some are not. Nothing says which one serves a binding.
+pub const WHICH_INSTALL: &str = "pass --lease or --config to say which install is meant, or delete a disused Lease";
+
+pub fn disagree(sightings: &[Sighting]) -> bool {
+    sightings.iter().any(Sighting::is_live) && !sightings.iter().all(Sighting::is_live)
+}
+
 impl Session {
     /// Where tgsync's Lease is known to be, without a search.
     pub fn named_lease(&self, flag: Option<&ObjectKey>) -> Option<ObjectKey> {

@@ -101,6 +101,10 @@ pub async fn run(args: &Args) -> anyhow::Result<Resync> {
     let binding = session.find(&bindings, &key)?;
 
     let leases = session.sight(&session.own_leases(args.lease.lease.as_ref()).await?, Care::Quick).await?;
+    if leases::disagree(&leases) {
+        let (seen, fix) = (leases::describe(&leases), leases::WHICH_INSTALL);
+        bail!(Exit::Refused.because(format!("not every install has a leader ({seen}): {fix}")));
+    }
     if !leases.iter().any(Sighting::is_live) {
         bail!(Exit::Refused.because(format!(
             "there is no leader to read the group ({}): start tgsync in mode own or assist, or pass --lease",

@@ -87,7 +87,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Status> {
     let bindings: Bindings = session.list(Kind::Binding, &coverage).await?;
     let records = session.records(&coverage).await?;
     let rows = bindings.iter().map(|(key, binding)| Row::new(key, binding, record_of(&records, key, binding)));
-    let leader = leases.iter().find(|lease| lease.is_live()).and_then(|lease| lease.holder.clone());
+    let leader = leases.first().filter(|_| leases.iter().all(Sighting::is_live)).and_then(|lease| lease.holder.clone());
     Ok(Status::new(coverage, Source::Cluster { leader, leases }, rows.collect()))
 }
 
@@ -189,8 +189,11 @@ impl Report for Status {
     fn write(&self, page: &mut Page) {
         let last_column = match &self.source {
             Source::Cluster { leader, leases } => {
-                let leader = leader.as_deref().unwrap_or("none, so what follows may be out of date");
-                page.field("Leader", leader);
+                let lack = match leases::disagree(leases) {
+                    true => format!("not every install has one: {}", leases::WHICH_INSTALL),
+                    false => "none, so what follows may be out of date".into(),
+                };
+                page.field("Leader", leader.as_ref().unwrap_or(&lack));
                 page.field("Lease", leases::describe(leases));
                 if leases.is_empty() {
                     page.line("Mode observe keeps no Lease and no records. Use --admin to ask such a replica.");

@@ -4,13 +4,16 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    api::{binding::FINALIZER, record::Record},
+    api::{
+        binding::FINALIZER,
+        record::{Condition, Record},
+    },
     cli::output::joined,
     cluster::{
         binding::Binding,
         ledger::{self, Ledger},
     },
-    model::{GroupRef, TargetType},
+    model::{GroupRef, Reason, TargetType},
     plan,
 };
 
@@ -26,7 +29,7 @@ pub enum Successor {
 #[derive(Clone, Copy)]
 pub struct Course {
     pub to: Successor,
-    /// The user chose it. A guess never lets an object that is being deleted go, which cannot be undone.
+    /// The user chose it. A guess does nothing that cannot be undone.
     pub explicit: bool,
 }
 
@@ -55,6 +58,11 @@ impl Step {
     fn todo(text: impl Into<String>) -> Self {
         Self { change: None, todo: Some(text.into()) }
     }
+
+    fn and(self, todo: Option<impl Into<String>>) -> Self {
+        let all = self.todo.into_iter().chain(todo.map(Into::into));
+        Self { todo: all.reduce(|first, second| format!("{first}; {second}")), ..self }
+    }
 }
 
 const UNFINISHED: &str = "it is being deleted and its cleanup is unfinished: start tgsync to finish that, or pass --to";
@@ -78,19 +86,39 @@ impl Course {
 
     pub fn for_binding(self, binding: &Binding, record: Option<&Record>) -> Step {
         let step = match self.to {
-            // A checkpoint shows that LBC can serve it as it is.
-            Successor::Lbc if binding.is_released() || binding.checkpointed => Step::default(),
-            Successor::Lbc => complete(binding, record),
+            Successor::Lbc if binding.is_released() || record.is_some_and(|it| it.spec.assisted) => Step::default(),
+            Successor::Lbc => self.hand_over(binding, record),
             Successor::None if !binding.has_finalizer() => Step::default(),
             Successor::None => self.release(binding, record),
         };
-        let todo = step.todo.into_iter().chain(record.and_then(|record| unfinished_move(binding, record)));
-        Step { todo: todo.reduce(|first, second| format!("{first}; {second}")), ..step }
+        step.and(record.and_then(|record| unfinished_move(binding, record)))
     }
 
     /// Whoever comes next may change the groups unseen, so no later tgsync may trust these records.
     pub fn for_records(self) -> Disposal {
-        if self.to == Successor::None && !self.explicit { Disposal::Voided } else { Disposal::Deleted }
+        if self.explicit { Disposal::Deleted } else { Disposal::Voided }
+    }
+
+    /// Readies a binding for LBC, and names what LBC would do to it that tgsync would not.
+    fn hand_over(self, binding: &Binding, record: Option<&Record>) -> Step {
+        if binding.deleting && binding.keeps_targets {
+            let why = "it is being deleted with tgsync.dev/keep-targets, and LBC would empty its group: pass --to lbc";
+            return if self.explicit { self.release(binding, record) } else { Step::todo(why) };
+        }
+        let is_refusal = |ready: &&Condition| ready.has_reason(Reason::Conflict) || ready.has_reason(Reason::Forbidden);
+        if let Some(Condition { reason, .. }) = record.and_then(Record::ready).filter(is_refusal) {
+            return Step::todo(format!(
+                "tgsync held it back ({reason}), but LBC would let it change the group: remove it, finalizer first"
+            ));
+        }
+        // A checkpoint shows that LBC can serve it as it is.
+        let mut step = if binding.checkpointed { Step::default() } else { complete(binding, record) };
+        if let Some(change) = step.change.take_if(|_| !self.explicit) {
+            step = step.and(Some(format!("pass --to lbc to {}, which cannot be changed afterwards", change.summary)));
+        }
+        let podless = "LBC ignores tgsync.dev/podless-endpoints, and would deregister the endpoints that have no pod";
+        let keeping = "LBC ignores tgsync.dev/keep-targets, and would empty the group when the binding is deleted";
+        step.and(binding.podless.then_some(podless)).and(binding.keeps_targets.then_some(keeping))
     }
 
     fn release(self, binding: &Binding, record: Option<&Record>) -> Step {

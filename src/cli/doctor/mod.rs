@@ -21,7 +21,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Check the rights of this user, such as system:serviceaccount:kube-system:tgsync, instead of your own
+    /// Check the rights of this user, such as system:serviceaccount:tgsync:tgsync, instead of your own
     #[arg(long = "as", value_name = "USER")]
     user: Option<String>,
     #[command(flatten)]

@@ -28,9 +28,9 @@ const OWN: &[Rule] = &[
     ("targetgroupbindings.elbv2.k8s.aws/status", "patch", None),
     ("targetgroupsyncs.tgsync.dev", "get list watch create update", None),
     ("services", "get list watch", None),
-    ("endpointslices.discovery.k8s.io", "get list watch", None),
+    ("endpointslices.discovery.k8s.io", "list watch", None),
     ("pods", "get list watch", None),
-    ("nodes", "get list watch", None),
+    ("nodes", "list watch", None),
     ("events", "create patch", None),
     ("pods/status", "patch", GATES),
     ("configmaps", "get create patch delete", SHARING),
@@ -40,9 +40,9 @@ const ASSIST: &[Rule] = &[
     ("targetgroupbindings.elbv2.k8s.aws", "get list watch", None),
     ("targetgroupsyncs.tgsync.dev", "get list watch create update", None),
     ("services", "get list watch", None),
-    ("endpointslices.discovery.k8s.io", "get list watch", None),
+    ("endpointslices.discovery.k8s.io", "list watch", None),
     ("pods", "get list watch", None),
-    ("nodes", "get list watch", None),
+    ("nodes", "list watch", None),
     ("pods/status", "patch", GATES),
 ];
 

@@ -46,15 +46,26 @@ async fn a_return_to_lbc_completes_the_bindings_and_keeps_their_finalizer() -> R
     assert_eq!(listed["metadata"]["finalizers"], json!([OWNERSHIP]));
     shell.run("detach --to none").await?.fails(5, "LBC is running");
     lbc_long_gone(&bed, lbc).await?;
-    let preview = shell.run("detach --dry-run").await?.text(3);
+    let preview = shell.run("detach --to lbc --dry-run").await?.text(3);
     assert_has(&preview, &["Successor: LBC", "3 bindings in all namespaces", "3 objects would change, 1 left to do"]);
     assert_eq!(bed.cluster.writes_by(USER)?, []);
 
-    let done = shell.run("detach").await?.text(3);
+    // LBC's Lease outlives LBC, so it is no ground for setting what cannot be unset.
+    let guessed = shell.run("detach").await?.text(3);
+    assert_has(
+        &guessed,
+        &[
+            "--to none removes it",
+            "ConfigMap shop/aws-lbc-targets-shared done take off the finalizer tgsync.dev/ownership",
+            "shop/named to do pass --to lbc to fill in",
+        ],
+    );
+    assert_eq!(binding(&named).await["spec"]["targetGroupARN"], Value::Null);
+
+    let done = shell.run("detach --to lbc").await?.text(3);
     assert_has(
         &done,
         &[
-            "ConfigMap shop/aws-lbc-targets-shared done take off the finalizer tgsync.dev/ownership",
             "TargetGroupBinding shop/named done fill in",
             "shop/unknown to do set targetGroupARN, ipAddressType, vpcID by hand",
         ],
@@ -133,5 +144,40 @@ async fn an_uninstall_frees_what_is_in_scope_and_reports_unfinished_deletions() 
     assert_eq!(record(&bed, &web).await, Value::Null);
     assert_has(&shell.run("detach").await?.text(0), &["0 objects changed"]);
     assert!(bed.aws.journal_len() == mark && [&web, &going, &doomed].iter().all(|app| app.is_in_sync()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_return_to_lbc_names_the_bindings_whose_targets_lbc_would_remove() -> Result<()> {
+    let bed = bed().await?;
+    let (podless, kept, going) =
+        (app(&bed, "podless", 1).await?, app(&bed, "kept", 1).await?, app(&bed, "going", 1).await?);
+    for (app, switch) in [(&podless, "podless-endpoints"), (&kept, "keep-targets"), (&going, "keep-targets")] {
+        let annotations = json!({"metadata": {"annotations": {format!("tgsync.dev/{switch}"): "true"}}});
+        patch(&app.bindings(), app.name(), annotations).await?;
+    }
+    let (daemon, rival) = (leader(&bed, "a").await?, unbound(&bed, "rival", 0).await?);
+    rival.bind_with(json!({"targetGroupARN": kept.arn()})).await?;
+    wait_reason(&bed, &rival, "Conflict").await?;
+    stop(&daemon).await?;
+    delete_binding(&going).await?;
+    lbc_long_gone(&bed, JoinSet::new()).await?;
+
+    let shell = Shell::of(&bed).await?;
+    assert_has(&shell.run("detach").await?.text(3), &["shop/going to do it is being deleted with"]);
+    assert_has(
+        &shell.run("detach --to lbc").await?.text(3),
+        &[
+            "shop/podless to do LBC ignores tgsync.dev/podless-endpoints",
+            "shop/kept to do LBC ignores tgsync.dev/keep-targets",
+            "shop/rival to do tgsync held it back (Conflict)",
+            "shop/going done take off the finalizer",
+        ],
+    );
+    assert!(binding(&going).await.is_null() && going.is_in_sync());
+    assert_eq!(binding(&rival).await["spec"]["targetType"], Value::Null);
+    for flagged in [&podless, &kept, &rival] {
+        assert!(record(&bed, flagged).await.is_object(), "{}", flagged.name());
+    }
     Ok(())
 }

@@ -71,11 +71,10 @@ async fn it_follows_an_install_from_no_crds_to_enough_rights() -> Result<()> {
         ],
     );
     rules.extend([
-        rule("", &["services", "pods", "nodes"], "get"),
+        rule("", &["services", "pods"], "get"),
         rule("", &["events"], "create patch"),
         rule("", &["pods/status"], "patch"),
         rule("", &["configmaps"], "get create patch delete"),
-        rule("discovery.k8s.io", &["endpointslices"], "get"),
         rule("elbv2.k8s.aws", &["targetgroupbindings", "targetgroupbindings/status"], "get patch"),
         rule("tgsync.dev", &["targetgroupsyncs"], "get list watch create update"),
     ]);

@@ -34,6 +34,14 @@ async fn it_names_the_leader_and_puts_the_worst_binding_first() -> Result<()> {
     let shop = shell.run("status --kubeconfig two --context shop").await?.text(3);
     assert_has(&shop, &["shop/lost failed", "TargetGroupNotFound", "2 bindings in namespace shop: 1 failed, 1 synced"]);
 
+    // One install's leader says nothing of another's bindings.
+    let leases = Api::namespaced(bed.cluster.client(), "shop");
+    write_lease(&leases, "tgsync", 6, Timestamp::UNIX_EPOCH).await?;
+    assert_has(&shell.run("status -n other").await?.text(3), &["Leader: not every install has one: pass --lease"]);
+    shell.run("resync shop/good").await?.fails(5, "not every install has a leader");
+    shell.run("status -n other --lease other/blue").await?.text(0);
+    leases.delete("tgsync", &Default::default()).await?;
+
     // A leader that dies leaves its Lease held, and its records as they were.
     daemon.kill()?;
     daemon.exited().await?;
