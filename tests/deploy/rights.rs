@@ -125,6 +125,11 @@ impl Estate {
     }
 }
 
+async fn pod_env(bed: &Testbed) -> Result<Vec<(String, String)>> {
+    let kubeconfig = bed.cluster.service_account_kubeconfig(NAMESPACE, "tgsync").await?.display().to_string();
+    Ok(vec![("KUBECONFIG".into(), kubeconfig), ("POD_NAMESPACE".into(), NAMESPACE.into())])
+}
+
 /// Runs the release's config under its ServiceAccount, with its certificate where the config looks for it.
 async fn start_replica(bed: &Testbed) -> Result<Daemon> {
     let cluster = &bed.cluster;
@@ -135,9 +140,7 @@ async fn start_replica(bed: &Testbed) -> Result<Daemon> {
     let mut config = yaml(text(&get(cluster, &["configmap/tgsync"]).await?["data"]["tgsync.yaml"]))?;
     // This takes the testbed's own setting away.
     config["leader"]["namespace"] = Value::Null;
-    let kubeconfig = cluster.service_account_kubeconfig(NAMESPACE, "tgsync").await?.display().to_string();
-    let env = vec![("KUBECONFIG".into(), kubeconfig), ("POD_NAMESPACE".into(), NAMESPACE.into())];
-    bed.daemon_with("a", config, DaemonOptions { env, ..Default::default() }).await
+    bed.daemon_with("a", config, DaemonOptions { env: pod_env(bed).await?, ..Default::default() }).await
 }
 
 /// Whether an ARN fits a policy's pattern, in which `*` stands for any text.
@@ -201,6 +204,22 @@ async fn assert_nothing_was_forbidden(bed: &Testbed) -> Result<Vec<String>> {
     Ok(granted.into_iter().filter(|right| !RARELY_USED.contains(&right.as_str())).collect())
 }
 
+/// `tgsync doctor` has a list of rights of its own, and is run here as it would be in the pod.
+async fn assert_doctor_accepts_the_role(bed: &Testbed, daemon: &Daemon) -> Result<()> {
+    let output = tokio::process::Command::new(TGSYNC)
+        .args(["doctor", "-o", "json", "--config"])
+        .arg(daemon.config_path())
+        .env_clear()
+        .envs(bed.aws.env("doctor"))
+        .envs(pod_env(bed).await?)
+        .output()
+        .await?;
+    let report: Value = serde_json::from_slice(&output.stdout)?;
+    let rbac: Vec<_> = items(&report["checks"]).filter(|it| it["check"] == "rbac").map(|it| &it["result"]).collect();
+    assert_eq!(rbac, ["ok"], "{report:#}");
+    Ok(())
+}
+
 async fn exercise(mode: Mode, namespaces: &[&str]) -> Result<Testbed> {
     let (bed, port) = (bare_bed().await?, Port::reserve()?);
     bed.cluster.apply_yaml(&read(BINDING_CRD)?).await?;
@@ -237,6 +256,11 @@ async fn exercise(mode: Mode, namespaces: &[&str]) -> Result<Testbed> {
     daemon.terminate()?;
     assert!(daemon.exited().await?.success());
     assert_eq!(assert_nothing_was_forbidden(&bed).await?, [""; 0], "these rights are not needed");
+    if mode == Mode::Observe {
+        let requests = bed.cluster.requests_by_service_account(NAMESPACE, "tgsync")?;
+        assert!(requests.iter().all(|request| ["get", "list", "watch"].contains(&request.verb.as_str())));
+    }
+    assert_doctor_accepts_the_role(&bed, &daemon).await?;
     Ok(bed)
 }
 
@@ -276,8 +300,6 @@ async fn assist_uses_its_rights_and_no_others() -> Result<()> {
 #[tokio::test]
 async fn observe_only_reads_and_needs_no_crd_of_its_own() -> Result<()> {
     let bed = exercise(Mode::Observe, &[]).await?;
-    let requests = bed.cluster.requests_by_service_account(NAMESPACE, "tgsync")?;
-    assert!(requests.iter().all(|request| ["get", "list", "watch"].contains(&request.verb.as_str())));
     assert_eq!(items(&get(&bed.cluster, &["crds"]).await?["items"]).count(), 1);
     Ok(())
 }
