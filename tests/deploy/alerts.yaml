@@ -130,6 +130,54 @@ tests:
               summary: "A change has waited 1m 30s for its call to AWS."
               runbook: docs/alerts.md#tgsyncoldbacklog
 
+  - name: a change that waits for retries is a backlog, and a refused target is none
+    interval: 1m
+    input_series:
+      - {series: 'tgsync_build_info{job="tgsync", instance="a", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="tgsync", instance="a", mode="own"}', values: 1x30}
+      - {series: 'tgsync_leader{job="tgsync", instance="a"}', values: 1x30}
+      - {series: 'tgsync_out_of_sync_oldest_seconds{job="tgsync", instance="a"}', values: 120x30}
+      - {series: 'tgsync_aws_calls_total{job="tgsync", instance="a", action="RegisterTargets", outcome="unavailable"}', values: 0+9x30}
+      - {series: 'tgsync_aws_calls_total{job="tgsync", instance="a", action="RegisterTargets", outcome="ok"}', values: 0+9x30}
+      - {series: 'tgsync_build_info{job="refused", instance="b", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="refused", instance="b", mode="own"}', values: 1x30}
+      - {series: 'tgsync_leader{job="refused", instance="b"}', values: 1x30}
+      - {series: 'tgsync_out_of_sync_oldest_seconds{job="refused", instance="b"}', values: 120x30}
+      - {series: 'tgsync_aws_calls_total{job="refused", instance="b", action="RegisterTargets", outcome="invalid"}', values: 0+1x30}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: TgsyncOldBacklog
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_name: prod, job: tgsync}
+            exp_annotations:
+              summary: "A change has waited 2m 0s for its call to AWS."
+              runbook: docs/alerts.md#tgsyncoldbacklog
+      - {eval_time: 10m, alertname: TgsyncAwsCallsFailing, exp_alerts: []}
+
+  - name: no call on a group succeeds, although the tagging API answers and another shard works
+    interval: 1m
+    input_series:
+      - {series: 'tgsync_build_info{job="tgsync", instance="a", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="tgsync", instance="a", mode="own"}', values: 1x30}
+      - {series: 'tgsync_aws_calls_total{job="tgsync", instance="a", action="RegisterTargets", outcome="timed_out"}', values: 0x9 9+9x20}
+      - {series: 'tgsync_aws_calls_total{job="tgsync", instance="a", action="RegisterTargets", outcome="ok"}', values: 0+9x9 81x20}
+      - {series: 'tgsync_aws_calls_total{job="tgsync", instance="a", action="GetResources", outcome="ok"}', values: 0+1x30}
+      - {series: 'tgsync_build_info{job="shard", instance="b", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="shard", instance="b", mode="own"}', values: 1x30}
+      - {series: 'tgsync_aws_calls_total{job="shard", instance="b", action="RegisterTargets", outcome="ok"}', values: 0+9x30}
+      - {series: 'tgsync_build_info{job="trial", instance="c", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_mode_info{job="trial", instance="c", mode="observe"}', values: 1x30}
+      - {series: 'tgsync_aws_calls_total{job="trial", instance="c", action="DescribeTargetHealth", outcome="denied"}', values: 0+9x30}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: TgsyncAwsCallsFailing, exp_alerts: []}
+      - eval_time: 16m
+        alertname: TgsyncAwsCallsFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster_name: prod, job: tgsync}
+            exp_annotations:
+              summary: "Calls on target groups fail, and none succeeds."
+              runbook: docs/alerts.md#tgsyncawscallsfailing
+
   - name: throttling must be heavy and last
     interval: 1m
     input_series:

@@ -27,18 +27,15 @@ impl Stale {
     }
 }
 
-/// A mode's objects without the ConfigMap, which an overlay brings, and without the webhook, which needs a key.
+/// A mode's objects without the config, which an overlay brings, and without the webhook, which needs a key.
 async fn manifests(mode: &str) -> Result<String> {
-    let rendered = template(json!({"mode": mode, "webhook": {"enabled": false}}), &["--namespace=kube-system"]).await?;
+    let values = json!({"mode": mode, "existingConfigMap": "tgsync", "webhook": {"enabled": false}});
+    let rendered = template(values, &["--namespace=kube-system"]).await?;
     let helms_own = ["# Source:", "app.kubernetes.io/managed-by:"];
     let mut manifests = String::new();
     // Helm's versions differ in blank lines.
-    for document in rendered.split("---\n").filter(|it| !it.trim().is_empty() && !it.contains("kind: ConfigMap")) {
+    for document in rendered.split("---\n").filter(|it| !it.trim().is_empty()) {
         let document = document.replace("  annotations:\n    helm.sh/resource-policy: keep\n", "");
-        let document = match document.split_once("      annotations:\n        checksum/config:") {
-            Some((before, after)) => format!("{before}{}", after.split_once('\n').unwrap_or_default().1),
-            None => document,
-        };
         let wanted = |line: &&str| !line.is_empty() && !helms_own.iter().any(|it| line.trim_start().starts_with(it));
         manifests.extend(["---"].into_iter().chain(document.lines().filter(wanted)).flat_map(|line| [line, "\n"]));
     }

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use testbed::{App, Daemon, Prometheus};
+use testbed::{
+    App, Daemon, Prometheus,
+    aws::{Action, Effect, Fault},
+};
 
 use crate::support::*;
 
@@ -104,6 +107,8 @@ async fn every_query_has_data_after_two_replicas_were_scraped_through_a_failover
     first.kill()?;
     App::unbound(&bed, "shop", "broken").await?.bind_with(json!({"targetGroupName": "absent"})).await?;
     second.wait_leader().await?;
+    let outage = Effect::Error { status: 503, code: "ServiceUnavailable".into() };
+    bed.aws.inject(Fault::new(outage).action(Action::RegisterTargets).times(1));
     churn(&app, &second, &prometheus).await?;
     let leadership = prometheus.history("max(tgsync_leader)").await?.concat();
     assert!(leadership.contains(&0.0) && leadership.ends_with(&[1.0]), "the gap was not scraped: {leadership:?}");

@@ -137,7 +137,7 @@ async fn start_replica(bed: &Testbed) -> Result<Daemon> {
     for (file, content) in secret.and_then(|secret| secret.data).unwrap_or_default() {
         fs::write(cluster.dir().join(file), content.0)?;
     }
-    let mut config = yaml(text(&get(cluster, &["configmap/tgsync"]).await?["data"]["tgsync.yaml"]))?;
+    let mut config = yaml(mounted_config(&get(cluster, &["deployment/tgsync"]).await?)?)?;
     // This takes the testbed's own setting away.
     config["leader"]["namespace"] = Value::Null;
     bed.daemon_with("a", config, DaemonOptions { env: pod_env(bed).await?, ..Default::default() }).await

@@ -108,6 +108,17 @@ pub async fn template(values: Value, flags: &[&str]) -> Result<String> {
     tool(Tool::Helm, &[&command, flags].concat(), &values.to_string()).await
 }
 
+/// The config file that a kubelet would give the Deployment's pods.
+pub fn mounted_config(deployment: &Value) -> Result<&str> {
+    let pod = &deployment["spec"]["template"];
+    let (container, volume) = (&pod["spec"]["containers"][0], &pod["spec"]["volumes"][0]);
+    let (mount, file) = (&container["volumeMounts"][0], &volume["downwardAPI"]["items"][0]);
+    let path = format!("{}/{}", text(&mount["mountPath"]), text(&file["path"]));
+    ensure!(mount["name"] == volume["name"] && container["args"] == json!(["run", "--config", path]));
+    let annotation = text(&file["fieldRef"]["fieldPath"]).split('\'').nth(1).context("the file is no annotation")?;
+    Ok(text(&pod["metadata"]["annotations"][annotation]))
+}
+
 /// A testbed with no CRD, and with [`NAMESPACE`] at the `restricted` Pod Security level.
 pub async fn bare_bed() -> Result<Testbed> {
     let bed = Testbed::start_with(Path::new(TGSYNC), Options { crds: Crds::None, ..Options::default() }).await?;

@@ -23,7 +23,7 @@ impl Rendered {
 
     /// The settings that the daemon takes from the rendered config.
     async fn settings(&self) -> Result<Value> {
-        settings(text(&self.one("ConfigMap")["data"]["tgsync.yaml"])).await
+        settings(mounted_config(self.one("Deployment"))?).await
     }
 }
 
@@ -45,6 +45,7 @@ async fn the_name_of_the_cluster_is_enough_in_each_mode() -> Result<()> {
         assert_eq!(rendered.one("Deployment")["spec"]["replicas"], replicas);
         assert_eq!(rendered.pod()["priorityClassName"] == "system-cluster-critical", mode != "observe");
         assert_eq!(rendered.pod()["containers"][0]["securityContext"]["readOnlyRootFilesystem"], true);
+        assert_eq!(rendered.pod()["containers"][0]["lifecycle"]["preStop"]["sleep"].is_object(), mode == "own");
         // Whoever applies this output cannot overwrite a TargetGroupBinding CRD with it.
         assert_eq!(rendered.all("CustomResourceDefinition").len(), crds);
     }
@@ -150,7 +151,7 @@ async fn the_monitoring_objects_cover_this_release_alone() -> Result<()> {
         assert!(text(&rule["expr"]).contains(r#"tgsync_build_info{namespace="tgsync", job="tgsync"}"#), "{rule}");
     }
 
-    let dashboard: Value = serde_json::from_str(text(&rendered.all("ConfigMap")[1]["data"]["tgsync.json"]))?;
+    let dashboard: Value = serde_json::from_str(text(&rendered.one("ConfigMap")["data"]["tgsync.json"]))?;
     assert_eq!(dashboard, serde_json::from_str::<Value>(&read(DASHBOARD)?)?);
     Ok(())
 }

@@ -11,6 +11,9 @@ mode: own
 config:
   lbc:
     leaseNamespace: kube-system
+# Read the config from the key tgsync.yaml of this ConfigMap instead. The values above must still
+# agree with it, and a change to it does not roll the pods.
+existingConfigMap: ""
 
 image:
   # No image is published under this name. Build and push one, and name it here.

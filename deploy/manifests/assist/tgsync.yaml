@@ -412,7 +412,7 @@ spec:
             - {name: config, mountPath: /etc/tgsync/config, readOnly: true}
       volumes:
         - name: config
-          configMap: {name: tgsync}
+          configMap: {name: "tgsync"}
       affinity:
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:

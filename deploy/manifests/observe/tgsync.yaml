@@ -152,7 +152,7 @@ spec:
             - {name: config, mountPath: /etc/tgsync/config, readOnly: true}
       volumes:
         - name: config
-          configMap: {name: tgsync}
+          configMap: {name: "tgsync"}
       topologySpreadConstraints:
         - topologyKey: topology.kubernetes.io/zone
           maxSkew: 1

@@ -45,10 +45,32 @@ groups:
           summary: No standby is ready to take over.
           runbook: docs/alerts.md#tgsyncnowarmstandby
 
+      - alert: TgsyncAwsCallsFailing
+        expr: |
+          sum by (cluster, cluster_name, namespace, job) (
+            rate(tgsync_aws_calls_total{action=~".*Targets|DescribeTargetHealth", outcome=~"unavailable|timed_out|credentials|denied"}[2m])
+            * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
+            unless on (cluster, namespace, job, instance) tgsync_mode_info{mode="observe"}
+          ) > 0
+          unless on (cluster, namespace, job)
+          rate(tgsync_aws_calls_total{action=~".*Targets|DescribeTargetHealth", outcome="ok"}[2m]) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: Calls on target groups fail, and none succeeds.
+          runbook: docs/alerts.md#tgsyncawscallsfailing
+
+      # A group that waits for a retry is in no queue. One that is out of sync may be so for good, as
+      # with a refused target, so that counts only while calls fail for a passing reason.
       - alert: TgsyncOldBacklog
         expr: |
           max by (cluster, cluster_name, namespace, job) (
-            tgsync_queue_oldest_seconds{class=~"no_live_target|recovery|change"}
+            (
+              tgsync_queue_oldest_seconds{class=~"no_live_target|recovery|change"}
+              or tgsync_out_of_sync_oldest_seconds
+              and on (cluster, namespace, job, instance)
+              rate(tgsync_aws_calls_total{outcome=~"unavailable|timed_out|credentials|throttled"}[2m]) > 0
+            )
             * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
             and on (cluster, namespace, job, instance) tgsync_leader == 1
             unless on (cluster, namespace, job, instance) tgsync_mode_info{mode="observe"}

@@ -26,6 +26,7 @@ leader:
   leaseName: tgsync
   # How long standbys wait after the last renewal. This is the failover time after a crash.
   leaseDuration: 6s
+  # How often the leader renews.
   renewInterval: 1s
   # A leader that has not renewed for this long stops writing and stands by.
   renewDeadline: 4s
@@ -54,8 +55,9 @@ rateLimits:
   registration: {perSecond: 4, burst: 18}
   # GetResources. Every replica has this bucket, and AWS allows 15 a second in all.
   tagging: {perSecond: 5, burst: 5}
-  # For each EC2 Describe action, and for each of the two that change security group rules.
+  # For each EC2 Describe action.
   ec2Reads: {perSecond: 20, burst: 90}
+  # For each of the two actions that change security group rules.
   ec2Writes: {perSecond: 5, burst: 45}
   # The part of each burst that gate polls, first reads, audits and listings leave for changes.
   reservePercent: 25
@@ -74,6 +76,7 @@ sync:
 
 # Keeps the targets of live pods and nodes when all turn unready together. Not used by `assist`.
 brake:
+  # Off means that unready targets, and those of a missing Service, go at once.
   enabled: true
   # Engage as soon as the ready share of a group falls below this. At 0, only when none is ready.
   floorPercent: 0
@@ -88,6 +91,7 @@ brake:
 lbc:
   # Where its Lease lives. Unset means leader.namespace.
   leaseNamespace: null
+  # Its --leader-election-id.
   leaseName: aws-load-balancer-controller-leader
   # `own` does not start while that Lease is live. Turn this off only if LBC's --watch-namespace
   # is outside tgsync's scope.
@@ -99,6 +103,7 @@ lbc:
 
 # Rereads groups in the background, to repair what others changed in AWS.
 audit:
+  # Off means that a group is read only when its record cannot be trusted.
   enabled: true
   # The least time between two audits of one group.
   interval: 1m
@@ -109,6 +114,7 @@ audit:
 nodes:
   # Let in nodes with the master or control-plane role, as a single-node cluster needs.
   includeControlPlane: false
+  # Leave out nodes that are marked unschedulable.
   excludeCordoned: false
   # With externalTrafficPolicy Local, register only nodes that run one of the Service's pods.
   honorLocalTrafficPolicy: false
@@ -130,10 +136,13 @@ gates:
 
 # Injects readiness gates and QUIC server ids into new pods. webhook.yaml registers it.
 webhook:
+  # Only in mode `own`.
   enabled: false
+  # Serves HTTPS.
   listen: 0.0.0.0:9443
-  # PEM files, reloaded when they change.
+  # The certificate chain in PEM, reloaded when it changes.
   certFile: /etc/tgsync/tls/tls.crt
+  # Its private key in PEM.
   keyFile: /etc/tgsync/tls/tls.key
 
 # For bindings with spec.networking.
@@ -146,7 +155,9 @@ networking:
 
 # Limits which groups and roles a namespace may bind. When on, a binding needs a rule that allows it.
 tenancy:
+  # Off means that any namespace may bind any group.
   enabled: false
+  # Each lists namespaces, the tags that a group must have, and the roles that may be assumed.
   # - namespaces: ["*"]
   #   groupTags: {team: "{namespace}"}
   #   roles: [arn:aws:iam::123456789012:role/shop]
@@ -157,7 +168,9 @@ cache:
   # Poll the tagging API, which costs no load-balancing quota. When this is off, or the API is
   # out of reach, DescribeTargetGroups is polled.
   taggingApi: true
+  # How often that poll runs.
   refreshInterval: 5m
+  # The most groups kept. One that is dropped is looked up again when it is needed.
   maxGroups: 50000
 
 aws:
@@ -169,6 +182,7 @@ aws:
   batchSize: 200
 
 kubernetes:
+  # The limit for one request about a binding.
   requestTimeout: 5s
   # Each watch is renewed about this often, which bounds how long a silent one goes unnoticed.
   watchTimeout: 15s

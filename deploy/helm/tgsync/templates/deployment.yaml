@@ -4,6 +4,15 @@
 {{- $webhook := include "tgsync.webhook" . }}
 {{- $critical := eq .Values.mode "observe" | ternary "" "system-cluster-critical" }}
 {{- $image := .Values.image }}
+{{- $annotations := deepCopy .Values.podAnnotations }}
+{{- /* Each pod carries its own config. A change rolls the pods, and a bad one never reaches those that still run. */}}
+{{- if not .Values.existingConfigMap }}
+{{- $_ := set $annotations "tgsync.dev/config" (print (include "tgsync.config" .) "\n") }}
+{{- end }}
+{{- /* A pod is given its role only when it is created. */}}
+{{- if or .Values.aws.roleArn .Values.serviceAccount.annotations }}
+{{- $_ := set $annotations "checksum/role" (list .Values.aws.roleArn .Values.serviceAccount.annotations | toJson | sha256sum) }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -32,12 +41,10 @@ spec:
         {{- with .Values.podLabels }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+      {{- with $annotations }}
       annotations:
-        {{- /* A pod reads its config, and is given its role, only at start. */}}
-        checksum/config: {{ list (include "tgsync.config" .) .Values.aws.roleArn .Values.serviceAccount.annotations | toJson | sha256sum | quote }}
-        {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
-        {{- end }}
+      {{- end }}
     spec:
       serviceAccountName: {{ include "tgsync.serviceAccount" . | quote }}
       automountServiceAccountToken: true
@@ -88,6 +95,11 @@ spec:
             httpGet: {path: /readyz, port: admin}
             periodSeconds: 2
             timeoutSeconds: 6
+          {{- if and $webhook (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
+          # The API server goes on calling a stopping replica for a moment, and a missed call is a pod without gates.
+          lifecycle:
+            preStop: {sleep: {seconds: 5}}
+          {{- end }}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:
@@ -105,7 +117,13 @@ spec:
             {{- end }}
       volumes:
         - name: config
-          configMap: {name: {{ include "tgsync.name" . }}}
+          {{- with .Values.existingConfigMap }}
+          configMap: {name: {{ quote . }}}
+          {{- else }}
+          downwardAPI:
+            items:
+              - {path: tgsync.yaml, fieldRef: {fieldPath: "metadata.annotations['tgsync.dev/config']"}}
+          {{- end }}
         {{- if $webhook }}
         - name: tls
           secret: {secretName: {{ include "tgsync.tlsSecret" . }}}
