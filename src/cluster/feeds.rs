@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     config::{Config, Mode},
-    model::Name,
+    model::{Name, Safeguard},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::EnumIter)]
@@ -80,7 +80,7 @@ impl Feeds {
     pub fn set(&mut self, feed: &Feed, health: Health) -> bool {
         let state = self.scopes.get_mut(&feed.namespace).and_then(|kinds| kinds.get_mut(&feed.kind));
         let Some(state) = state.filter(|state| state.health != health) else { return false };
-        self.outages += u64::from(state.health == Health::Live);
+        self.outages += u64::from(state.health == Health::Live && !Safeguard::RelistGuard.is_removed());
         *state = State { listed_once: state.listed_once || health == Health::Live, health };
         // A namespace that tgsync has lost the right to, as when it is deleted, must not stop the rest.
         let usable = self.scopes.iter().filter(|(namespace, kinds)| {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::record::Record,
-    model::{Name, ObjectKey, Relation, Version},
+    model::{Name, ObjectKey, Relation, Safeguard, Version},
     plan::View,
 };
 
@@ -140,12 +140,13 @@ impl Index {
             Event::Relisting => {
                 self.feeds.set(&feed(), Health::Down);
                 T::table(self).mark_stale(namespace);
+                if Safeguard::RelistGuard.is_removed() {
+                    self.sweep::<T>(namespace);
+                }
             }
             Event::Listed(key, object) => self.set(&key, Some(object)),
             Event::Relisted => {
-                for key in T::table(self).stale_keys(namespace) {
-                    self.set::<T>(&key, None);
-                }
+                self.sweep::<T>(namespace);
                 // A namespace that was forbidden at first joins late.
                 if let Some(namespace) = namespace.filter(|namespace| !self.feeds.has_listed(namespace)) {
                     self.touched.bindings.extend(self.bindings.keys(namespace));
@@ -159,6 +160,12 @@ impl Index {
             Event::Live => self.touched.feed_came_back |= self.feeds.set(&feed(), Health::Live),
             Event::Failed => drop(self.feeds.set(&feed(), Health::Down)),
             Event::Forbidden => drop(self.feeds.set(&feed(), Health::Forbidden)),
+        }
+    }
+
+    fn sweep<T: Indexed + PartialEq>(&mut self, namespace: Option<&Name>) {
+        for key in T::table(self).stale_keys(namespace) {
+            self.set::<T>(&key, None);
         }
     }
 

@@ -61,6 +61,8 @@ pub enum Ask {
         finalizers: Vec<Box<str>>,
         over: Version,
     },
+    /// Applies if the binding with the request's UID still exists.
+    GetBinding,
     EmptyCheckpoint,
     SetObservedGeneration(i64),
     ReportFailedCleanup(Box<str>),
@@ -151,6 +153,10 @@ impl Requests {
             Ask::SetFinalizers { finalizers, over } => {
                 let patch = json!({"metadata": {"resourceVersion": over, "finalizers": finalizers}});
                 self.patch_binding(key, patch, |it| it.deleting || it.has_finalizer()).await
+            }
+            Ask::GetBinding => {
+                let current = self.get::<Binding>(Kind::Binding, key).await?.map(Box::new);
+                Ok(Answer::Binding { applied: current.as_ref().is_some_and(|it| it.uid == uid), current })
             }
             Ask::EmptyCheckpoint => {
                 let patch = json!({"metadata": {"uid": uid, "annotations": {CHECKPOINT: ""}}});

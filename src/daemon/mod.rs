@@ -137,7 +137,7 @@ async fn serve(config: Arc<Config>) -> anyhow::Result<()> {
     };
     tokio::select! {
         outcome = driver.run_until(|_| false) => outcome?,
-        _ = tasks.join_next() => bail!("an internal task ended unexpectedly"),
+        ended = tasks.join_next() => bail!("an internal task ended unexpectedly: {ended:?}"),
         outcome = &mut rival => return outcome.and_then(|()| bail!("the watch of LBC's Lease ended unexpectedly")),
         _ = &mut elector => bail!("the election ended unexpectedly"),
         _ = terminate.recv() => {}

@@ -9,6 +9,8 @@ use crate::{
     schedule::Cursor,
 };
 
+const LONGEST_PATIENCE: Duration = Duration::from_secs(300);
+
 /// The parts of the Lease that the election reads.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lease {
@@ -52,11 +54,15 @@ pub struct Election {
     taken_until: Instant,
     /// When another replica last showed life.
     rival_seen_at: Option<Instant>,
+    /// Until then some term, another replica's or ours, may send writes.
+    writes_until: Option<Instant>,
     leadership: Option<Leadership>,
     terms: u64,
     next_write: Instant,
     /// Since when this replica has been leading while stale.
     stale_since: Option<Instant>,
+    /// How long it may lead while stale. This doubles each time that nobody takes its place.
+    patience: Duration,
     /// It gave way, and no other replica has taken the Lease.
     gave_way: bool,
 }
@@ -72,10 +78,12 @@ impl Election {
             seen: None,
             taken_until: now,
             rival_seen_at: None,
+            writes_until: None,
             leadership: None,
             terms: 0,
             next_write: now,
             stale_since: None,
+            patience: *config.stale_after,
             gave_way: false,
         }
     }
@@ -119,18 +127,22 @@ impl Election {
             Some(lease) => {
                 let held_for = Some(lease).filter(rival).map(|held| held.duration.unwrap_or(self.duration));
                 self.taken_until = now + held_for.unwrap_or_default();
-                self.gave_way &= held_for.is_none();
+                if held_for.is_some() {
+                    (self.gave_way, self.patience) = (false, self.stale_after);
+                }
                 let released = was_held_for.is_some() && lease.holder.is_none();
                 if held_for.is_some() || released {
                     self.rival_seen_at = Some(now);
                 }
                 if lease.holder.as_ref() != Some(&self.identity) {
+                    self.writes_until = Some(if held_for.is_some() { now + self.renew_deadline } else { now });
                     self.resign();
                 }
             }
             // Its holder may not know yet. If that is us, we put it back at once.
             None => {
                 self.taken_until = self.taken_until.max(now + was_held_for.unwrap_or_default());
+                self.writes_until = self.writes_until.max(was_held_for.map(|_| now + self.renew_deadline));
                 self.next_write = now;
             }
         }
@@ -140,8 +152,12 @@ impl Election {
     /// A stale leader gives way. If no standby takes its place it returns, as that beats no leader.
     pub fn next(&mut self, fitness: Fitness, now: Instant) -> Next {
         let stale = fitness == Fitness::Stale;
+        if fitness == Fitness::Warm {
+            self.patience = self.stale_after;
+        }
         self.stale_since = (stale && self.leadership(now).is_some()).then(|| self.stale_since.unwrap_or(now));
-        if self.stale_since.take_if(|since| now - *since >= self.stale_after).is_some() {
+        if self.stale_since.take_if(|since| now - *since >= self.patience).is_some() {
+            self.patience = (self.patience * 2).min(LONGEST_PATIENCE.max(self.stale_after));
             self.resign();
             (self.gave_way, self.next_write) = (true, now + self.renew_interval * 2);
             return Next::Release;
@@ -161,6 +177,7 @@ impl Election {
         self.observe(Some(lease), now);
         self.next_write = sent + self.renew_interval;
         let deadline = sent + self.renew_deadline;
+        let succeeds = self.writes_until.replace(deadline).map(|until| until.min(now));
         if let Some(leadership) = &self.leadership {
             leadership.fence.extend(deadline, now);
         }
@@ -168,7 +185,7 @@ impl Election {
             self.terms += 1;
             self.gave_way = false;
             let term = Term::new(&self.identity, self.terms);
-            self.leadership = Some(Leadership { term, fence: Fence::new(deadline) });
+            self.leadership = Some(Leadership { term, fence: Fence::new(deadline), succeeds });
         }
     }
 
@@ -242,6 +259,19 @@ mod tests {
     }
 
     #[test]
+    fn a_term_knows_until_when_the_one_before_could_write() {
+        let succeeds = |seen: &[Option<&str>]| {
+            let (mut election, at) = start();
+            (1..).zip(seen).for_each(|(second, holder)| election.observe(Some(lease(second, *holder)), at(second)));
+            election.claimed(lease(9, Some("me")), at(9), at(9));
+            Some((election.leadership(at(9))?.succeeds? - at(0)).as_secs())
+        };
+        assert_eq!(succeeds(&[]), None);
+        assert_eq!(succeeds(&[Some("rival")]), Some(5));
+        assert_eq!(succeeds(&[Some("rival"), None]), Some(2));
+    }
+
+    #[test]
     fn a_newer_holder_ends_the_term_and_an_older_event_does_not() {
         let (mut election, at) = start();
         election.claimed(lease(5, Some("me")), at(0), at(0));
@@ -272,5 +302,25 @@ mod tests {
 
         election.observe(Some(lease(101, Some("rival"))), at(12));
         assert_eq!(election.next(Fitness::Stale, at(60)), Next::Wait(None));
+    }
+
+    #[test]
+    fn a_stale_leader_that_nobody_relieves_gives_way_less_and_less_often() {
+        let (mut election, at) = start();
+        let mut second = 0;
+        let mut term = |election: &mut Election, first: Fitness| {
+            let began = second + 1;
+            loop {
+                second += 1;
+                election.claimed(lease(second, Some("me")), at(second), at(second));
+                if election.next(if second == began { first } else { Fitness::Stale }, at(second)) == Next::Release {
+                    return second - began;
+                }
+            }
+        };
+        assert_eq!([(); 7].map(|()| term(&mut election, Fitness::Stale)), [10, 20, 40, 80, 160, 300, 300]);
+        assert_eq!(term(&mut election, Fitness::Warm), 11);
+        election.observe(Some(lease(0, Some("rival"))), at(0));
+        assert_eq!(term(&mut election, Fitness::Stale), 10);
     }
 }

@@ -5,14 +5,17 @@ use std::{
     pin::pin,
     sync::{Arc, Mutex, PoisonError},
     task::Poll,
+    time::Duration,
 };
 
-use crate::model::{Instant, Term};
+use crate::model::{Instant, Safeguard, Term};
 
 #[derive(Clone, Debug)]
 pub struct Leadership {
     pub term: Term,
     pub fence: Fence,
+    /// The last moment at which an earlier term may have sent a write, if there was one.
+    pub succeeds: Option<Instant>,
 }
 
 /// Open until its deadline. Once anyone has seen it shut, it stays shut: a renewal that arrives
@@ -20,9 +23,13 @@ pub struct Leadership {
 #[derive(Clone, Debug)]
 pub struct Fence(Arc<Mutex<Option<Instant>>>);
 
+fn enforced(deadline: Instant) -> Instant {
+    if Safeguard::Fence.is_removed() { deadline + Duration::from_secs(86_400) } else { deadline }
+}
+
 impl Fence {
     pub fn new(deadline: Instant) -> Self {
-        Self(Arc::new(Mutex::new(Some(deadline))))
+        Self(Arc::new(Mutex::new(Some(enforced(deadline)))))
     }
 
     /// The deadline, unless it has passed.
@@ -35,7 +42,7 @@ impl Fence {
     }
 
     pub fn extend(&self, to: Instant, now: Instant) {
-        self.update(|deadline| (deadline > now).then_some(to));
+        self.update(|deadline| (deadline > now).then_some(enforced(to)));
     }
 
     pub fn shut(&self) {
@@ -73,8 +80,6 @@ impl Fence {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     const SECOND: Duration = Duration::from_secs(1);

@@ -5,6 +5,7 @@ mod names;
 mod problem;
 mod relation;
 mod role;
+mod safeguard;
 mod target;
 
 use std::time::{Duration, SystemTime};
@@ -15,6 +16,7 @@ pub use names::{Name, ObjectKey, Term, Uid, Version};
 pub use problem::{Problem, Reason};
 pub use relation::Relation;
 pub use role::{Access, AccountId, Role};
+pub use safeguard::Safeguard;
 pub use target::{InstanceId, Operation, QuicId, Target, TargetId, Targets};
 pub use tokio::time::Instant;
 

@@ -196,6 +196,38 @@ impl Brake {
         news || self.leavers.len() > before
     }
 
+    /// Gives up kept targets that are not `members`, where they must not be registered. Returns
+    /// whether `plan` had any.
+    ///
+    /// Without a backend, an address may have passed to any pod of the namespace. And replicas can
+    /// see different events, so a standby that `follows` the leader keeps no more than that does.
+    pub fn narrow(&mut self, members: &Targets, plan: &mut Desired, follows: bool) -> bool {
+        let doubtful = match plan.braking.as_deref() {
+            Some(Braking { cause: Cause::BackendMissing, kept, .. }) => kept,
+            _ if follows => &plan.unready,
+            _ => return false,
+        };
+        self.leavers.retain(|it| !follows || members.contains(&it.holder.target));
+        let before = plan.targets.len();
+        for holder in doubtful.iter().filter(|it| !members.contains(&it.target)) {
+            plan.targets.remove(&holder.target);
+        }
+        plan.pods.retain(|(target, ..)| plan.targets.contains(target));
+        plan.targets.len() < before
+    }
+
+    /// Forgets whom it took a member to be, where the leader's record speaks for the pod that has it now.
+    pub fn reconsider(&mut self, plan: &Desired, recorded_at: Timestamp, scene: &Scene<impl View>) {
+        let is_recorded = |holder: &Holder| {
+            let pod = holder.pod.as_ref().and_then(|(name, _)| scene.view.pod(scene.namespace, name));
+            pod.is_some_and(|pod| pod.existed_at(recorded_at))
+        };
+        self.leavers.retain(|Leaver { holder, .. }| {
+            plan.unready.contains(holder)
+                || !plan.unready.iter().any(|it| it.target == holder.target && is_recorded(it))
+        });
+    }
+
     /// When the plan would change for time's sake alone.
     pub fn timers(&self, settings: &config::Brake) -> impl Iterator<Item = Instant> {
         let ends = [

@@ -67,7 +67,16 @@ impl Members {
     /// A write of unknown fate may land up to `until`: read now, and again then.
     pub fn doubt(&mut self, until: Instant) {
         self.stale = true;
-        self.recheck_at = self.recheck_at.max(Some(until));
+        self.recheck(until);
+    }
+
+    pub fn recheck(&mut self, at: Instant) {
+        self.recheck_at = self.recheck_at.max(Some(at));
+    }
+
+    /// From when a read shows every write that this replica knows of.
+    pub fn settles_at(&self) -> Option<Instant> {
+        self.recent.values().map(|(_, visible_at)| *visible_at).chain(self.recheck_at).max()
     }
 
     /// A write of ours succeeded. Reads sent before `visible_at` may not show it.

@@ -57,14 +57,20 @@ pub struct Bound {
     pub waiting: Vec<Waiting>,
     /// Its targets in a shared group. `None` until this term has read the ConfigMap.
     pub ledger: Option<Box<Ledger>>,
+    /// A write of the ledger that failed, here or in the last term, has landed by then if it ever will.
+    pub ledger_recheck: Option<Instant>,
     pub rules: Option<Box<Rules>>,
 
     /// Someone else has written or deleted the record.
     pub record_is_news: bool,
     /// A write of the record failed and may yet land, so the stored copy proves nothing.
     pub record_in_doubt: bool,
+    /// The record may have been deleted after the write that is under way, whatever its reply shows.
+    pub record_overtaken: bool,
     /// The version of the record that this replica last wrote.
     pub record_version: Version,
+    /// This term has heard from the API server that the binding exists. Only a leader lets one go.
+    pub confirmed: bool,
     pub checkpoint_emptied: bool,
     /// A chore that writes wait for keeps failing.
     pub blocked: Option<(Chore, Problem)>,
@@ -124,7 +130,7 @@ impl Bound {
     /// The next time at which it has to be looked at for time's sake alone.
     pub fn next_timer(&self, brake: &config::Brake, now: Instant) -> Option<Instant> {
         let retries = self.attempts.iter().filter_map(|attempt| attempt.backoff.waiting(now));
-        let others = [self.portless_until, self.proof.expires_at(), self.standing.recheck_at]
+        let others = [self.portless_until, self.proof.expires_at(), self.standing.recheck_at, self.ledger_recheck]
             .into_iter()
             .flatten()
             .chain(self.brake.timers(brake));
@@ -133,8 +139,9 @@ impl Bound {
 
     pub fn end_term(&mut self) {
         self.record_version = Version::default();
+        self.confirmed = false;
         self.dropped = None;
-        self.ledger = None;
+        (self.ledger, self.ledger_recheck) = (None, None);
         self.blocked = None;
         self.record_in_doubt = false;
         self.notices.clear();

@@ -27,6 +27,8 @@ const NOTICES_KEPT: usize = 4;
 #[strum(serialize_all = "snake_case")]
 pub enum Chore {
     Finalizer,
+    /// Looks whether the binding still exists.
+    Binding,
     Snapshot,
     Ledger,
     Record,
@@ -120,6 +122,7 @@ impl Engine {
     pub(super) fn start_chore(&mut self, key: &ObjectKey, chore: Chore, now: Now) {
         let Some((bound, leadership)) = self.bindings.get(key).zip(self.leadership.as_ref()) else { return };
         let ask = match chore {
+            Chore::Binding => bound.attempt(chore).can_start(now.mono).then_some(Ask::GetBinding),
             Chore::Snapshot if bound.attempt(chore).can_start(now.mono) => self.snapshot_request(key, bound),
             _ => self.due(key, bound, chore, now).map(|(_, ask)| ask),
         };
@@ -133,6 +136,7 @@ impl Engine {
         };
         match chore {
             Chore::Snapshot => bound.proof.asked(),
+            Chore::Record => bound.record_overtaken = false,
             Chore::Event => drop(bound.notices.pop_front()),
             _ => {}
         }
@@ -152,6 +156,11 @@ impl Engine {
                 self.own_record(key, binding).filter(|record| record.spec.binding_generation == binding.generation);
             current.filter(|_| self.record_update(key, bound, now).is_none())
         };
+        // A finalizer on the ledger of a binding that is gone would stay for ever.
+        let takes_hold = || {
+            bound.ledger.as_ref().is_some_and(|ledger| !ledger.held)
+                && matches!(self.ledger_request(key, binding, bound), Some(LedgerAsk::Put(ledger)) if ledger.held)
+        };
         let routine = |ask| Some((Haste::Routine, ask));
         match chore {
             Chore::Finalizer => self.finalizer_change(key, binding, bound),
@@ -161,6 +170,11 @@ impl Engine {
                 .record_update(key, bound, now)
                 .and(self.snapshot_request(key, bound))
                 .map(|ask| (Haste::Urgent, ask)),
+            Chore::Binding if !bound.confirmed && takes_hold() => Some((Haste::Urgent, Ask::GetBinding)),
+            Chore::Ledger if !bound.confirmed && takes_hold() => None,
+            Chore::Ledger if bound.ledger_recheck.is_some_and(|at| at <= now.mono) => {
+                routine(Ask::Ledger(LedgerAsk::Get))
+            }
             Chore::Ledger => self
                 .ledger_request(key, binding, bound)
                 .filter(|ask| !self.duty.is_dry() || matches!(ask, LedgerAsk::Get))
@@ -197,7 +211,7 @@ impl Engine {
                 done.then_some(Ask::SetObservedGeneration(binding.generation)).and_then(routine)
             }
             Chore::Event => bound.notices.front().cloned().map(Ask::Publish).and_then(routine),
-            Chore::Checkpoint | Chore::Status => None,
+            Chore::Binding | Chore::Checkpoint | Chore::Status => None,
         }
     }
 
@@ -253,6 +267,12 @@ impl Engine {
         if self.bindings.get(&key).is_none_or(|bound| bound.uid != uid) {
             return;
         }
+        // Its term is over, and the next must not inherit its doubt, its backoff or an Event about it.
+        if matches!(result, Err(Error::Fenced)) {
+            self.bindings.entry(key.clone()).and_modify(|bound| bound.attempts[chore as usize] = Attempt::default());
+            self.dirty_bindings.insert(key);
+            return;
+        }
         if chore == Chore::Snapshot {
             // The snapshot is compared with the plan, which must be of everything seen so far.
             self.settle(now);
@@ -263,6 +283,8 @@ impl Engine {
         let both = self.index.binding(&key).zip(self.bindings.get(&key));
         let unfinished =
             rereading && both.is_some_and(|(binding, bound)| self.ledger_request(&key, binding, bound).is_some());
+        let (late, succeeds) =
+            (*self.config.kubernetes.request_timeout * 2, self.leadership.as_ref().and_then(|it| it.succeeds));
         let Some(bound) = self.bindings.get_mut(&key) else { return };
         let attempt = &mut bound.attempts[chore as usize];
         attempt.started = None;
@@ -291,23 +313,38 @@ impl Engine {
                 Chore::Finalizer if bound.standing.leaving => Some(NoticeReason::FailedRemoveFinalizer),
                 Chore::Finalizer => Some(NoticeReason::FailedAddFinalizer),
                 Chore::Status | Chore::Record => Some(NoticeReason::FailedUpdateStatus),
-                Chore::Snapshot | Chore::Ledger | Chore::Checkpoint | Chore::Event => None,
+                Chore::Binding | Chore::Snapshot | Chore::Ledger | Chore::Checkpoint | Chore::Event => None,
             };
             let message = Problem::new(Reason::KubernetesError, error.to_string()).message;
             notices.extend(reason.map(|reason| Notice { reason, message }));
         }
         match &outcome {
-            Err(error) if matches!(chore, Chore::Snapshot | Chore::Ledger) && attempt.backoff.failures() >= 3 => {
-                let what = if chore == Chore::Ledger { "use the ownership ConfigMap" } else { "confirm a removal" };
+            Err(error)
+                if matches!(chore, Chore::Binding | Chore::Snapshot | Chore::Ledger)
+                    && attempt.backoff.failures() >= 3 =>
+            {
+                let what = match chore {
+                    Chore::Binding => "read the binding",
+                    Chore::Ledger => "use the ownership ConfigMap",
+                    _ => "confirm a removal",
+                };
                 bound.blocked = Some((chore, Problem::new(Reason::KubernetesError, format!("cannot {what}: {error}"))));
             }
             Ok(_) if !unfinished => drop(bound.blocked.take_if(|(blocked, _)| *blocked == chore)),
             _ => {}
         }
         match chore {
-            Chore::Ledger if outcome.is_err() => bound.ledger = None,
+            Chore::Ledger if outcome.is_err() => (bound.ledger, bound.ledger_recheck) = (None, Some(now.mono + late)),
+            Chore::Ledger => {
+                bound.ledger_recheck =
+                    bound.ledger_recheck.max(succeeds.map(|at| at + late)).filter(|at| *at > now.mono);
+            }
             // A lost race leaves the doubt: the earlier write may be what it lost to, or may not.
-            Chore::Record if !matches!(outcome, Ok(false)) => bound.record_in_doubt = outcome.is_err(),
+            Chore::Record if !matches!(outcome, Ok(false)) => {
+                bound.record_in_doubt = outcome.is_err() || bound.record_overtaken
+            }
+            Chore::Record => bound.record_in_doubt |= bound.record_overtaken,
+            Chore::Finalizer | Chore::Binding | Chore::Snapshot => bound.confirmed |= matches!(outcome, Ok(true)),
             Chore::Checkpoint => bound.checkpoint_emptied = matches!(outcome, Ok(true)),
             _ => {}
         }
@@ -328,7 +365,10 @@ impl Engine {
                 if let Some((bound, stored)) = self.bindings.get_mut(key).zip(current.as_ref()) {
                     bound.record_version = stored.version;
                 }
-                self.index.learn_record(key, current);
+                // The index keeps nothing of a deleted record, so it could not tell that the reply is the older.
+                if self.bindings.get(key).is_none_or(|bound| !bound.record_overtaken) {
+                    self.index.learn_record(key, current);
+                }
                 applied
             }
             Answer::Binding { applied, current } => {

@@ -50,7 +50,7 @@ impl Duty {
 
     /// What writes nothing needs no election.
     pub fn standing_leadership(&self, now: Instant) -> Option<Leadership> {
-        self.is_dry().then(|| Leadership { term: Term::new("", 0), fence: Fence::new(now + FOR_EVER) })
+        self.is_dry().then(|| Leadership { term: Term::new("", 0), fence: Fence::new(now + FOR_EVER), succeeds: None })
     }
 }
 

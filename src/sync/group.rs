@@ -13,8 +13,8 @@ use super::{
 use crate::{
     api::record::Record,
     cluster::binding::Binding,
-    model::{Access, Arn, Instant, Now, ObjectKey, Reason, Targets, Timestamp},
-    plan::{self, Diff, Members, Pass, Rules, Scene, Verdict},
+    model::{Access, Arn, Instant, Now, ObjectKey, Reason, Safeguard, Targets, Timestamp},
+    plan::{self, Diff, Members, Pass, Rules, Verdict},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -156,12 +156,17 @@ impl Engine {
             }
             self.mind_the_record(arn, &mut group, &owner, before.0.as_ref() != Some(&owner), now);
             self.update_diff(arn, &mut group, &owner, now);
+        } else {
+            (group.diff, group.episode) = Default::default();
         }
         self.enqueue(arn, &mut group, now);
-        // An abandoned group is kept while a call is out, so that a new binding cannot overlap it.
+        // An abandoned group is kept until its calls have ended and show, so that a new binding cannot miss them.
         if group.owner.is_none() && group.in_flight.is_none() {
-            self.paused.remove(arn);
-            return self.audit.remove(arn);
+            let Some(settles_at) = group.members.settles_at().filter(|at| *at > now.mono) else {
+                self.paused.remove(arn);
+                return self.audit.remove(arn);
+            };
+            self.group_timers.set(arn, Some(settles_at));
         }
         let bindings = group.bindings.clone();
         self.groups.insert(arn.clone(), group);
@@ -212,6 +217,10 @@ impl Engine {
         let Some((binding, bound)) = self.index.binding(owner).zip(self.bindings.get(owner)) else { return };
         let record =
             self.own_record(owner, binding).filter(|it| it.spec.target_group.as_ref().is_some_and(|it| it.arn == *arn));
+        // `tgsync resync` asks in this way, often because the cause of a refusal has been fixed.
+        if bound.record_is_news && record.is_some_and(|record| record.status.intent.is_some()) {
+            (group.read_failure, group.refusals) = Default::default();
+        }
         if group.members.is_firsthand() {
             match record {
                 // Another term wrote it after we took over, and so may have written to AWS too.
@@ -246,20 +255,6 @@ impl Engine {
         record.spec.assisted == (self.rules() == Rules::Lbc)
     }
 
-    /// Tells each binding's brake what is registered.
-    fn brief_brakes(&mut self, group: &Group, owner: &ObjectKey, now: Instant) {
-        let Some(members) = group.members.known().filter(|_| self.brake_settings().is_some()) else { return };
-        let recorded_at = self.index.record(owner).filter(|it| it.status.targets.is_some() && !it.spec.assisted);
-        let recorded_at = recorded_at.map(|record| record.status.reconciled_at);
-        for key in &group.active {
-            let Some(bound) = self.bindings.get_mut(key) else { continue };
-            let scene = Scene { view: &self.index, namespace: &key.namespace, settings: &self.config.brake, now };
-            if bound.brake.adopt(members, &bound.indexed, recorded_at, &scene) {
-                self.dirty_bindings.insert(key.clone());
-            }
-        }
-    }
-
     fn time_episode(&self, group: &mut Group, now: Instant) {
         match group.diff.dates().min() {
             Some(since) => drop(group.episode.get_or_insert(Episode { since, ender: Ender::Other })),
@@ -289,7 +284,7 @@ impl Engine {
         if let Some(ours) = self.ours_in(group) {
             group.members.retain(|target| ours.contains(target));
         }
-        self.brief_brakes(group, owner, now.mono);
+        self.brief_brakes(group, now.mono);
         let desired = self.desired_in(group);
         match group.members.known().filter(|_| !group.active.is_empty()) {
             Some(members) => group.diff.update(members, &desired, since),
@@ -312,6 +307,11 @@ impl Engine {
             Verdict::Skip(_) if gate_waiting => Verdict::Pass(Pass::GateWaiting),
             verdict => verdict,
         });
+        if Safeguard::SetComparison.is_removed()
+            && group.verdict == Some(Verdict::Pass(Pass::TargetsDifferDespiteTimestamp))
+        {
+            group.diff = Diff::default();
+        }
         if let Some(verdict) = group.verdict.filter(|_| unjudged && self.leadership.is_some()) {
             self.metrics.judged(verdict);
             group.last_pass = Some((verdict, now.wall));

@@ -6,6 +6,7 @@
 mod accounts;
 mod assist;
 mod bound;
+mod braking;
 mod chores;
 mod dispatch;
 mod duty;
@@ -177,6 +178,15 @@ impl Engine {
                 if let Some(kind) = change.starts_list() {
                     self.metrics.listed(kind);
                 }
+                match &change {
+                    Change::Record(watch::Event::Deleted(key, _)) => {
+                        self.bindings.get_mut(key).into_iter().for_each(|bound| bound.record_overtaken = true);
+                    }
+                    Change::Record(watch::Event::Relisting) => {
+                        self.bindings.values_mut().for_each(|bound| bound.record_overtaken = true);
+                    }
+                    _ => {}
+                }
                 self.index.apply(namespace.as_ref(), change);
             }
             Input::Leadership(leadership) => {
@@ -243,6 +253,11 @@ impl Engine {
         *self.config.aws.call_timeout + *self.config.aws.read_lag
     }
 
+    /// Until then, a read may miss a write of an earlier term.
+    fn inherited_until(&self) -> Option<Instant> {
+        Some(self.leadership.as_ref()?.succeeds? + self.settle_time())
+    }
+
     fn wake_at(&mut self, time: Instant) {
         self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
     }
@@ -280,7 +295,7 @@ impl Engine {
             if group.members.recheck_at().is_some() {
                 group.members.doubt(settled_at);
             }
-            if group.members.recheck_at().is_some() || group.shared {
+            if !group.members.is_certain() || group.shared {
                 self.dirty_groups.insert(arn.clone());
             }
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Chore, Engine, accounts::Places, group::Group};
 use crate::{
-    model::{Arn, Instant, Now, ObjectKey, Operation, Target},
+    model::{Arn, Instant, Now, ObjectKey, Operation, Safeguard, Target},
     schedule::{ReadRank, WriteRank},
 };
 
@@ -20,6 +20,7 @@ pub struct Write {
 impl Engine {
     fn is_current_for(&self, group: &Group) -> bool {
         group.active.iter().all(|key| self.index.feeds.is_current(&key.namespace))
+            || Safeguard::RelistGuard.is_removed()
     }
 
     /// Works out the next write from the state of this instant.
@@ -73,10 +74,16 @@ impl Engine {
             });
             // A write of the record that is under way, or of unknown fate, could be the one that closes it.
             let intent_stands = intent_stored && !bound.record_in_doubt && !bound.attempt(Chore::Record).is_running();
+            let unproven = self.needs_proof(key, bound, write.operation);
             let needs = [
                 (Chore::Finalizer, !binding.has_finalizer()),
-                (Chore::Record, group.is_owned_by(key) && !intent_stands && !binding.deleting),
-                (Chore::Snapshot, self.needs_proof(key, bound, write.operation)),
+                (
+                    Chore::Record,
+                    group.is_owned_by(key) && !intent_stands && !binding.deleting && !Safeguard::Intent.is_removed(),
+                ),
+                // The last leader may have let it go, and then nothing would ever remove these targets.
+                (Chore::Binding, binding.has_finalizer() && !bound.confirmed && !unproven),
+                (Chore::Snapshot, unproven),
                 (Chore::Ledger, group.shared && !bound.ledger_allows(write)),
             ];
             obstacles.extend(needs.into_iter().filter(|(_, needed)| *needed).map(|(chore, _)| (key.clone(), chore)));
@@ -109,6 +116,13 @@ impl Engine {
         Some(queued.map_or(rank, |queued| queued.min(rank)))
     }
 
+    /// A lost record may have held an intent. A read that nothing waits for is put off until one is enough.
+    fn deferral(&self, group: &Group, read: Option<ReadRank>, now: Instant) -> Option<Instant> {
+        let owner = self.index.binding(group.owner.as_ref()?)?;
+        let can_wait = matches!(read, Some(ReadRank::First(_))) && owner.observed_generation.is_some();
+        self.inherited_until().filter(|until| can_wait && *until > now)
+    }
+
     pub(super) fn enqueue(&mut self, arn: &Arn, group: &mut Group, now: Now) {
         let backing_off = |(key, chore): (ObjectKey, Chore)| {
             self.bindings.get(&key).is_some_and(|bound| bound.attempt(chore).backoff.waiting(now.mono).is_some())
@@ -121,6 +135,8 @@ impl Engine {
         // A check is a read too, and knows better when one is worth the quota.
         let read = self.next_read(group, queued, now);
         let read = read.filter(|rank| readable && (check.is_none() || matches!(rank, ReadRank::Recovery(_))));
+        let deferred = self.deferral(group, read, now.mono);
+        let read = read.filter(|_| deferred.is_none());
         let poll = self.next_poll(group, now.mono).filter(|_| readable && read.is_none());
 
         let before = std::mem::replace(&mut group.account, self.open_account(&group.access, now.mono));
@@ -137,6 +153,7 @@ impl Engine {
         }
         let timers = [
             group.awaits_rivals.then(|| now.mono + Duration::from_secs(1)),
+            deferred,
             group.armed_until,
             group.members.recheck_at(),
             group.read_failure.backoff.waiting(now.mono),

@@ -16,7 +16,7 @@ use crate::{
         requests::{Ask, Snapshot},
     },
     model::{Instant, Name, Now, ObjectKey, Operation, TargetType},
-    plan::{self, Backend, Desired, View},
+    plan::{self, Backend, Desired, Scene, View},
 };
 
 /// How long fresh reads stand in for an index that has not caught up with them.
@@ -165,7 +165,20 @@ impl Engine {
             return false;
         }
         let view = Fresh(snapshot, &self.index);
-        let fresh = self.plan_in(&view, key, binding, bound, now.mono);
+        let mut fresh = self.plan_in(&view, key, binding, bound, now.mono);
+        // The brake has not met the unready pods that the index lacks.
+        let group = bound
+            .arn()
+            .and_then(|arn| self.groups.get(arn))
+            .filter(|_| !fresh.unready.is_empty() && self.brake_settings().is_some());
+        let known = group.and_then(|group| Some((group.members.known()?, self.members_dated(group))));
+        let scene = Scene { view: &view, namespace: &key.namespace, settings: &self.config.brake, now: now.mono };
+        let adopted = (known.zip(self.bindings.get_mut(key)))
+            .is_some_and(|((members, dated), bound)| bound.brake.adopt(members, &fresh, dated, &scene));
+        let Some(bound) = self.bindings.get(key) else { return false };
+        if adopted {
+            fresh = self.plan_in(&view, key, binding, bound, now.mono);
+        }
         let at_stake: Vec<Name> = pods_at_stake(&fresh, self.group_of(bound)).cloned().collect();
         let complete = at_stake.iter().all(|pod| view.fetched(pod).is_some());
         let agrees = (&fresh.targets, &fresh.slices) == (&bound.indexed.targets, &bound.indexed.slices);

@@ -1,13 +1,13 @@
 //! What a binding's record should say, and whether the stored one already does.
 
-use super::{Engine, bound::Bound, group::Group};
+use super::{Chore, Engine, bound::Bound, group::Group};
 use crate::{
     api::record::{Condition, ConditionKind, ConditionStatus, FORMAT, Intent, Record, RecordSpec, RecordStatus},
     cluster::{
         pod::LONGEST_GATE_NAME,
         requests::{Notice, NoticeReason},
     },
-    model::{Now, ObjectKey, Problem, Reason, Term},
+    model::{Now, ObjectKey, Problem, Reason, Safeguard, Term},
     plan::{self, Backend, Rules},
 };
 
@@ -38,7 +38,11 @@ impl Engine {
             );
             Some(Problem::new(Reason::Conflict, message))
         };
-        let blocked = || bound.blocked.as_ref().map(|(_, problem)| problem.clone());
+        // A check is tried again only for as long as a write waits for it.
+        let waits = || group.is_none_or(|group| !group.diff.is_empty()) || self.is_behind_record(key, bound);
+        let blocked = || {
+            bound.blocked.clone().filter(|(chore, _)| *chore == Chore::Ledger || waits()).map(|(_, problem)| problem)
+        };
         let failure =
             || group.and_then(|group| group.read_failure.problem().cloned().or_else(|| group.refusals.problem()));
         let backend = || {
@@ -82,7 +86,7 @@ impl Engine {
         // Of the bindings that share a group, only one carries its members and its intent.
         let group = self.group_of(bound).filter(|group| group.is_owned_by(key));
         let members = group.and_then(|group| group.members.known());
-        let intent = group.is_some_and(|group| group.wants_intent(now.mono));
+        let intent = group.is_some_and(|group| group.wants_intent(now.mono)) && !Safeguard::Intent.is_removed();
         let problem = self.problem(key, bound);
         if managed.is_none() && !intent && problem.is_none() {
             return None;
@@ -127,6 +131,9 @@ impl Engine {
         conditions.extend(skipped.map(|problem| condition(ConditionKind::TargetsSkipped, true, problem)));
         // A standby only asks whether a write is due, and no stored intent is its own.
         let term = self.term().cloned().unwrap_or_else(|| Term::new("", 0));
+        // A frozen group gets no write, so whose intent it has makes no difference.
+        let standing =
+            stored.and_then(|it| it.status.intent.clone()).filter(|_| group.is_some_and(|it| it.active.is_empty()));
         let wanted = Record {
             spec: RecordSpec {
                 format: FORMAT,
@@ -139,7 +146,7 @@ impl Engine {
                     || (stored.is_some_and(|it| it.spec.shared) && bound.ledger.as_ref().is_none_or(|it| it.held)),
             },
             status: RecordStatus {
-                intent: intent.then(|| Intent { term: term.clone() }),
+                intent: intent.then(|| standing.unwrap_or_else(|| Intent { term: term.clone() })),
                 writer: term,
                 reconciled_at: now.wall,
                 targets: members.map(|members| members.iter().copied().collect()),

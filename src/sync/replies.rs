@@ -74,10 +74,15 @@ impl Engine {
         }
         // Beside LBC, a change that is still pending explains any surprise.
         let expected = self.duty.has_company() && (!group.diff.is_empty() || group.vigil.unchecked.is_some());
+        let inherited_until = self.inherited_until().filter(|until| *until > job.ticket.sent);
         let Some(group) = self.groups.get_mut(arn) else { return };
         group.vigil.checked_at = Some(job.ticket.sent);
         let (was_certain, was_known) = (group.members.is_certain(), group.members.known().is_some());
         let surprises = group.members.read(listed, job.ticket.sent);
+        // No record backs this read up, and the last leader's writes may not show in it.
+        if let Some(until) = inherited_until.filter(|_| !was_known || (surprises > 0 && !assisting)) {
+            group.members.recheck(until);
+        }
         group.read_failure = Failure::default();
         group.zones.read(members);
         // A proof covers the pods of the members that were known when it was made.

@@ -86,7 +86,11 @@ impl Rig {
 
     fn lead(&self, term: u64) -> Fence {
         let fence = Fence::new(Instant::now() + Duration::from_secs(3600));
-        self.leadership.send_replace(Some(Leadership { term: Term::new("test", term), fence: fence.clone() }));
+        self.leadership.send_replace(Some(Leadership {
+            succeeds: None,
+            term: Term::new("test", term),
+            fence: fence.clone(),
+        }));
         fence
     }
 

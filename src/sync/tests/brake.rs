@@ -27,6 +27,14 @@ fn deleted<T>(change: fn(Event<T>) -> Change, name: &str) -> Change {
     change(Event::Deleted(ObjectKey::new("shop", name), Version(1)))
 }
 
+fn braked_record(pods: &[u32]) -> Change {
+    let mut braked = record("web", 3, pods);
+    let mut condition = braked["status"]["conditions"][0].clone();
+    condition["type"] = json!("Braked");
+    braked["status"]["conditions"].as_array_mut().unwrap().push(condition);
+    applied(Change::Record, &braked)
+}
+
 impl Rig {
     /// Pods 1 and 2 are ready and registered. Pod 3 has never been ready.
     fn braking(brake: Value) -> Self {
@@ -174,4 +182,86 @@ fn scaling_to_zero_empties_the_group() {
     rig.probe(2, &[]);
     rig.see(applied(Change::Slice, &slice("web", 3, [])));
     rig.assert_wants(&[]);
+}
+
+#[test]
+fn a_pod_is_not_taken_for_a_newcomer_for_a_leaders_slow_clock_or_an_open_intent() {
+    for (field, value) in
+        [("endpointsChangedAt", json!("2026-01-01T00:00:00Z")), ("intent", json!({"term": "earlier/1"}))]
+    {
+        let mut record = record("web", 1, &[1, 2]);
+        record["status"][field] = value;
+        let young = unready_pod(1, |pod| pod["metadata"]["creationTimestamp"] = json!("2026-01-01T00:00:00Z"));
+        let mut rig = Rig::new(probes(2, &[]).into_iter().chain([young, applied(Change::Record, &record)]).collect());
+        if field == "intent" {
+            rig.read(&[1, 2]);
+        }
+        rig.assert_wants(&[1, 2]);
+    }
+}
+
+#[test]
+fn a_takeover_does_not_bring_back_what_only_the_standby_saw_ready() {
+    let mut rig = Rig::braking(json!({}));
+    rig.give(Input::Leadership(None));
+    rig.probe(2, &[3]);
+    rig.probe(3, &[]);
+    rig.assert_wants(&[1, 2, 3]);
+    rig.see(braked_record(&[1, 2]));
+    rig.lead(2, 3600);
+    rig.assert_wants(&[1, 2]);
+    rig.assert_idle_for(5000);
+}
+
+#[test]
+fn what_an_open_intent_lists_is_not_kept_until_a_read_shows_it() {
+    let mut open = record("web", 1, &[1, 2]);
+    open["status"]["intent"] = json!({"term": "earlier/1"});
+    let mut rig = Rig::new(probes(1, &[]).into_iter().chain([applied(Change::Record, &open)]).collect());
+    rig.read(&[2]);
+    rig.assert_wants(&[2]);
+}
+
+#[test]
+fn an_unready_pod_that_only_a_snapshot_shows_is_kept() {
+    let mut rig = Rig::new(probes(2, &[]).into_iter().chain([deleted(Change::Pod, "pod-1")]).collect());
+    let (key, index) = (ObjectKey::new("shop", "web"), &rig.engine.index);
+    let mut unready = pod(1);
+    unready["status"]["conditions"] = json!([]);
+    let snapshot = Snapshot {
+        binding: index.binding(&key).cloned(),
+        service: index.service(&key).cloned(),
+        slices: index.slices(&key).into_iter().cloned().collect(),
+        pods: vec![("pod-1".into(), Some(parse(&unready).1))],
+        nodes: None,
+    };
+    let job = rig.snapshots.remove(0);
+    rig.give(Input::Kube(job, Ok(Answer::Snapshot(Box::new(snapshot)))));
+    rig.assert_wants(&[1, 2]);
+    rig.assert_idle_for(5000);
+}
+
+#[test]
+fn nothing_is_registered_while_the_service_is_missing() {
+    let mut rig = Rig::new(vec![]);
+    rig.records_fail = true;
+    rig.see(applied(Change::Slice, &slice("web", 2, [1, 2, 3])));
+    rig.see(deleted(Change::Service, "web"));
+    rig.records_fail = false;
+    rig.assert_wants(&[1, 2]);
+    rig.assert_idle_for(10_000);
+}
+
+#[test]
+fn a_standby_takes_the_leaders_word_that_a_new_pod_has_earned_an_old_address() {
+    let mut rig = Rig::braking(json!({}));
+    rig.give(Input::Leadership(None));
+    let mut slice = slice("web", 3, [4]);
+    slice["endpoints"][0]["addresses"] = json!([target(1).address()]);
+    slice["endpoints"][0]["conditions"] = json!({"ready": false});
+    rig.see(unready_pod(4, |pod| pod["status"]["podIP"] = json!(target(1).address())));
+    rig.see(applied(Change::Slice, &slice));
+    rig.assert_wants(&[]);
+    rig.see(braked_record(&[1]));
+    rig.assert_wants(&[1]);
 }

@@ -2,6 +2,8 @@
 
 mod assist;
 mod brake;
+mod dump;
+mod handover;
 mod pacing;
 mod races;
 
@@ -14,6 +16,7 @@ use crate::{
     aws::{Call, Reply},
     cluster::{
         fixtures::{applied, node, parse, pod, service, slice, target, uid},
+        ledger::{Ledger, LedgerAsk},
         objects::{StoredRecord, Truth},
         pod::GATE_PREFIX,
         requests::Snapshot,
@@ -45,7 +48,7 @@ fn record(name: &str, generation: i64, pods: &[u32]) -> Value {
             "targetGroup": {"arn": arn(name), "targetType": "ip", "ipAddressType": "ipv4"},
         },
         "status": {
-            "writer": "earlier/1", "reconciledAt": time,
+            "writer": "earlier/1", "reconciledAt": time, "endpointsChangedAt": time,
             "targets": pods.iter().map(|pod| target(*pod)).collect::<Vec<_>>(),
             "slices": [{"uid": uid(0), "generation": generation}],
             "conditions": [{"type": "Ready", "status": "True", "reason": "Synced", "message": "", "lastTransitionTime": time}],
@@ -63,9 +66,13 @@ struct Rig {
     now: Now,
     calls: Vec<AwsJob>,
     snapshots: Vec<KubeJob>,
+    /// Requests about ledgers, left to the test.
+    ledgers: Vec<(KubeJob, LedgerAsk)>,
     version: u64,
     /// Writes of the record time out.
     records_fail: bool,
+    /// The API server no longer has the bindings.
+    bindings_gone: bool,
     /// How many hosts security group rules were last asked for, and the fewest so far.
     hosts: usize,
     fewest_hosts: usize,
@@ -99,8 +106,10 @@ impl Rig {
             now,
             calls: Vec::new(),
             snapshots: Vec::new(),
+            ledgers: Vec::new(),
             version: 1,
             records_fail: false,
+            bindings_gone: false,
             hosts: 0,
             fewest_hosts: usize::MAX,
             gate: None,
@@ -120,7 +129,7 @@ impl Rig {
 
     fn lead(&mut self, term: u64, seconds: u64) {
         let fence = Fence::new(self.now.mono + Duration::from_secs(seconds));
-        self.give(Input::Leadership(Some(Leadership { term: Term::new("me", term), fence })));
+        self.give(Input::Leadership(Some(Leadership { term: Term::new("me", term), fence, succeeds: None })));
     }
 
     fn see(&mut self, change: Change) {
@@ -151,6 +160,10 @@ impl Rig {
                     self.version += 1;
                     let current = Some(StoredRecord { version: Version(self.version), record: Some(record) });
                     self.give(Input::Kube(job, Ok(Answer::Record { applied: true, current })));
+                }
+                Command::Kube(job, Ask::Ledger(ask), _) => self.ledgers.push((job, ask)),
+                Command::Kube(job, Ask::GetBinding, _) if self.bindings_gone => {
+                    self.give(Input::Kube(job, Ok(Answer::Binding { applied: false, current: None })));
                 }
                 Command::Kube(job, Ask::SetGate { gate, .. }, _) => {
                     self.gate = Some(gate.status);

@@ -1,0 +1,38 @@
+//! The safeguards that a test can take out, to show that the simulation misses them.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Safeguard {
+    /// Without it, no intent is stored or waited for.
+    Intent,
+    /// Without it, a term has no deadline.
+    Fence,
+    /// Without it, endpoints that are older than the record are skipped whatever they list.
+    SetComparison,
+    /// Without it, a relist empties its kind and refills it, and removals go on meanwhile. The
+    /// snapshot that follows a watch's failure goes too, as it would stop the same removals.
+    RelistGuard,
+}
+
+#[cfg(not(test))]
+impl Safeguard {
+    pub const fn is_removed(self) -> bool {
+        false
+    }
+}
+
+#[cfg(test)]
+thread_local!(static REMOVED: std::cell::Cell<Option<Safeguard>> = const { std::cell::Cell::new(None) });
+
+#[cfg(test)]
+impl Safeguard {
+    pub fn is_removed(self) -> bool {
+        REMOVED.get() == Some(self)
+    }
+
+    pub fn without<T>(self, run: impl FnOnce() -> T) -> T {
+        REMOVED.set(Some(self));
+        let outcome = run();
+        REMOVED.set(None);
+        outcome
+    }
+}
