@@ -1,0 +1,211 @@
+//! The engine's calls to AWS, carried out by the testbed's model.
+
+use std::time::{Duration, Instant};
+
+use testbed::aws::{self as model, GroupFilter, Model, Request, ResourceQuery, Settings, TargetState};
+
+use super::{
+    Sim,
+    clock::{Time, ms},
+    network::{Lost, Peer, Trip},
+    process::Id,
+    tally::Count,
+    world::Flaw,
+};
+use crate::{
+    aws::{Call, Error, ErrorKind, Health, Member, Reply, Source, Topic},
+    model::{Arn, Family, GroupInfo, Operation, Target, TargetId, TargetType, Targets},
+    sync::{AwsJob, Input},
+};
+
+pub struct Cloud {
+    pub model: Model,
+    origin: Instant,
+}
+
+impl Cloud {
+    pub fn new(read_lag: Duration) -> Self {
+        let origin = Instant::now();
+        let settings =
+            Settings { read_lag, health_check_delay: ms(1000), deregistration_delay: ms(8000), ..Settings::default() };
+        Self { model: Model::new(settings, origin), origin }
+    }
+
+    pub fn instant(&self, time: Time) -> Instant {
+        self.origin + time
+    }
+
+    pub fn members(&self, arn: &Arn) -> Targets {
+        self.model.members(arn.as_str()).iter().map(ours).collect()
+    }
+
+    /// A write by someone else, who has a quota of their own.
+    pub fn meddle(&mut self, time: Time, arn: &Arn, operation: Operation, targets: &[Target]) {
+        // It fails only for an address that is being refused, and then nothing changes.
+        let _ = self.model.apply(self.instant(time), &write(arn, operation, targets));
+    }
+}
+
+fn ours(target: &model::Target) -> Target {
+    Target::new(TargetId::parse(&target.id).expect("AWS took this id"), target.port)
+}
+
+fn write(arn: &Arn, operation: Operation, targets: &[Target]) -> Request {
+    let group = arn.to_string();
+    let targets = targets.iter().map(|target| model::Target::new(target.id, target.port).into()).collect();
+    match operation {
+        Operation::Register => Request::RegisterTargets { group, targets },
+        Operation::Deregister => Request::DeregisterTargets { group, targets },
+    }
+}
+
+fn request(call: &Call) -> Request {
+    let describe = |filter, marker| Request::DescribeTargetGroups { filter, marker, page_size: None };
+    match call {
+        Call::Write(arn, operation, targets, _) => write(arn, *operation, targets),
+        Call::Members(arn) => Request::DescribeTargetHealth { group: arn.to_string(), targets: Vec::new() },
+        Call::Lookup(Topic::Group, groups) => {
+            describe(GroupFilter::Arns(groups.iter().map(|group| group.as_str().to_owned()).collect()), None)
+        }
+        Call::Page(Source::Describe, marker) => describe(GroupFilter::All, marker.clone()),
+        Call::Page(Source::Tagging, token) => {
+            Request::GetResources(ResourceQuery { token: token.clone(), ..ResourceQuery::default() })
+        }
+        Call::Lookup(Topic::Tags, _) | Call::Vpc(_) => panic!("nothing here calls for {call:?}"),
+    }
+}
+
+fn reply(reply: model::Reply) -> Reply {
+    let arn = |text: &str| Arn::parse(text).expect("the model's ARNs parse");
+    match reply {
+        model::Reply::Done => Reply::Written,
+        model::Reply::TargetHealth(listed) => {
+            let member = |it: &model::TargetHealth| {
+                let TargetState::Registered(health) = it.state else { return None };
+                let health = if health == model::Health::Healthy { Health::Healthy } else { Health::NotHealthy };
+                Some((ours(&it.target), Member { health, ..Member::default() }))
+            };
+            Reply::Members(listed.iter().filter_map(member).collect())
+        }
+        model::Reply::TargetGroups { groups, next_marker } => {
+            let info = |(text, spec): &(String, model::GroupSpec)| GroupInfo {
+                arn: arn(text),
+                target_type: match spec.target_type {
+                    model::TargetType::Ip => TargetType::Ip,
+                    model::TargetType::Instance => TargetType::Instance,
+                },
+                ip_address_type: Family::Ipv4,
+                protocol: Some(spec.protocol.as_str().into()),
+                port: Some(80),
+                vpc_id: Some(spec.vpc.as_str().into()),
+            };
+            Reply::Groups { groups: groups.iter().map(info).collect(), next: next_marker }
+        }
+        model::Reply::Resources { resources, next_token } => Reply::Tags {
+            groups: resources.iter().map(|resource| (arn(&resource.arn), [].into())).collect(),
+            next: next_token.filter(|token| !token.is_empty()),
+        },
+        other => panic!("nothing here asks for {other:?}"),
+    }
+}
+
+fn refusal(error: model::ApiError) -> Error {
+    let kind = match error.code.as_str() {
+        _ if error.is_throttling() => ErrorKind::Throttled,
+        "TargetGroupNotFound" => ErrorKind::GroupNotFound,
+        "InvalidTarget" | "ValidationError" => ErrorKind::Invalid,
+        _ => panic!("nothing here provokes {error:?}"),
+    };
+    Error { kind, message: error.message }
+}
+
+fn unanswered(lost: Lost) -> Error {
+    match lost {
+        Lost::Broken => Error { kind: ErrorKind::Unavailable, message: "the connection broke".into() },
+        Lost::TimedOut => Error { kind: ErrorKind::TimedOut, message: "no answer in time".into() },
+        Lost::Fenced => Error::fenced(),
+    }
+}
+
+pub fn list<'a>(targets: impl IntoIterator<Item = &'a Target>) -> String {
+    format!("[{}]", targets.into_iter().map(ToString::to_string).collect::<Vec<_>>().join(" "))
+}
+
+fn describe(call: &Call) -> String {
+    let name = |arn: &Arn| arn.as_str().split('/').nth(1).unwrap_or_default().to_owned();
+    match call {
+        Call::Write(arn, operation, targets, _) => format!("{operation:?} {} {}", name(arn), list(targets)),
+        Call::Members(arn) => format!("Read {}", name(arn)),
+        other => other.action().to_string(),
+    }
+}
+
+impl Sim {
+    pub(super) fn call_aws(&mut self, id: Id, job: AwsJob) {
+        let group = match &job.call {
+            Call::Write(arn, ..) | Call::Members(arn) => self.world.groups.iter().position(|it| it.arn == *arn),
+            _ => None,
+        };
+        let flaw = group.and_then(|group| self.world.groups[group].flaw);
+        let objections = match (&job.call, group) {
+            (Call::Write(_, operation, targets, _), Some(group)) => Some(self.judge(id, group, *operation, targets)),
+            _ => None,
+        };
+        let is_aws_write = matches!(job.call, Call::Write(..));
+        let trip = Trip {
+            from: id,
+            to: Peer::Aws,
+            timeout: *self.config.aws.call_timeout * if group.is_some() { 1 } else { 5 },
+            fence: job.leadership.as_ref().filter(|_| is_aws_write).map(|it| it.fence.clone()),
+            is_aws_write,
+            hangs: flaw == Some(Flaw::Hangs),
+        };
+        let (leaving, served, decided) = (job.call.clone(), job.call.clone(), self.now);
+        let leave = move |sim: &mut Self| {
+            note!(sim, "{id} sends {}", describe(&leaving));
+            if let Some(objections) = objections {
+                sim.tally.count(Count::AwsWrites);
+                sim.check_write(id, || describe(&leaving));
+                objections.into_iter().for_each(|(promise, why)| sim.broken(promise, why));
+            }
+        };
+        let serve = move |sim: &mut Self| {
+            if flaw == Some(Flaw::Denied) {
+                return Err(Error { kind: ErrorKind::Denied, message: "not authorized".into() });
+            }
+            let outcome = sim.serve_aws(&served);
+            if let Some(group) = group.filter(|_| is_aws_write && outcome.is_ok()) {
+                note!(sim, "AWS applies {id}'s {}", describe(&served));
+                sim.observe_members(group);
+                if let Call::Write(_, Operation::Register, targets, _) = &served {
+                    sim.mark_as_served(group, targets, decided);
+                }
+            }
+            outcome
+        };
+        self.call(trip, leave, serve, move |sim, outcome| {
+            let outcome = outcome.unwrap_or_else(|lost| Err(unanswered(lost)));
+            match &outcome {
+                Ok(Reply::Members(it)) => note!(sim, "{id} has {}: {}", describe(&job.call), list(it.keys())),
+                Ok(_) => note!(sim, "{id} has {}: done", describe(&job.call)),
+                Err(error) => note!(sim, "{id} has {}: {:?}", describe(&job.call), error.kind),
+            }
+            sim.give(id, Input::Aws(job, outcome));
+        });
+    }
+
+    fn serve_aws(&mut self, call: &Call) -> Result<Reply, Error> {
+        let (now, request) = (self.cloud.instant(self.now), request(call));
+        if self.weather.throttled > self.now && self.chance(70) {
+            self.cloud.model.empty_buckets(now);
+        }
+        let model = &mut self.cloud.model;
+        let outcome = model.admit(now, request.action()).and_then(|()| model.apply(now, &request)).map_err(refusal);
+        match outcome.as_ref().map_err(|error| error.kind) {
+            Err(ErrorKind::Throttled) => self.tally.count(Count::ThrottledCalls),
+            Err(ErrorKind::Invalid) => self.tally.count(Count::RefusedWrites),
+            _ => {}
+        }
+        outcome.map(reply)
+    }
+}

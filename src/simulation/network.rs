@@ -1,0 +1,164 @@
+//! One call's way from a process to a server and back, and all that can befall it.
+
+use std::{cell::Cell, rc::Rc, time::Duration};
+
+use super::{
+    Sim,
+    clock::{Time, ms},
+    process::Id,
+    tally::Count,
+};
+use crate::leader::Fence;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Peer {
+    Kubernetes,
+    Aws,
+}
+
+/// Until when the way to a server has each kind of trouble.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Link {
+    /// Connections are refused.
+    pub down: Time,
+    /// Nothing gets through, and nothing says so.
+    pub cut: Time,
+    /// Requests get through, and replies do not.
+    pub deaf: Time,
+    pub flaky: Time,
+    pub slow: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lost {
+    Broken,
+    TimedOut,
+    Fenced,
+}
+
+pub struct Trip {
+    pub from: Id,
+    pub to: Peer,
+    pub timeout: Duration,
+    pub fence: Option<Fence>,
+    /// Traps can be set for these alone.
+    pub is_aws_write: bool,
+    /// The server takes it and never answers.
+    pub hangs: bool,
+}
+
+type Ending<T> = Box<dyn FnOnce(&mut Sim, Result<T, Lost>)>;
+
+/// A call under way. The first outcome to reach its sender is the only one.
+struct Call<T> {
+    trip: Trip,
+    ending: Cell<Option<Ending<T>>>,
+    ended: Cell<bool>,
+}
+
+impl Sim {
+    /// The worse of the server's troubles and the process's own.
+    pub(super) fn link(&self, id: Id, peer: Peer) -> Link {
+        let (all, own) = (self.weather.links[peer as usize], self.process(id).links[peer as usize]);
+        Link {
+            down: all.down.max(own.down),
+            cut: all.cut.max(own.cut),
+            deaf: all.deaf.max(own.deaf),
+            flaky: all.flaky.max(own.flaky),
+            slow: all.slow.max(own.slow),
+        }
+    }
+
+    /// `leave` runs as the request leaves the process, `serve` at the server, and `end` in the process again.
+    pub(super) fn call<T: 'static>(
+        &mut self,
+        trip: Trip,
+        leave: impl FnOnce(&mut Self) + 'static,
+        serve: impl FnOnce(&mut Self) -> T + 'static,
+        end: impl FnOnce(&mut Self, Result<T, Lost>) + 'static,
+    ) {
+        let (id, limit) = (trip.from, self.now + self.process(trip.from).clock.takes(trip.timeout));
+        let slow = self.link(id, trip.to).slow > self.now;
+        let call = Rc::new(Call { trip, ending: Cell::new(Some(Box::new(end))), ended: Cell::new(false) });
+        let timed = call.clone();
+        self.in_process(id, limit, move |sim| sim.end_call(&timed, Err(Lost::TimedOut)));
+        self.await_lapse(call.clone());
+        self.pass_await(&call.trip);
+        let connecting = if slow && self.chance(30) { 0..2500 } else { 0..3 };
+        let connected = self.soon(connecting);
+        self.in_process(id, connected, move |sim| {
+            if sim.is_fenced(&call.trip) {
+                sim.end_call(&call, Err(Lost::Fenced));
+            } else if !call.ended.get() {
+                leave(sim);
+                sim.pass_await(&call.trip);
+                sim.travel(call, serve);
+            }
+        });
+    }
+
+    fn travel<T: 'static>(&mut self, call: Rc<Call<T>>, serve: impl FnOnce(&mut Self) -> T + 'static) {
+        let (id, peer) = (call.trip.from, call.trip.to);
+        let (link, now) = (self.link(id, peer), self.now);
+        let (usual, latest) = match peer {
+            Peer::Kubernetes => (1..15, 9000),
+            Peer::Aws if self.setup.beyond_limits => (10..60, 12_000),
+            Peer::Aws => (10..60, self.config.aws.call_timeout.as_millis() as u64 * 9 / 10),
+        };
+        let mishap = (link.flaky > now && self.chance(40)).then(|| self.random.u8(..5));
+        let (lose_request, lose_reply) = (link.cut > now || mishap == Some(0), link.deaf > now || mishap == Some(1));
+        let (reset, server_error, late_reply) = (mishap == Some(2), mishap == Some(3), mishap == Some(4));
+        if link.down > now || reset {
+            let (call, noticed) = (call.clone(), self.soon(1..20));
+            self.in_process(id, noticed, move |sim| sim.end_call(&call, Err(Lost::Broken)));
+        }
+        if link.down > now || lose_request || call.trip.hangs {
+            return self.tally.count(Count::LostRequests);
+        }
+        let out = if reset || (link.slow > now && self.chance(60)) { 0..latest } else { usual.clone() };
+        let back = if late_reply || (link.slow > now && self.chance(30)) { 0..5000 } else { usual };
+        let (arrival, way_back) = (self.soon(out), self.soon(back) - now);
+        if reset || link.slow > now || late_reply {
+            self.weather.lasts_until(arrival + way_back);
+        }
+        self.at(arrival, move |sim| {
+            if call.ended.get() || !sim.is_alive(id) {
+                sim.tally.count(Count::LateRequests);
+            }
+            let reply = serve(sim);
+            sim.pass_await(&call.trip);
+            if lose_reply {
+                return sim.tally.count(Count::LostReplies);
+            }
+            let outcome = if server_error { Err(Lost::Broken) } else { Ok(reply) };
+            sim.in_process(id, sim.now + way_back, move |sim| sim.end_call(&call, outcome));
+        });
+    }
+
+    /// As `Fence::guard` does, this asks the fence each time that the call could make progress.
+    fn is_fenced(&self, trip: &Trip) -> bool {
+        trip.fence.as_ref().is_some_and(|fence| !fence.is_open(self.reading(trip.from).mono))
+    }
+
+    fn await_lapse<T: 'static>(&mut self, call: Rc<Call<T>>) {
+        let Some(fence) = call.trip.fence.as_ref().filter(|_| !call.ended.get()) else { return };
+        let id = call.trip.from;
+        let deadline = fence.deadline(self.reading(id).mono);
+        let time = deadline.map_or(self.now, |deadline| self.process(id).clock.shows(deadline));
+        self.in_process(id, time.max(self.now + ms(1)), move |sim| match deadline {
+            Some(_) => sim.await_lapse(call),
+            None => sim.end_call(&call, Err(Lost::Fenced)),
+        });
+    }
+
+    fn end_call<T>(&mut self, call: &Call<T>, outcome: Result<T, Lost>) {
+        let Some(end) = call.ending.take() else { return };
+        call.ended.set(true);
+        let fenced = self.is_fenced(&call.trip);
+        if fenced {
+            self.tally.count(Count::FencedCalls);
+        }
+        self.pass_await(&call.trip);
+        end(self, if fenced { Err(Lost::Fenced) } else { outcome });
+    }
+}

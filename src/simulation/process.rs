@@ -1,0 +1,209 @@
+//! One process from start to death. It drives its engine as `daemon::driver` does.
+
+use super::{
+    Sim, Task,
+    clock::{Clock, Time, ms},
+    elector::Elector,
+    network::Link,
+    tally::Count,
+    watches::Watches,
+};
+use crate::{
+    model::Now,
+    sync::{Command, Engine, Input},
+};
+
+/// A restarted replica is a new process, with a new id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Id(usize);
+
+impl std::fmt::Display for Id {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "p{}", self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Running,
+    Draining,
+    /// Only the elector still runs.
+    Releasing,
+}
+
+pub struct Process {
+    pub id: Id,
+    pub clock: Clock,
+    pub engine: Engine,
+    pub elector: Elector,
+    pub watches: Watches,
+    /// Indexed by `Peer`.
+    pub links: [Link; 2],
+    pub stage: Stage,
+    pub steps: u64,
+    next_step: Option<Time>,
+    /// While it is paused, what it will find when it wakes.
+    backlog: Option<Vec<Task>>,
+}
+
+impl Sim {
+    pub(super) fn process(&self, id: Id) -> &Process {
+        self.processes[id.0].as_ref().expect("only the living run")
+    }
+
+    pub(super) fn process_mut(&mut self, id: Id) -> &mut Process {
+        self.processes[id.0].as_mut().expect("only the living run")
+    }
+
+    pub(super) fn is_alive(&self, id: Id) -> bool {
+        self.processes[id.0].is_some()
+    }
+
+    /// What the process's clocks show.
+    pub(super) fn reading(&self, id: Id) -> Now {
+        self.process(id).clock.read(self.now)
+    }
+
+    /// Runs `task` at `time`, or later if the process is paused, or never if it is dead.
+    pub(super) fn in_process(&mut self, id: Id, time: Time, task: impl FnOnce(&mut Self) + 'static) {
+        let task: Task = Box::new(task);
+        self.at(time, move |sim| sim.run_in(id, task));
+    }
+
+    fn run_in(&mut self, id: Id, task: Task) {
+        match self.processes[id.0].as_mut().map(|process| process.backlog.as_mut()) {
+            Some(Some(backlog)) => backlog.push(task),
+            Some(None) => task(self),
+            None => {}
+        }
+    }
+
+    pub(super) fn start_process(&mut self) {
+        let id = Id(self.processes.len());
+        let (rate, skew) = match self.setup.skewed_clocks {
+            true => (self.random.u32(950..=1050), self.random.i64(-600..=600)),
+            false => (1000, 0),
+        };
+        note!(self, "{id} starts, with a clock {skew} s off that runs at {rate}/1000");
+        self.tally.count(Count::Processes);
+        if self.setup.skewed_clocks {
+            self.tally.count(Count::SkewedClocks);
+        }
+        let clock = Clock::new(rate, skew);
+        let now = clock.read(self.now).mono;
+        self.processes.push(Some(Box::new(Process {
+            id,
+            clock,
+            engine: Engine::new(self.config.clone(), self.metrics.clone(), now),
+            elector: Elector::new(id, &self.config.leader, now),
+            watches: Watches::default(),
+            links: Default::default(),
+            stage: Stage::Running,
+            steps: 0,
+            next_step: None,
+            backlog: None,
+        })));
+        self.start_watches(id);
+        if self.setup.assists {
+            self.show_lbc_lease(id);
+        }
+        self.step(id);
+    }
+
+    /// Ends the process, and has another started in its place.
+    pub(super) fn bury(&mut self, id: Id) {
+        note!(self, "{id} is gone");
+        self.processes[id.0] = None;
+        let restart = self.soon(200..8000);
+        self.weather.lasts_until(restart);
+        self.at(restart, Self::start_process);
+    }
+
+    pub(super) fn pause(&mut self, id: Id, until: Time) {
+        self.process_mut(id).backlog.get_or_insert_default();
+        self.at(until, move |sim| {
+            let Some(mut backlog) = sim.processes[id.0].as_mut().and_then(|it| it.backlog.take()) else { return };
+            note!(sim, "{id} wakes");
+            sim.random.shuffle(&mut backlog);
+            backlog.into_iter().for_each(|task| sim.in_process(id, sim.now, task));
+        });
+    }
+
+    /// Sends SIGTERM.
+    pub(super) fn stop(&mut self, id: Id) {
+        self.in_process(id, self.now, move |sim| {
+            if sim.process(id).stage != Stage::Running {
+                return;
+            }
+            sim.process_mut(id).stage = Stage::Draining;
+            let patience = *sim.config.aws.call_timeout + *sim.config.leader.renew_interval;
+            let limit = sim.now + sim.process(id).clock.takes(patience);
+            sim.in_process(id, limit, move |sim| sim.end_drain(id));
+            sim.give(id, Input::Stop);
+        });
+    }
+
+    fn end_drain(&mut self, id: Id) {
+        self.process_mut(id).stage = Stage::Releasing;
+        self.campaign(id);
+    }
+
+    /// Hands the engine one input, and steps it.
+    pub(super) fn give(&mut self, id: Id, input: Input) {
+        self.handle(id, input);
+        self.step(id);
+    }
+
+    /// Hands it a watch event. Those that come close together share a step.
+    pub(super) fn give_event(&mut self, id: Id, input: Input) {
+        self.handle(id, input);
+        let time = self.soon(0..3);
+        self.step_by(id, time);
+    }
+
+    fn handle(&mut self, id: Id, input: Input) {
+        let (now, process) = (self.reading(id), self.process_mut(id));
+        if process.stage != Stage::Releasing {
+            process.engine.handle(input, now);
+        }
+    }
+
+    fn step_by(&mut self, id: Id, time: Time) {
+        let next = &mut self.process_mut(id).next_step;
+        if next.is_none_or(|next| time < next) {
+            *next = Some(time);
+            self.in_process(id, time, move |sim| {
+                if sim.process(id).next_step == Some(time) {
+                    sim.step(id);
+                }
+            });
+        }
+    }
+
+    fn step(&mut self, id: Id) {
+        let (now, process) = (self.reading(id), self.process_mut(id));
+        if process.stage == Stage::Releasing {
+            return;
+        }
+        let (commands, wake) = process.engine.step(now);
+        (process.steps, process.next_step) = (process.steps + 1, None);
+        let wake = wake.map(|wake| process.clock.shows(wake));
+        let (fitness, drained) = (process.engine.fitness(), process.engine.is_drained());
+        let news = std::mem::replace(&mut process.elector.fitness, fitness) != fitness;
+        for command in commands {
+            match command {
+                Command::Aws(job) => self.call_aws(id, job),
+                Command::Kube(job, ask, fence) => self.call_kubernetes(id, job, ask, fence),
+                // No binding here asks for security group rules.
+                Command::Network(_) => {}
+            }
+        }
+        // Timers have a grain of a millisecond.
+        wake.into_iter().for_each(|wake| self.step_by(id, wake.max(self.now + ms(1))));
+        if drained && self.process(id).stage == Stage::Draining {
+            self.in_process(id, self.now, move |sim| sim.end_drain(id));
+        } else if news {
+            self.in_process(id, self.now, move |sim| sim.campaign(id));
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! The engine's requests to Kubernetes, answered as `cluster::requests` and the API server answer them.
+
+use super::{
+    Sim,
+    checker::Promise,
+    clock::Time,
+    cloud::list,
+    network::{Lost, Peer, Trip},
+    process::Id,
+    tally::Count,
+    world::BindingState,
+};
+use crate::{
+    api::record::Record,
+    cluster::{
+        ledger::{Ledger, LedgerAsk},
+        objects::{StoredRecord, Truth},
+        requests::{Answer, Ask, Snapshot},
+        watch::Error,
+    },
+    leader::Fence,
+    model::{Name, ObjectKey, Uid, Version},
+    sync::{Input, KubeJob},
+};
+
+fn describe(key: &ObjectKey, ask: &Ask) -> String {
+    let what = match ask {
+        Ask::PutRecord { record, over } => format!(
+            "PutRecord over {:?}, intent {:?}, targets {:?}",
+            over.map(|version| version.0),
+            record.status.intent.as_ref().map(|intent| intent.term.to_string()),
+            record.status.targets.as_ref().map(list),
+        ),
+        Ask::Ledger(LedgerAsk::Put(ledger)) => format!("PutLedger {}, held {}", list(&ledger.targets), ledger.held),
+        Ask::Publish(notice) => format!("Publish {:?}", notice.reason),
+        Ask::SetGate { pod, gate, .. } => format!("SetGate {pod} {:?}", gate.status),
+        other => format!("{other:?}"),
+    };
+    format!("{} {what}", key.name)
+}
+
+fn verdict(outcome: &Result<Answer, Lost>) -> String {
+    match outcome {
+        Ok(Answer::Record { applied, .. } | Answer::Binding { applied, .. } | Answer::Ledger { applied, .. })
+            if !applied =>
+        {
+            "conflict".into()
+        }
+        Ok(_) => "done".into(),
+        Err(lost) => format!("{lost:?}"),
+    }
+}
+
+impl Sim {
+    pub(super) fn call_kubernetes(&mut self, id: Id, job: KubeJob, ask: Ask, fence: Fence) {
+        let is_write = !matches!(ask, Ask::GetBinding | Ask::Snapshot { .. } | Ask::Ledger(LedgerAsk::Get));
+        let is_snapshot = matches!(ask, Ask::Snapshot { .. });
+        let patience = if matches!(ask, Ask::Snapshot { nodes: true, .. }) { 6 } else { 1 };
+        let timeout = *self.config.kubernetes.request_timeout * patience;
+        let trip =
+            Trip { from: id, to: Peer::Kubernetes, timeout, fence: Some(fence), is_aws_write: false, hangs: false };
+        if self.setup.assists && is_write && !matches!(ask, Ask::PutRecord { .. } | Ask::SetGate { .. }) {
+            self.broken(Promise::Assist, format!("{id} asks for {ask:?}"));
+        }
+        let (key, uid, asked) = (job.key.clone(), job.uid, self.now);
+        let text = if self.trace.is_some() { describe(&key, &ask) } else { String::new() };
+        let (leaving, served) = (text.clone(), text.clone());
+        let about = key.clone();
+        let leave = move |sim: &mut Self| {
+            note!(sim, "{id} sends {leaving}");
+            if is_write {
+                sim.tally.count(Count::KubernetesWrites);
+                sim.check_write(id, || format!("a write to Kubernetes for {about}"));
+            }
+        };
+        let serve = move |sim: &mut Self| {
+            if sim.now > asked + super::ms(200) {
+                note!(sim, "the API server gets {id}'s {served}");
+            }
+            sim.answer(&key, uid, ask, asked)
+        };
+        self.call(trip, leave, serve, move |sim, outcome| {
+            note!(sim, "{id} has {text}: {}", verdict(&outcome));
+            if is_snapshot && outcome.is_ok() {
+                sim.tally.count(Count::Snapshots);
+                sim.checker.snapshot_taken(id, &job.key, asked..sim.now);
+            }
+            let outcome = outcome.map_err(|lost| match lost {
+                Lost::Broken => Error::Transport("the connection broke".into()),
+                Lost::TimedOut => Error::TimedOut,
+                Lost::Fenced => Error::Fenced,
+            });
+            sim.give(id, Input::Kube(job, outcome));
+        });
+    }
+
+    fn answer(&mut self, key: &ObjectKey, uid: Uid, ask: Ask, asked: Time) -> Answer {
+        let stored = self.api.bindings.get(key);
+        let same = stored.is_some_and(|binding| binding.uid == uid);
+        match ask {
+            Ask::PutRecord { record, over } => self.put_record(key, record, over),
+            Ask::SetFinalizers { finalizers, over } => {
+                let unchanged = stored.is_some_and(|binding| binding.version == over);
+                self.patch_binding(key, unchanged, |binding| binding.finalizers = finalizers)
+            }
+            Ask::EmptyCheckpoint => self.patch_binding(key, same, |binding| binding.checkpointed = false),
+            Ask::SetObservedGeneration(generation) => {
+                self.patch_binding(key, same, |binding| binding.observed_generation = Some(generation))
+            }
+            Ask::ReportFailedCleanup(_) => self.patch_binding(key, same, |binding| binding.cleanup_failed = true),
+            Ask::GetBinding => Answer::Binding { applied: same, current: stored.cloned().map(Box::new) },
+            Ask::Publish(_) => Answer::Done,
+            Ask::Snapshot { service, pods, nodes } => self.snapshot(key, service, pods, nodes, asked),
+            Ask::Ledger(ask) => self.use_ledger(key, ask),
+            Ask::SetGate { pod, gate, .. } => {
+                let pod = key.sibling(&pod);
+                if self.world.pods.get(&pod).is_some_and(|pod| pod.uid == uid) {
+                    self.edit_pod(&pod, |pod| {
+                        pod.gate_open = gate.status == Truth::True;
+                        pod.gate = Some(gate);
+                    });
+                }
+                Answer::Done
+            }
+        }
+    }
+
+    fn put_record(&mut self, key: &ObjectKey, record: Box<Record>, over: Option<Version>) -> Answer {
+        let applied = self.api.records.get(key).map(|stored| stored.version) == over;
+        if applied {
+            let version = self.api.next_version();
+            self.commit(key, version, Some(StoredRecord { version, record: Some(record) }));
+            self.collect_garbage(key);
+        }
+        Answer::Record { applied, current: self.api.records.get(key).cloned() }
+    }
+
+    /// The API server takes a record whose owner is gone. The garbage collector deletes it soon after.
+    pub(super) fn collect_garbage(&mut self, key: &ObjectKey) {
+        let is_orphan = |sim: &Self, key: &ObjectKey| {
+            let owner = sim.api.records.get(key).and_then(|it| it.record.as_ref()).map(|it| it.spec.binding_uid);
+            owner.is_some_and(|owner| sim.api.bindings.get(key).is_none_or(|binding| binding.uid != owner))
+        };
+        if is_orphan(self, key) {
+            let key = key.clone();
+            self.after(10..2000, move |sim| {
+                if is_orphan(sim, &key) {
+                    note!(sim, "the record {key} is collected");
+                    sim.delete::<StoredRecord>(&key);
+                }
+            });
+        }
+    }
+
+    fn patch_binding(&mut self, key: &ObjectKey, applied: bool, patch: impl FnOnce(&mut BindingState)) -> Answer {
+        let current = match self.world.app_named(key).filter(|_| applied) {
+            Some(app) => self.edit_binding(app, patch),
+            None => self.api.bindings.get(key).cloned(),
+        };
+        Answer::Binding { applied, current: current.map(Box::new) }
+    }
+
+    /// Its parts are separate requests, so each is of a moment of its own.
+    fn snapshot(
+        &mut self,
+        key: &ObjectKey,
+        service: Option<Name>,
+        pods: Vec<Name>,
+        nodes: bool,
+        asked: Time,
+    ) -> Answer {
+        let Self { api, random, now, .. } = self;
+        let mut moment = || asked + (*now - asked).mul_f64(random.f64());
+        let binding = api.bindings.as_of(moment()).get(key).map(|it| (**it).clone());
+        let mut snapshot = Snapshot { binding, ..Snapshot::default() };
+        if let Some(name) = &service {
+            snapshot.service = api.services.as_of(moment()).get(&key.sibling(name)).map(|it| (**it).clone());
+            let slices = api.slices.as_of(moment());
+            snapshot.slices = slices.values().filter(|it| it.service == service).map(|it| (**it).clone()).collect();
+        }
+        for name in pods {
+            let pod = api.pods.as_of(moment()).get(&key.sibling(&name)).map(|it| (**it).clone());
+            snapshot.pods.push((name, pod));
+        }
+        snapshot.nodes = nodes
+            .then(|| api.nodes.as_of(moment()).iter().map(|(key, it)| (key.name.clone(), (**it).clone())).collect());
+        Answer::Snapshot(Box::new(snapshot))
+    }
+
+    pub(super) fn use_ledger(&mut self, key: &ObjectKey, ask: LedgerAsk) -> Answer {
+        let stored = self.api.ledgers.get(key).cloned().unwrap_or_default();
+        let deletes = matches!(ask, LedgerAsk::Delete);
+        let mut next = match ask {
+            LedgerAsk::Get => return Answer::Ledger { applied: true, current: stored },
+            LedgerAsk::Put(ledger) if ledger.version != stored.version => {
+                return Answer::Ledger { applied: false, current: stored };
+            }
+            LedgerAsk::Put(ledger) => stored.with(ledger.targets, ledger.held),
+            LedgerAsk::Delete => stored,
+        };
+        (next.version, next.deleting) = (Some(self.api.next_version()), next.deleting || deletes);
+        match next.deleting && !next.held {
+            true => self.api.ledgers.remove(key),
+            false => self.api.ledgers.insert(key.clone(), next.clone()),
+        };
+        Answer::Ledger { applied: true, current: if deletes { Ledger::default() } else { next } }
+    }
+}

@@ -1,0 +1,348 @@
+//! The cluster as it really is, and the controllers that publish it through the API server.
+
+use std::{collections::BTreeMap, net::Ipv4Addr};
+
+use serde_json::{Value, json};
+
+use super::{
+    Sim,
+    clock::{Time, stamp, wall},
+};
+use crate::{
+    api::binding::CHECKPOINT,
+    cluster::{
+        binding::Binding,
+        node::Node,
+        objects::{Service, Slice, Truth},
+        pod::{GATE_PREFIX, Gate, Pod},
+    },
+    model::{Arn, ObjectKey, Target, TargetId, Targets, Uid},
+};
+
+pub const NAMESPACE: &str = "shop";
+const POD_PORT: u16 = 8080;
+const NODE_PORT: u16 = 30080;
+
+#[derive(Default)]
+pub struct World {
+    pub groups: Vec<Group>,
+    pub apps: Vec<App>,
+    pub pods: BTreeMap<ObjectKey, PodState>,
+    /// The status of each node's Ready condition.
+    pub nodes: BTreeMap<u32, Truth>,
+    pub nodes_changed: BTreeMap<u32, Time>,
+    pub nodes_made: u32,
+    pub addresses_made: u32,
+    /// Addresses that pods have given back, the latest last.
+    pub free_addresses: Vec<Ipv4Addr>,
+    /// The slice controller does nothing until then.
+    pub slices_stalled: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Pods,
+    GatedPods,
+    Shared,
+    Instances,
+}
+
+/// What is wrong with a group for good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter)]
+pub enum Flaw {
+    Deleted,
+    Denied,
+    Hangs,
+    /// Its binding's ARN is none.
+    Misspelt,
+}
+
+pub struct Group {
+    pub arn: Arn,
+    pub kind: Kind,
+    pub flaw: Option<Flaw>,
+    /// Another cluster's targets.
+    pub foreign: Targets,
+}
+
+/// A Service, with its slices and its binding, all of one name.
+pub struct App {
+    pub key: ObjectKey,
+    pub group: usize,
+    pub backend: Backend,
+    pub binding: Option<BindingState>,
+    pub slices: [Option<SliceState>; 2],
+    /// Its pods are spread over both slices.
+    pub is_split: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    Whole,
+    NoPort,
+    NoService,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct BindingState {
+    pub uid: Uid,
+    pub generation: i64,
+    pub created: Time,
+    pub deleted: Option<Time>,
+    pub finalizers: Vec<Box<str>>,
+    pub observed_generation: Option<i64>,
+    pub cleanup_failed: bool,
+    pub checkpointed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Life {
+    Running,
+    Terminating,
+    /// Its object stays, and still shows the address that it has given back.
+    Finished,
+}
+
+#[derive(Clone, Debug)]
+pub struct PodState {
+    pub app: usize,
+    pub uid: Uid,
+    pub created: Time,
+    pub address: Ipv4Addr,
+    pub node: u32,
+    pub slice: usize,
+    pub life: Life,
+    pub containers_ready: bool,
+    /// It was registered for its own sake, and not as the last holder of its address.
+    pub has_served: bool,
+    pub gate_open: bool,
+    pub gate: Option<Gate>,
+}
+
+pub struct SliceState {
+    uid: Uid,
+    generation: i64,
+    pub endpoints: Vec<Endpoint>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Endpoint {
+    pub name: ObjectKey,
+    pub pod: Uid,
+    pub address: Ipv4Addr,
+    pub ready: bool,
+    pub terminating: bool,
+}
+
+pub fn pod_target(address: Ipv4Addr) -> Target {
+    Target::new(TargetId::Ip(address.into()), POD_PORT)
+}
+
+pub fn node_target(node: u32) -> Target {
+    Target::new(TargetId::parse(&format!("i-{node:03}")).expect("an instance id"), NODE_PORT)
+}
+
+impl App {
+    pub fn is_adopted(&self) -> bool {
+        self.binding.as_ref().is_some_and(|it| it.deleted.is_none() && !it.finalizers.is_empty())
+    }
+}
+
+impl World {
+    pub fn app_named(&self, key: &ObjectKey) -> Option<usize> {
+        self.apps.iter().position(|app| app.key == *key)
+    }
+
+    pub fn kind_of(&self, app: usize) -> Kind {
+        self.groups[self.apps[app].group].kind
+    }
+
+    pub fn pods_of(&self, app: usize) -> impl Iterator<Item = (&ObjectKey, &PodState)> + Clone {
+        self.pods.iter().filter(move |(_, pod)| pod.app == app)
+    }
+
+    pub fn node_is_ready(&self, node: u32) -> bool {
+        self.nodes.get(&node) == Some(&Truth::True)
+    }
+
+    /// What one of an app's slices should list, or `None` if it should not exist.
+    fn endpoints(&self, app: usize, slice: usize) -> Option<Vec<Endpoint>> {
+        let listed = self.pods_of(app).filter(|(_, pod)| pod.slice == slice && pod.life != Life::Finished);
+        let endpoint = |(name, pod): (&ObjectKey, &PodState)| Endpoint {
+            name: name.clone(),
+            pod: pod.uid,
+            address: pod.address,
+            ready: pod.life == Life::Running && pod.containers_ready && pod.gate_open && self.node_is_ready(pod.node),
+            terminating: pod.life == Life::Terminating,
+        };
+        let endpoints: Vec<_> = listed.map(endpoint).collect();
+        (self.apps[app].backend != Backend::NoService && (slice == 0 || !endpoints.is_empty())).then_some(endpoints)
+    }
+}
+
+impl Sim {
+    pub(super) fn set_node(&mut self, node: u32, ready: Option<Truth>) {
+        note!(self, "node {node} is {ready:?}");
+        let key = ObjectKey::new("", &format!("node-{node}"));
+        match ready {
+            Some(ready) => {
+                self.world.nodes.insert(node, ready);
+                self.world.nodes_changed.insert(node, self.now);
+                let object = json!({
+                    "spec": {"providerID": format!("aws:///us-east-1a/{}", node_target(node).id)},
+                    "status": {"conditions": [{"type": "Ready", "status": <&str>::from(ready)}]},
+                });
+                self.put::<Node>(&key, object);
+            }
+            None => {
+                self.world.nodes.remove(&node);
+                self.delete::<Node>(&key);
+            }
+        }
+        (0..self.world.apps.len()).for_each(|app| self.app_changed(app));
+    }
+
+    pub(super) fn set_backend(&mut self, app: usize, backend: Backend) {
+        let key = self.world.apps[app].key.clone();
+        note!(self, "the Service {key} is {backend:?}");
+        self.world.apps[app].backend = backend;
+        let port = if backend == Backend::Whole { 80 } else { 81 };
+        let object = json!({"spec": {"ports": [{"name": "http", "port": port, "nodePort": NODE_PORT}]}});
+        match backend {
+            Backend::NoService => self.delete::<Service>(&key),
+            _ => self.put::<Service>(&key, object),
+        }
+        self.app_changed(app);
+    }
+
+    /// Returns the binding as the reply to this write would show it.
+    pub(super) fn edit_binding(&mut self, app: usize, edit: impl FnOnce(&mut BindingState)) -> Option<Binding> {
+        edit(self.world.apps[app].binding.as_mut()?);
+        let App { key, group, binding, .. } = &self.world.apps[app];
+        let (key, group, binding) = (key.clone(), &self.world.groups[*group], binding.clone()?);
+        let failure = json!({"type": "Ready", "status": "False", "reason": "FailedCleanup", "message": "", "lastTransitionTime": stamp(self.now)});
+        let object = json!({
+            "metadata": {
+                "uid": binding.uid, "generation": binding.generation, "finalizers": binding.finalizers,
+                "creationTimestamp": stamp(binding.created), "deletionTimestamp": binding.deleted.map(stamp),
+                "annotations": {CHECKPOINT: if binding.checkpointed { "digest" } else { "" }},
+            },
+            "spec": {
+                "targetGroupARN": if group.flaw == Some(Flaw::Misspelt) { "arn:web" } else { group.arn.as_str() },
+                "targetType": if group.kind == Kind::Instances { "instance" } else { "ip" },
+                "serviceRef": {"name": key.name, "port": 80},
+                "multiClusterTargetGroup": group.kind == Kind::Shared,
+            },
+            "status": {
+                "observedGeneration": binding.observed_generation,
+                "conditions": binding.cleanup_failed.then_some([failure]),
+            },
+        });
+        self.put::<Binding>(&key, object);
+        let (stored, version) = (self.api.bindings.get(&key).cloned()?, self.api.bindings.history.last()?.version);
+        note!(self, "the binding {key} is at version {}: {binding:?}", version.0);
+        if binding.deleted.is_some() && binding.finalizers.is_empty() {
+            note!(self, "the binding {key} is gone");
+            self.world.apps[app].binding = None;
+            // That write was the deletion, and watches see it as nothing else.
+            self.api.bindings.history.pop();
+            self.commit::<Binding>(&key, version, None);
+            self.collect_garbage(&key);
+        }
+        self.notice(app);
+        Some(stored)
+    }
+
+    pub(super) fn edit_pod(&mut self, key: &ObjectKey, edit: impl FnOnce(&mut PodState)) {
+        let Some(pod) = self.world.pods.get_mut(key) else { return };
+        edit(pod);
+        let pod = pod.clone();
+        let gate = format!("{GATE_PREFIX}{}", self.world.apps[pod.app].key.name);
+        let ready = if pod.containers_ready { "True" } else { "False" };
+        let mut conditions = vec![json!({"type": "ContainersReady", "status": ready})];
+        conditions.extend(pod.gate.as_ref().map(
+            |it| json!({"type": gate, "status": <&str>::from(it.status), "reason": it.reason, "message": it.message}),
+        ));
+        let gates = (self.world.kind_of(pod.app) == Kind::GatedPods).then(|| json!({"conditionType": gate}));
+        let object = json!({
+            "metadata": {
+                "uid": pod.uid, "creationTimestamp": stamp(pod.created),
+                "deletionTimestamp": (pod.life == Life::Terminating).then(|| stamp(self.now)),
+            },
+            "spec": {"nodeName": format!("node-{}", pod.node), "readinessGates": gates.as_slice()},
+            "status": {
+                "phase": if pod.life == Life::Finished { "Failed" } else { "Running" },
+                "podIP": pod.address, "podIPs": [{"ip": pod.address}], "conditions": conditions,
+            },
+        });
+        self.put::<Pod>(key, object);
+        note!(self, "the pod {key} at {} on node {} is {:?}, ready {ready}", pod.address, pod.node, pod.life);
+        self.app_changed(pod.app);
+    }
+
+    pub(super) fn delete_pod(&mut self, key: &ObjectKey) {
+        let Some(pod) = self.world.pods.remove(key) else { return };
+        note!(self, "the pod {key} at {} is gone", pod.address);
+        if pod.life != Life::Finished {
+            self.world.free_addresses.push(pod.address);
+        }
+        self.delete::<Pod>(key);
+        self.app_changed(pod.app);
+    }
+
+    fn notice(&mut self, app: usize) {
+        self.observe(self.world.apps[app].group);
+        self.nudge_lbc(app);
+    }
+
+    pub(super) fn app_changed(&mut self, app: usize) {
+        self.notice(app);
+        let time = self.soon(5..200).max(self.world.slices_stalled);
+        self.at(time, move |sim| sim.sync_slices(app));
+    }
+
+    /// Writes one slice that is out of date, and comes back for the other.
+    pub(super) fn sync_slices(&mut self, app: usize) {
+        let first = self.random.usize(..2);
+        let outdated = [first, 1 - first].into_iter().find_map(|number| {
+            let (wanted, stored) = (self.world.endpoints(app, number), &self.world.apps[app].slices[number]);
+            (wanted.as_ref() != stored.as_ref().map(|slice| &slice.endpoints)).then_some((number, wanted))
+        });
+        let Some((number, endpoints)) = outdated else { return };
+        let service = self.world.apps[app].key.name.clone();
+        let key = ObjectKey::new(NAMESPACE, &format!("{service}-{number}"));
+        let stored = self.world.apps[app].slices[number].take();
+        if let Some(endpoints) = endpoints {
+            let (uid, generation) = stored.map_or_else(|| (self.api.next_uid(), 1), |it| (it.uid, it.generation + 1));
+            let listed: Vec<Value> = endpoints.iter().map(render).collect();
+            // It comes from a node's clock, and is missing after a deletion.
+            let (known, skew) = (self.chance(70), self.random.u64(..3000));
+            let trigger = known.then(|| wall(self.now.saturating_sub(super::ms(skew))));
+            let object = json!({
+                "metadata": {
+                    "uid": uid, "generation": generation, "labels": {"kubernetes.io/service-name": service},
+                    "annotations": {"endpoints.kubernetes.io/last-change-trigger-time": trigger},
+                    "managedFields": [{"time": stamp(self.now)}],
+                },
+                "addressType": "IPv4", "ports": [{"name": "http", "port": POD_PORT}], "endpoints": listed,
+            });
+            self.put::<Slice>(&key, object);
+            let shown = endpoints.iter().map(|it| format!("{}{}", it.address, if it.ready { "" } else { " unready" }));
+            note!(self, "the slice {key} lists {:?}", shown.collect::<Vec<_>>());
+            self.world.apps[app].slices[number] = Some(SliceState { uid, generation, endpoints });
+        } else {
+            note!(self, "the slice {key} is gone");
+            self.delete::<Slice>(&key);
+        }
+        self.notice(app);
+        self.after(2..50, move |sim| sim.sync_slices(app));
+    }
+}
+
+fn render(endpoint: &Endpoint) -> Value {
+    json!({
+        "addresses": [endpoint.address],
+        "conditions": {"ready": endpoint.ready, "terminating": endpoint.terminating},
+        "targetRef": {"kind": "Pod", "name": endpoint.name.name, "uid": endpoint.pod},
+    })
+}
