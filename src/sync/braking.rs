@@ -11,14 +11,14 @@ impl Engine {
     pub(super) fn brief_brakes(&mut self, group: &Group, now: Instant) {
         // What a record lists under an open intent may be out already, and must not be brought back.
         let Some(members) = group.members.trusted().filter(|_| self.brake_settings().is_some()) else { return };
-        let recorded_at = self.members_dated(group);
         for key in &group.active {
+            let recorded_at = self.members_dated(key);
             let follows = self.leadership.is_none() && self.leader_has_braked(key, group, members);
             let Some(bound) = self.bindings.get_mut(key) else { continue };
             let narrowed = bound.brake.narrow(members, &mut bound.indexed, follows);
             let scene = Scene { view: &self.index, namespace: &key.namespace, settings: &self.config.brake, now };
-            if let Some(recorded_at) = recorded_at.filter(|_| follows) {
-                bound.brake.reconsider(&bound.indexed, recorded_at, &scene);
+            if follows {
+                bound.brake.reconsider(&bound.indexed, recorded_at.unwrap_or(Timestamp::MAX), &scene);
             }
             if bound.brake.adopt(members, &bound.indexed, recorded_at, &scene) || narrowed {
                 self.dirty_bindings.insert(key.clone());
@@ -26,12 +26,13 @@ impl Engine {
         }
     }
 
-    /// A time after which no pod of the members was created.
+    /// A time after which none of the binding's registered pods was created. Of the bindings that
+    /// share a group, only the one whose record lists the members has such a time.
     ///
     /// The endpoints are dated by the API server's clock, as pods are. An open intent may have added newer pods.
-    pub(super) fn members_dated(&self, group: &Group) -> Option<Timestamp> {
+    pub(super) fn members_dated(&self, key: &ObjectKey) -> Option<Timestamp> {
         let is_whole = |it: &&Record| it.status.targets.is_some() && it.status.intent.is_none() && !it.spec.assisted;
-        let record = self.index.record(group.owner.as_ref()?).filter(is_whole)?;
+        let record = self.index.record(key).filter(is_whole)?;
         Some(record.status.endpoints_changed_at.unwrap_or(record.status.reconciled_at))
     }
 

@@ -171,7 +171,7 @@ impl Engine {
             .arn()
             .and_then(|arn| self.groups.get(arn))
             .filter(|_| !fresh.unready.is_empty() && self.brake_settings().is_some());
-        let known = group.and_then(|group| Some((group.members.known()?, self.members_dated(group))));
+        let known = group.and_then(|group| Some((group.members.known()?, self.members_dated(key))));
         let scene = Scene { view: &view, namespace: &key.namespace, settings: &self.config.brake, now: now.mono };
         let adopted = (known.zip(self.bindings.get_mut(key)))
             .is_some_and(|((members, dated), bound)| bound.brake.adopt(members, &fresh, dated, &scene));

@@ -80,7 +80,7 @@ impl Engine {
         let (was_certain, was_known) = (group.members.is_certain(), group.members.known().is_some());
         let surprises = group.members.read(listed, job.ticket.sent);
         // No record backs this read up, and the last leader's writes may not show in it.
-        if let Some(until) = inherited_until.filter(|_| !was_known || (surprises > 0 && !assisting)) {
+        if let Some(until) = inherited_until.filter(|_| !was_known || surprises > 0) {
             group.members.recheck(until);
         }
         group.read_failure = Failure::default();

@@ -199,3 +199,14 @@ fn own_does_not_trust_a_record_of_assist() {
     rig.read(&[1, 2]);
     assert!(!rig.engine.index.record(&ObjectKey::new("shop", "web")).unwrap().spec.assisted);
 }
+
+#[test]
+fn a_read_that_may_miss_the_last_leaders_write_is_repeated() {
+    let mut rig = Rig::assisting(LbcLease::Live);
+    let (term, fence) = (Term::new("me", 2), Fence::new(rig.now.mono + Duration::from_secs(3600)));
+    rig.give(Input::Leadership(Some(Leadership { term, fence, succeeds: Some(rig.now.mono) })));
+    rig.swap("web");
+    rig.wait_answering(4950, &["web"]);
+    rig.wait(50);
+    rig.read(&[2, 3]);
+}

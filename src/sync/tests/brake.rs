@@ -265,3 +265,20 @@ fn a_standby_takes_the_leaders_word_that_a_new_pod_has_earned_an_old_address() {
     rig.see(braked_record(&[1]));
     rig.assert_wants(&[1]);
 }
+
+#[test]
+fn a_sharers_pod_is_not_dated_by_the_endpoints_of_another_binding() {
+    let share = |name| {
+        let (mut binding, mut record) = (binding(name), record(name, 1, &[1, 2]));
+        (binding["spec"]["targetGroupARN"], binding["spec"]["multiClusterTargetGroup"]) =
+            (json!(arn("api")), json!(true));
+        (record["spec"]["targetGroup"]["arn"], record["spec"]["shared"]) = (json!(arn("api")), json!(true));
+        if name == "web" {
+            record["status"]["targets"] = Value::Null;
+        }
+        [applied(Change::Binding, &binding), applied(Change::Record, &record)]
+    };
+    let young = unready_pod(1, |pod| pod["metadata"]["creationTimestamp"] = json!("2026-01-01T00:00:00Z"));
+    let changes = ["api", "web"].into_iter().flat_map(share).chain(probes(2, &[])).chain([young]);
+    Rig::new(changes.collect()).assert_wants(&[1, 2]);
+}
