@@ -116,8 +116,8 @@ fn without_the_fence_a_deposed_leader_writes() {
 }
 
 #[test]
-fn without_the_set_comparison_a_change_is_skipped() {
-    assert_needed(Safeguard::SetComparison, Promise::Convergence);
+fn without_the_set_comparison_a_removal_is_skipped() {
+    assert_needed(Safeguard::SetComparison, Promise::NoLeak);
 }
 
 #[test]
