@@ -96,7 +96,8 @@ async fn a_service_port_removed_and_restored_while_nobody_leads_is_followed() ->
     stop(&leader(&bed, "a").await?).await?;
     for (name, port, members) in [("b", 81, [].into()), ("c", 80, app.wanted())] {
         patch(&app.api::<Service>(), "web", json!({"spec": {"ports": [{"name": "http", "port": port}]}})).await?;
-        stop(&leader(&bed, name).await?).await?;
+        let config = json!({"audit": {"enabled": false}, "brake": {"backendGrace": "0s"}});
+        stop(&leader_with(&bed, name, config).await?).await?;
         assert_eq!(bed.aws.members(app.arn()), members);
     }
     Ok(())

@@ -120,6 +120,9 @@ async fn restore(bed: &Testbed, app: &App, name: &str, mut fixture: Value) -> Re
     for place in ["/metadata", "/spec/bindingUID", "/status/reconciledAt"] {
         *fixture.pointer_mut(place).unwrap() = live.pointer(place).unwrap().clone();
     }
+    if let Some(time) = fixture.pointer_mut("/status/endpointsChangedAt") {
+        *time = live["status"]["endpointsChangedAt"].clone();
+    }
     let slices = app
         .api::<EndpointSlice>()
         .list(&ListParams::default().labels(&format!("kubernetes.io/service-name={name}")))
