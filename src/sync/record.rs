@@ -86,7 +86,14 @@ impl Engine {
         // Of the bindings that share a group, only one carries its members and its intent.
         let group = self.group_of(bound).filter(|group| group.is_owned_by(key));
         let members = group.and_then(|group| group.members.known());
-        let intent = group.is_some_and(|group| group.wants_intent(now.mono)) && !Safeguard::Intent.is_removed();
+        // No read can settle a doubt about a frozen group. Unknown members already call for one later.
+        let is_moot = |group: &Group| {
+            group.active.is_empty()
+                && members.is_none()
+                && self.index.record(key).is_none_or(|it| it.status.intent.is_none())
+        };
+        let intent = group.is_some_and(|group| group.wants_intent(now.mono) && !is_moot(group))
+            && !Safeguard::Intent.is_removed();
         let problem = self.problem(key, bound);
         if managed.is_none() && !intent && problem.is_none() {
             return None;

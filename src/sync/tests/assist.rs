@@ -210,3 +210,17 @@ fn a_read_that_may_miss_the_last_leaders_write_is_repeated() {
     rig.wait(50);
     rig.read(&[2, 3]);
 }
+
+#[test]
+fn a_doubt_about_a_group_that_is_left_to_lbc_costs_a_takeover_no_write() {
+    let mut rig = Rig::assisting(LbcLease::Live);
+    rig.give(Input::Leadership(None));
+    let (mut deleting, mut successor) = (lbc_binding("web", ""), lbc_binding("web", ""));
+    deleting["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
+    rig.see(applied(Change::Binding, &deleting));
+    successor["spec"]["multiClusterTargetGroup"] = json!(true);
+    rig.see(applied(Change::Binding, &successor));
+    rig.lead(2, 3600);
+    rig.assert_idle_for(10_000);
+    assert!(!rig.intent_is_open());
+}
