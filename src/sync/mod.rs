@@ -4,6 +4,7 @@
 //! plans and queues are ready at the moment that it takes over.
 
 mod accounts;
+mod answers;
 mod assist;
 mod bound;
 mod braking;

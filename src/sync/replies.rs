@@ -79,20 +79,21 @@ impl Engine {
         group.vigil.checked_at = Some(job.ticket.sent);
         let (was_certain, was_known) = (group.members.is_certain(), group.members.known().is_some());
         let surprises = group.members.read(listed, job.ticket.sent);
+        let is_news = surprises > 0 || !was_known;
         // No record backs this read up, and the last leader's writes may not show in it.
-        if let Some(until) = inherited_until.filter(|_| !was_known || surprises > 0) {
+        if let Some(until) = inherited_until.filter(|_| is_news) {
             group.members.recheck(until);
         }
         group.read_failure = Failure::default();
         group.zones.read(members);
         // A proof covers the pods of the members that were known when it was made.
         // And what a read shows may be the work of an LBC whose watches are ahead of ours.
-        for key in group.active.iter().filter(|_| surprises > 0 || !was_known || assisting) {
+        for key in group.active.iter().filter(|_| is_news || assisting) {
             let Some(bound) = self.bindings.get_mut(key) else { continue };
-            if bound.proof.overruling().is_none() || surprises > 0 || !was_known {
+            if bound.proof.overruling().is_none() || is_news {
                 bound.proof.spoil();
             }
-            if assisting && (surprises > 0 || !was_known) && bound.target_type() == Some(TargetType::Instance) {
+            if assisting && is_news && bound.target_type() == Some(TargetType::Instance) {
                 self.nodes_vouched = None;
             }
         }
