@@ -22,6 +22,13 @@ impl Diff {
         }
     }
 
+    /// Moves registrations back to the dates that `earlier` has for their address and port.
+    pub fn backdate(&mut self, earlier: &BTreeMap<Target, Instant>) {
+        for (target, since) in &mut self.register {
+            *since = earlier.get(&Target::new(target.id, target.port)).map_or(*since, |at| *at.min(since));
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.register.is_empty() && self.deregister.is_empty()
     }

@@ -30,12 +30,41 @@ fn a_pod_that_the_index_lacks_is_fetched_before_its_target_goes() {
 }
 
 #[test]
-fn a_replacement_whose_pod_is_late_is_still_registered_first() {
+fn a_replacement_whose_pod_only_a_snapshot_shows_is_still_registered_first() {
     let mut rig = Rig::new(vec![]);
     rig.see(applied(Change::Slice, &slice("web", 2, [2, 4])));
+    rig.wait(100);
     rig.snapshot(&slice("web", 2, [2, 4]), &[(4, true)]);
     rig.write(Operation::Register, &[4]);
     rig.write(Operation::Deregister, &[1]);
+}
+
+#[test]
+fn a_replacement_whose_pod_comes_after_an_outage_is_still_registered_first() {
+    let mut rig = Rig::new(vec![]);
+    rig.see(Change::Pod(Event::Failed));
+    rig.see(applied(Change::Slice, &slice("web", 2, [2, 4])));
+    rig.assert_idle_for(2000);
+    rig.engine.handle(Input::Cluster(None, Change::Pod(Event::Live)), rig.now);
+    rig.see(applied(Change::Pod, &pod(4)));
+    rig.write(Operation::Register, &[4]);
+    rig.snapshot(&slice("web", 2, [2, 4]), &[]);
+    rig.write(Operation::Deregister, &[1]);
+}
+
+#[test]
+fn a_late_pod_does_not_hold_back_a_removal_from_before_its_slice() {
+    let mut rig = Rig::new(vec![]);
+    rig.see(Change::Pod(Event::Failed));
+    rig.see(applied(Change::Slice, &slice("web", 2, [2])));
+    rig.assert_idle_for(1000);
+    rig.see(applied(Change::Slice, &slice("web", 3, [2, 4])));
+    rig.assert_idle_for(1000);
+    rig.engine.handle(Input::Cluster(None, Change::Pod(Event::Live)), rig.now);
+    rig.see(applied(Change::Pod, &pod(4)));
+    rig.snapshot(&slice("web", 3, [2, 4]), &[]);
+    rig.write(Operation::Deregister, &[1]);
+    rig.write(Operation::Register, &[4]);
 }
 
 #[test]
