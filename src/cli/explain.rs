@@ -192,12 +192,12 @@ impl Explain {
                     format_args!("written {} by {}", output::ago(record.reconciled_at), record.writer),
                 );
                 if let Some(term) = &record.intent {
-                    page.field("", format_args!("an intent of {term} is open, so a write may be on its way"));
+                    page.more(format_args!("an intent of {term} is open, so a write may be on its way"));
                 }
                 for it in &record.conditions {
                     let says = output::headed(&it.reason, &it.message);
                     let status = if it.is(ConditionKind::Ready) { format!("={:?}", it.status) } else { String::new() };
-                    page.field("", format_args!("{}{status}, {says}", it.kind));
+                    page.more(format_args!("{}{status}, {says}", it.kind));
                 }
             }
         }

@@ -62,6 +62,8 @@ fn json(value: &impl Serialize) -> serde_json::Result<String> {
     Ok(escaped(&serde_json::to_string_pretty(value)?, escape) + "\n")
 }
 
+const LABEL_WIDTH: usize = 14;
+
 /// Text for people.
 #[derive(Default)]
 pub struct Page(String);
@@ -73,7 +75,12 @@ impl Page {
     }
 
     pub fn field(&mut self, label: &str, value: impl Display) {
-        self.line(format_args!("{:<14}{value}", format!("{label}:")));
+        self.line(format_args!("{:<LABEL_WIDTH$}{value}", format!("{label}:")));
+    }
+
+    /// A further line of the last field.
+    pub fn more(&mut self, value: impl Display) {
+        self.line(format_args!("{:LABEL_WIDTH$}{value}", ""));
     }
 
     pub fn gap(&mut self) {
@@ -187,5 +194,13 @@ mod tests {
         let printed = json(&[HOSTILE]).unwrap();
         assert!(printed.chars().all(|c| c == '\n' || !is_unsafe(c)), "{printed:?}");
         assert_eq!(serde_json::from_str::<[String; 1]>(&printed).unwrap(), [HOSTILE]);
+    }
+
+    #[test]
+    fn the_lines_of_a_field_align_under_one_label() {
+        let mut page = Page::default();
+        page.field("Record", "written");
+        page.more("Ready");
+        assert_eq!(page.0, "Record:       written\n              Ready\n");
     }
 }

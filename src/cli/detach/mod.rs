@@ -241,7 +241,7 @@ impl Report for Detach {
         if let Some(because) = &self.because {
             page.field("Chosen as", format_args!("{because}; --to overrides this"));
             if self.to == Successor::Lbc {
-                page.field("", "The bindings keep their finalizer. If LBC is gone for good, --to none removes it.");
+                page.more("The bindings keep their finalizer. If LBC is gone for good, --to none removes it.");
             }
         }
         page.field("Covered", format_args!("{} in {}", output::count(self.bindings, "binding"), self.namespaces));
