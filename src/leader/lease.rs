@@ -177,7 +177,7 @@ impl Elector {
             Some(leadership) => {
                 let gap = self.election.take_gap(now);
                 self.metrics.took_over(gap);
-                info!(term = leadership.term.to_string(), ?gap, "leading");
+                info!(term = leadership.term.to_string(), gap = gap.map(tracing::field::debug), "leading");
             }
             None => warn!("no longer leading; standing by"),
         }

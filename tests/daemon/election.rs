@@ -80,6 +80,8 @@ async fn a_leader_cut_off_from_the_api_server_stands_by_and_stays_alive() -> Res
     second.wait_leader().await?;
     assert_eq!(metric(&first, "tgsync_leader", &[]).await, 0.0);
     assert!(metric(&second, "tgsync_takeover_seconds", &[]).await >= 6.0);
+    let gap = |log: String| Some(log.split_once(" gap=")?.1.starts_with(|c: char| c.is_ascii_digit()));
+    assert_eq!((gap(first.log()), gap(second.log())), (None, Some(true)), "only a takeover logs a gap, as a time");
 
     swap_pod(&app).await?;
     app.wait_in_sync().await?;
