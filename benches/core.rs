@@ -71,7 +71,7 @@ fn events(criterion: &mut Criterion) {
     criterion.bench_function("diff a group", |bencher| {
         bencher.iter(|| {
             let mut diff = plan::Diff::default();
-            diff.update(black_box(&members), &wanted, now);
+            diff.update(black_box(&members), &wanted, &model::Targets::new(), now);
             diff.next(|_, _| true, false)
         });
     });

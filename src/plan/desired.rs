@@ -80,6 +80,8 @@ pub struct Desired {
     pub excluded: Vec<(Target, Option<Name>)>,
     /// Pods that a slice lists and the view lacks, which may only mean that their watch is behind.
     pub unknown_pods: Vec<Name>,
+    /// The ready endpoints of those pods.
+    pub awaited: Vec<Target>,
     /// Good endpoints whose slice lacks the Service port's name. A renamed port looks like this
     /// until the slice controller has caught up.
     pub portless: Vec<IpAddr>,
@@ -213,6 +215,7 @@ pub fn desired(view: &impl View, query: &Query) -> Desired {
             desired.portless.extend(standing.is_in().then_some(endpoint.address));
             continue;
         };
+        desired.awaited.extend((standing == Standing::PodGone && endpoint.ready).then_some(target));
         let holder = endpoint.pod.clone().zip(pod.map(|pod| pod.uid));
         let is_fallback = standing == Standing::Fallback && query.fail_open;
         if standing.is_in() || (is_fallback && none_in) {
@@ -238,6 +241,7 @@ pub fn desired(view: &impl View, query: &Query) -> Desired {
     desired.pods.sort();
     desired.pods.dedup();
     desired.pods.shrink_to_fit();
+    desired.awaited.sort();
     desired.unready.sort();
     desired.unready.dedup();
     desired.nodes.sort();

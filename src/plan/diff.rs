@@ -9,24 +9,28 @@ use crate::model::{Instant, Operation, Target, Targets};
 pub struct Diff {
     register: BTreeMap<Target, Instant>,
     deregister: BTreeMap<Target, Instant>,
+    /// Registrations that wait for their pod to be seen. Dated by its arrival, they would be newer
+    /// than the removal of what they replace, and so would follow it.
+    awaited: BTreeMap<Target, Instant>,
 }
 
 impl Diff {
-    /// Brings the diff up to date. Targets that are newly out of place are dated `since`.
-    pub fn update(&mut self, members: &Targets, desired: &Targets, since: Instant) {
-        for (pending, from, lacking) in
-            [(&mut self.register, desired, members), (&mut self.deregister, members, desired)]
-        {
-            let dated = |target: &Target| (*target, pending.get(target).copied().unwrap_or(since));
-            *pending = from.difference(lacking).map(dated).collect();
-        }
-    }
-
-    /// Moves registrations back to the dates that `earlier` has for their address and port.
-    pub fn backdate(&mut self, earlier: &BTreeMap<Target, Instant>) {
-        for (target, since) in &mut self.register {
-            *since = earlier.get(&Target::new(target.id, target.port)).map_or(*since, |at| *at.min(since));
-        }
+    /// Brings the diff up to date. Targets that are newly out of place, or newly `awaited`, are dated `since`.
+    pub fn update(&mut self, members: &Targets, desired: &Targets, awaited: &Targets, since: Instant) {
+        let old = std::mem::take(self);
+        // Which node an endpoint stood for is not known, so a new one takes the oldest date that fits.
+        let arrived = old.awaited.iter().filter(|(target, _)| !awaited.contains(target)).map(|(_, at)| at).min();
+        let arriving = |target: &Target| {
+            // The QUIC id comes with the pod.
+            let place = Target::new(target.id, target.port);
+            let registering = old.register.range(place..).next().filter(|(it, _)| Target::new(it.id, it.port) == place);
+            let listed = if target.address().is_some() { old.awaited.get(&place) } else { arrived };
+            (*target, registering.map(|(_, at)| at).or(listed).copied().unwrap_or(since))
+        };
+        let leaving = |target: &Target| (*target, old.deregister.get(target).copied().unwrap_or(since));
+        self.register = desired.difference(members).map(arriving).collect();
+        self.awaited = awaited.difference(members).map(arriving).collect();
+        self.deregister = members.difference(desired).map(leaving).collect();
     }
 
     pub fn is_empty(&self) -> bool {

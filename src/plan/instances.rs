@@ -77,10 +77,10 @@ impl<'a> Criteria<'a> {
         let pods = local.then(|| super::desired(view, &Query { family: None, ..*query }));
         let node_of = |name| view.pod(&query.service.namespace, name)?.node.as_ref();
         let hosts = pods.as_ref().map(|all| all.pods.iter().filter_map(|(_, name, _)| node_of(name)).collect());
-        let Desired { slices, changed_at, unknown_pods, .. } = pods.unwrap_or_default();
+        let Desired { slices, changed_at, unknown_pods, awaited, .. } = pods.unwrap_or_default();
         (
             Self { selector, settings, control_plane, hosts },
-            Desired { slices, changed_at, unknown_pods, ..Desired::default() },
+            Desired { slices, changed_at, unknown_pods, awaited, ..Desired::default() },
         )
     }
 

@@ -7,7 +7,6 @@ mod desired;
 mod diff;
 mod fit;
 mod instances;
-mod late;
 mod members;
 mod skip;
 #[cfg(test)]
@@ -18,6 +17,5 @@ pub use desired::{Backend, Desired, Query, Rules, View, desired, explain_endpoin
 pub use diff::Diff;
 pub use fit::{Permit, check_group, ignored, permit};
 pub use instances::{explain_nodes, instances};
-pub use late::Latecomers;
 pub use members::Members;
 pub use skip::{Pass, Skip, Verdict, is_behind, verdict};

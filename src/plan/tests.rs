@@ -10,7 +10,7 @@ use crate::{
         fixtures::{applied, node, pod, service, slice, target, uid},
         index::{Change, Index},
     },
-    model::{Family, Instant, ObjectKey, Operation, Targets},
+    model::{Family, Instant, ObjectKey, Operation, Target, TargetId, Targets},
 };
 
 fn plan(changes: Vec<Change>, fail_open: bool) -> Desired {
@@ -102,7 +102,7 @@ proptest! {
         let last = changes.len() - 1;
         for (step, (desired, writes)) in changes.iter().enumerate() {
             now += Duration::from_secs(1);
-            diff.update(&members, desired, now);
+            diff.update(&members, desired, &Targets::new(), now);
             for _ in 0..if step == last { 24 } else { *writes } {
                 let Some((operation, _, batch)) = diff.next(|_, _| true, members.is_disjoint(desired)) else { break };
                 for target in batch {
@@ -115,11 +115,37 @@ proptest! {
                     prop_assert!(!desired.contains(&target) && members.remove(&target));
                     prop_assert!(desired.is_empty() || !members.is_empty());
                 }
-                diff.update(&members, desired, now);
+                diff.update(&members, desired, &Targets::new(), now);
             }
         }
         prop_assert_eq!(&members, &changes[last].0);
     }
+}
+
+#[test]
+fn a_replacement_keeps_the_date_of_its_listing_while_its_pod_is_late() {
+    let node = |id| Target::new(TargetId::parse(id).unwrap(), 30080);
+    let (listed, none) = (Targets::from([target(2)]), Targets::new());
+    for (old, new) in [(target(1), target(2)), (node("i-0123456789abcdef0"), node("i-0123456789abcdef1"))] {
+        let (members, wanted) = (Targets::from([old]), Targets::from([new]));
+        // A snapshot may show the pod before the slice's own event takes it away again.
+        let mut orders = vec![vec![(&none, &listed), (&wanted, &none)]];
+        orders.extend(old.address().map(|_| vec![(&wanted, &none), (&none, &listed), (&wanted, &none)]));
+        for order in orders {
+            let (mut diff, start) = (Diff::default(), Instant::now());
+            for (seconds, (desired, awaited)) in (0..).zip(order) {
+                diff.update(&members, desired, awaited, start + Duration::from_secs(seconds));
+            }
+            assert_eq!(diff.next(|_, _| true, false), Some((Operation::Register, start, vec![new])));
+        }
+    }
+}
+
+#[test]
+fn only_a_ready_endpoint_awaits_its_pod() {
+    let mut both = slice("web", 1, [1, 2]);
+    both["endpoints"][1]["conditions"] = json!({"ready": false});
+    assert_eq!(plan(vec![applied(Change::Slice, &both)], true).awaited, [target(1)]);
 }
 
 #[test]

@@ -20,7 +20,7 @@ use crate::{
     },
     config,
     model::{Arn, Family, Instant, Name, Now, ObjectKey, Problem, Reason, Target, TargetType, Timestamp, Uid, Version},
-    plan::{self, Backend, Brake, Cause, Desired, Latecomers, Query, Scene, View},
+    plan::{self, Backend, Brake, Cause, Desired, Query, Scene, View},
     schedule::ReadRank,
 };
 
@@ -48,7 +48,6 @@ pub struct Bound {
     checkpointed: bool,
     /// When the desired set changed, until the group's diff has taken that in.
     pub changed_at: Option<Instant>,
-    pub latecomers: Latecomers,
     /// The inputs changed since the skip rule was last counted.
     pub unjudged: bool,
     /// Targets that may be moving between slices, and until when they are kept.
@@ -299,7 +298,7 @@ impl Engine {
 
     fn update_desired(&self, key: &ObjectKey, binding: &Binding, bound: &mut Bound, same_group: bool, now: Now) {
         if !same_group {
-            (bound.brake, bound.indexed, bound.latecomers) = Default::default();
+            (bound.brake, bound.indexed) = Default::default();
         }
         let new = self.plan_in(&self.index, key, binding, bound, now.mono);
         if let Some(settings) = self.brake_settings() {
@@ -314,7 +313,6 @@ impl Engine {
         let new = &bound.indexed;
         bound.generation = binding.generation;
         bound.unjudged = true;
-        bound.latecomers.follow(&old, new, now.mono);
         bound.portless_until =
             (!new.portless.is_empty()).then(|| bound.portless_until.unwrap_or(now.mono + RENAME_GRACE));
         bound.proof.spoil();

@@ -1,6 +1,6 @@
 //! One target group, the unit of work: whose it is, and what it is believed to hold.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::borrow::Cow;
 
 use super::{
     Engine,
@@ -268,7 +268,7 @@ impl Engine {
     }
 
     fn update_diff(&mut self, arn: &Arn, group: &mut Group, owner: &ObjectKey, now: Now) {
-        let (mut since, mut unjudged, mut listed_at) = (now.mono, false, BTreeMap::new());
+        let (mut since, mut unjudged) = (now.mono, false);
         for key in &group.active {
             let Some(bound) = self.bindings.get_mut(key) else { continue };
             if bound.standing.leaving && !bound.cleaning {
@@ -276,7 +276,6 @@ impl Engine {
             }
             bound.cleaning = bound.standing.leaving;
             unjudged |= std::mem::take(&mut bound.unjudged);
-            listed_at.append(&mut bound.latecomers.take_dates(&bound.indexed.targets));
             if self.duty.has_company() && self.leadership.is_some() {
                 group.vigil.unchecked = group.vigil.unchecked.max(bound.changed_at);
             }
@@ -287,11 +286,11 @@ impl Engine {
         }
         self.brief_brakes(group, now.mono);
         let desired = self.desired_in(group);
+        let awaited = self.active(group).flat_map(|(_, bound)| &bound.desired().awaited).copied().collect();
         match group.members.known().filter(|_| !group.active.is_empty()) {
-            Some(members) => group.diff.update(members, &desired, since),
+            Some(members) => group.diff.update(members, &desired, &awaited, since),
             None => group.diff = Diff::default(),
         }
-        group.diff.backdate(&listed_at);
         group.refusals.keep_pending(&group.diff);
         if self.duty.has_company() || self.rules() == Rules::Lbc {
             self.keep_vigil(group);

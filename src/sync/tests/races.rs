@@ -53,6 +53,16 @@ fn a_replacement_whose_pod_comes_after_an_outage_is_still_registered_first() {
 }
 
 #[test]
+fn a_replacement_whose_pod_the_first_list_lacks_is_still_registered_first() {
+    let mut swapped = slice("web", 2, [2, 4]);
+    swapped["metadata"]["creationTimestamp"] = json!("2020-01-01T00:00:00Z");
+    let mut rig = Rig::new(vec![applied(Change::Slice, &swapped)]);
+    rig.snapshot(&swapped, &[(4, true)]);
+    rig.write(Operation::Register, &[4]);
+    rig.write(Operation::Deregister, &[1]);
+}
+
+#[test]
 fn a_late_pod_does_not_hold_back_a_removal_from_before_its_slice() {
     let mut rig = Rig::new(vec![]);
     rig.see(Change::Pod(Event::Failed));
