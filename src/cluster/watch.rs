@@ -91,6 +91,12 @@ impl From<kube::core::request::Error> for Error {
     }
 }
 
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::Transport(error.to_string())
+    }
+}
+
 impl From<tokio::time::error::Elapsed> for Error {
     fn from(_: tokio::time::error::Elapsed) -> Self {
         Self::TimedOut
@@ -231,10 +237,17 @@ impl<M, F> Watch<M, F> {
             limit: Some(self.page_size),
             ..ListParams::default()
         };
+        // Pages of pods set the peak of memory, and `request_text` would hold each one twice.
+        let mut bytes = Vec::new();
         loop {
+            bytes.clear();
             let request = Request::new(&self.source.path).list(&params)?;
-            let text = timeout(PATIENCE, self.client.request_text(request)).await??;
-            let page: Page = serde_json::from_str(&text)?;
+            let read = async {
+                let body = self.client.request_stream(request).await?;
+                futures::io::copy_buf(body, &mut bytes).await.map_err(Error::from)
+            };
+            timeout(PATIENCE, read).await??;
+            let page: Page = serde_json::from_slice(&bytes)?;
             if params.continue_token.is_none() {
                 self.send(Event::Relisting).await;
             }
@@ -273,7 +286,7 @@ impl<M, F> Watch<M, F> {
             self.send(Event::Live).await;
         }
         while let Some(text) = tokio::time::timeout_at(deadline, lines.next()).await? {
-            let text = text.map_err(|error| Error::Transport(error.to_string()))?;
+            let text = text?;
             let line: Line = serde_json::from_str(&text)?;
             let json = line.object.get();
             if line.kind == LineKind::Error {
