@@ -347,11 +347,9 @@ impl Requests {
         mut params: ListParams,
         request: impl Fn(&ListParams) -> Result<http::Request<Vec<u8>>, kube::core::request::Error>,
     ) -> Result<Vec<(ObjectKey, T)>, Error> {
-        let mut all = Vec::new();
+        let (mut all, mut buffer) = (Vec::new(), Vec::new());
         loop {
-            let answer = self.client.request_text(request(&params)?);
-            let text = tokio::time::timeout(self.timeout * LIST_PATIENCE, answer).await??;
-            let page: Page = serde_json::from_str(&text)?;
+            let page = Page::fetch(&self.client, request(&params)?, self.timeout * LIST_PATIENCE, &mut buffer).await?;
             for item in &page.items {
                 all.push(T::from_json(item.get())?);
             }

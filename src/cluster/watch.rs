@@ -122,7 +122,23 @@ pub struct Page<'a> {
     pub items: Vec<&'a RawValue>,
 }
 
-impl Page<'_> {
+impl<'a> Page<'a> {
+    /// Reads one page into `buffer`. Pages set the peak of memory, and `request_text` would hold each one twice.
+    pub async fn fetch(
+        client: &Client,
+        request: http::Request<Vec<u8>>,
+        patience: Duration,
+        buffer: &'a mut Vec<u8>,
+    ) -> Result<Self, Error> {
+        buffer.clear();
+        let read = async {
+            let body = client.request_stream(request).await?;
+            futures::io::copy_buf(body, buffer).await.map_err(Error::from)
+        };
+        timeout(patience, read).await??;
+        Ok(serde_json::from_slice(buffer)?)
+    }
+
     /// The token for the next page, unless this is the last.
     pub fn next(&self) -> Option<String> {
         self.metadata.next.clone().filter(|token| !token.is_empty())
@@ -237,17 +253,10 @@ impl<M, F> Watch<M, F> {
             limit: Some(self.page_size),
             ..ListParams::default()
         };
-        // Pages of pods set the peak of memory, and `request_text` would hold each one twice.
-        let mut bytes = Vec::new();
+        let mut buffer = Vec::new();
         loop {
-            bytes.clear();
             let request = Request::new(&self.source.path).list(&params)?;
-            let read = async {
-                let body = self.client.request_stream(request).await?;
-                futures::io::copy_buf(body, &mut bytes).await.map_err(Error::from)
-            };
-            timeout(PATIENCE, read).await??;
-            let page: Page = serde_json::from_slice(&bytes)?;
+            let page = Page::fetch(&self.client, request, PATIENCE, &mut buffer).await?;
             if params.continue_token.is_none() {
                 self.send(Event::Relisting).await;
             }
