@@ -52,10 +52,14 @@ impl Target {
         }
     }
 
+    /// Its id and port, without a QUIC id. That sorts just before every target in the same place.
+    pub fn place(&self) -> Self {
+        Self::new(self.id, self.port)
+    }
+
     /// Whether `targets` has this id and port, under any QUIC id.
     pub fn has_place_in(&self, targets: &Targets) -> bool {
-        let next = targets.range(Self::new(self.id, self.port)..).next();
-        next.is_some_and(|next| (next.id, next.port) == (self.id, self.port))
+        targets.range(self.place()..).next().is_some_and(|next| next.place() == self.place())
     }
 }
 

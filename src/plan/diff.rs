@@ -22,8 +22,8 @@ impl Diff {
         let arrived = old.awaited.iter().filter(|(target, _)| !awaited.contains(target)).map(|(_, at)| at).min();
         let arriving = |target: &Target| {
             // The QUIC id comes with the pod.
-            let place = Target::new(target.id, target.port);
-            let registering = old.register.range(place..).next().filter(|(it, _)| Target::new(it.id, it.port) == place);
+            let place = target.place();
+            let registering = old.register.range(place..).next().filter(|(it, _)| it.place() == place);
             let listed = if target.address().is_some() { old.awaited.get(&place) } else { arrived };
             (*target, registering.map(|(_, at)| at).or(listed).copied().unwrap_or(since))
         };
