@@ -203,8 +203,7 @@ fn own_does_not_trust_a_record_of_assist() {
 #[test]
 fn a_read_that_may_miss_the_last_leaders_write_is_repeated() {
     let mut rig = Rig::assisting(LbcLease::Live);
-    let (term, fence) = (Term::new("me", 2), Fence::new(rig.now.mono + Duration::from_secs(3600)));
-    rig.give(Input::Leadership(Some(Leadership { term, fence, succeeds: Some(rig.now.mono) })));
+    rig.take_over();
     rig.swap("web");
     rig.wait_answering(4950, &["web"]);
     rig.wait(50);

@@ -7,13 +7,12 @@ fn gone<T>(change: fn(Event<T>) -> Change) -> Change {
 }
 
 impl Rig {
-    /// Takes over from a leader that may have written until now. `changes` come just before.
+    /// A standby that sees `changes` and then takes over.
     fn succeed(changes: Vec<Change>) -> Self {
         let mut rig = Self::new(vec![]);
         rig.give(Input::Leadership(None));
         changes.into_iter().for_each(|change| rig.see(change));
-        let (term, fence) = (Term::new("me", 2), Fence::new(rig.now.mono + Duration::from_secs(3600)));
-        rig.give(Input::Leadership(Some(Leadership { term, fence, succeeds: Some(rig.now.mono) })));
+        rig.take_over();
         rig
     }
 }

@@ -132,6 +132,12 @@ impl Rig {
         self.give(Input::Leadership(Some(Leadership { term: Term::new("me", term), fence, succeeds: None })));
     }
 
+    /// Takes over from a leader that may have written until now.
+    fn take_over(&mut self) {
+        let (term, fence) = (Term::new("me", 2), Fence::new(self.now.mono + Duration::from_secs(3600)));
+        self.give(Input::Leadership(Some(Leadership { term, fence, succeeds: Some(self.now.mono) })));
+    }
+
     fn see(&mut self, change: Change) {
         self.give(Input::Cluster(None, change));
     }
