@@ -78,6 +78,11 @@ struct Rig {
     fewest_hosts: usize,
     /// What a gate was last set to.
     gate: Option<Truth>,
+    /// Chooses the requests whose replies the test gives itself, when it likes.
+    delays: fn(&Ask) -> bool,
+    delayed: Vec<(KubeJob, Ask)>,
+    /// When the engine has asked to be stepped. Time alone steps it at no other moment.
+    wake: Option<Instant>,
 }
 
 impl Rig {
@@ -113,6 +118,9 @@ impl Rig {
             hosts: 0,
             fewest_hosts: usize::MAX,
             gate: None,
+            delays: |_| false,
+            delayed: Vec::new(),
+            wake: None,
         };
         rig.lead(1, 3600);
         rig
@@ -147,10 +155,13 @@ impl Rig {
         self.step();
     }
 
-    /// Answers writes to Kubernetes at once. Snapshots and calls on groups are left to the test.
+    /// Answers writes to Kubernetes at once, unless they are delayed. Snapshots and calls on groups are left to the test.
     fn step(&mut self) {
-        for command in self.engine.step(self.now).0 {
+        let (commands, wake) = self.engine.step(self.now);
+        self.wake = wake;
+        for command in commands {
             match command {
+                Command::Kube(job, ask, _) if (self.delays)(&ask) => self.delayed.push((job, ask)),
                 Command::Aws(job) if matches!(job.call, Call::Page(..)) => {}
                 Command::Network(network::Update::Wish { wish: network::Wish::Rules(need), .. }) => {
                     self.hosts = need.hosts.len();
@@ -181,10 +192,13 @@ impl Rig {
     }
 
     fn wait(&mut self, milliseconds: u64) {
-        for _ in 0..milliseconds / 50 {
-            self.now.mono += Duration::from_millis(50);
+        let end = self.now.mono + Duration::from_millis(milliseconds);
+        while let Some(wake) = self.wake.filter(|wake| *wake <= end) {
+            assert!(wake > self.now.mono, "the engine asks for a step that it has just had");
+            self.now.mono = wake;
             self.step();
         }
+        self.now.mono = end;
     }
 
     /// Answers the one snapshot that has been asked for.

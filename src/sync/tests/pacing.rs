@@ -25,7 +25,7 @@ fn the_audit_keeps_to_a_fifth_of_the_reads_and_to_once_a_minute() {
 #[test]
 fn gate_polls_keep_to_their_share_of_the_reads_and_slow_down_over_minutes() {
     // Polls in the second half of the first, the third and the eleventh minute.
-    for (groups, expected) in [(1, [30, 6, 2]), (100, [150, 150, 150])] {
+    for (groups, expected) in [(1, [30, 6, 2]), (100, [180, 180, 180])] {
         let names: Vec<String> = (0..groups).map(|number| format!("app-{number}")).collect();
         let mut gated = pod(1);
         gated["spec"]["readinessGates"] =
@@ -40,7 +40,6 @@ fn gate_polls_keep_to_their_share_of_the_reads_and_slow_down_over_minutes() {
             }
             rig.wait(50);
         }
-        // Time moves in steps of 50 ms here, which rounds six polls a second down to five.
         assert_eq!([polls[1], polls[5], polls[21]], expected, "{groups} groups");
         assert_eq!(rig.gate, Some(Truth::Unknown), "these reads carry no health");
     }
