@@ -19,9 +19,12 @@ use crate::{
 const NOTICES_KEPT: usize = 4;
 
 impl Engine {
-    pub(super) fn on_kube(&mut self, KubeJob { key, uid, subject }: KubeJob, result: Result<Answer, Error>, now: Now) {
+    pub(super) fn on_kube(&mut self, job: KubeJob, result: Result<Answer, Error>, now: Now) {
+        let KubeJob { key, uid, term, subject } = job;
         let request = if let Subject::Chore(chore, _) = subject { chore.into() } else { "gate" };
         self.metrics.called_kube(request, result.is_ok());
+        // Another replica may have led since, so a reply that outlives its term shows nothing.
+        let result = if self.term() == Some(&term) { result } else { Err(Error::Fenced) };
         match subject {
             Subject::Chore(chore, notices) => self.on_chore(key, uid, (chore, notices), result, now),
             Subject::Gate(pod) => self.on_gate((key, pod), result, now.mono),

@@ -12,7 +12,7 @@ use crate::{
         ledger::LedgerAsk,
         requests::{Ask, Notice, NoticeReason},
     },
-    model::{Instant, Name, Now, ObjectKey, Reason, Uid},
+    model::{Instant, Name, Now, ObjectKey, Reason, Term, Uid},
     schedule::Backoff,
 };
 
@@ -75,6 +75,8 @@ pub struct KubeJob {
     pub key: ObjectKey,
     /// Of the binding, or for a gate of the pod.
     pub uid: Uid,
+    /// The term in which it left.
+    pub(super) term: Term,
     pub(super) subject: Subject,
 }
 
@@ -138,7 +140,12 @@ impl Engine {
         }
         bound.attempts[chore as usize].started = Some(now.mono);
         self.chores_in_flight += 1;
-        let job = KubeJob { key: key.clone(), uid: bound.uid, subject: Subject::Chore(chore, notices) };
+        let job = KubeJob {
+            key: key.clone(),
+            uid: bound.uid,
+            term: leadership.term.clone(),
+            subject: Subject::Chore(chore, notices),
+        };
         self.commands.push(Command::Kube(job, ask, leadership.fence.clone()));
     }
 

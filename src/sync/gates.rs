@@ -19,6 +19,7 @@ use crate::{
         requests::{Answer, Ask},
         watch::Error,
     },
+    leader::Leadership,
     model::{Arn, Instant, Name, Now, ObjectKey, Reason, Target, TargetType, Uid},
     plan::View,
     schedule::{Backoff, Pace, Queue},
@@ -180,7 +181,7 @@ impl Engine {
     }
 
     pub(super) fn start_gate_updates(&mut self, now: Now) {
-        let Some(fence) = self.leadership.as_ref().filter(|_| !self.stopping).map(|it| it.fence.clone()) else {
+        let Some(Leadership { term, fence, .. }) = self.leadership.clone().filter(|_| !self.stopping) else {
             return;
         };
         while let Some(key) = self.gates.releases.pop_through(now.mono) {
@@ -195,7 +196,7 @@ impl Engine {
                 // A binding that the index lacks may only be late, or be another install's.
                 let ask = Ask::Snapshot { service: None, pods: Vec::new(), nodes: false };
                 self.commands.push(Command::Kube(
-                    KubeJob { key, uid: Uid::nil(), subject: Subject::Orphans },
+                    KubeJob { key, uid: Uid::nil(), term: term.clone(), subject: Subject::Orphans },
                     ask,
                     fence.clone(),
                 ));
@@ -216,7 +217,7 @@ impl Engine {
             update.sent = Some(update.gate.clone());
             self.gates.in_flight += 1;
             self.commands.push(Command::Kube(
-                KubeJob { key: key.0, uid: update.uid, subject: Subject::Gate(key.1) },
+                KubeJob { key: key.0, uid: update.uid, term: term.clone(), subject: Subject::Gate(key.1) },
                 ask,
                 fence.clone(),
             ));
@@ -227,13 +228,16 @@ impl Engine {
     }
 
     pub(super) fn on_orphans(&mut self, key: &ObjectKey, result: Result<Answer, Error>, now: Instant) {
-        if matches!(result, Ok(Answer::Snapshot(snapshot)) if snapshot.binding.is_none()) && self.leadership.is_some() {
+        if matches!(result, Ok(Answer::Snapshot(snapshot)) if snapshot.binding.is_none()) {
             self.release_gates(key, now);
         }
     }
 
     pub(super) fn on_gate(&mut self, key: GateKey, result: Result<Answer, Error>, now: Instant) {
         self.gates.in_flight -= 1;
+        if matches!(result, Err(Error::Fenced)) {
+            return;
+        }
         let Some(update) = self.gates.updates.get_mut(&key) else { return };
         let sent = update.sent.take();
         match result {

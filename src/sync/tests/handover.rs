@@ -37,6 +37,34 @@ fn a_request_that_was_fenced_costs_the_next_term_no_write() {
 }
 
 #[test]
+fn a_reply_from_an_earlier_term_does_not_show_that_the_binding_still_exists() {
+    let mut rig = Rig::new(vec![]);
+    rig.delays = |ask| matches!(ask, Ask::GetBinding);
+    rig.see(applied(Change::Slice, &slice("web", 2, [1, 2, 3])));
+    let (job, _) = rig.delayed.remove(0);
+
+    // Another replica leads for a while, and lets the binding go.
+    rig.give(Input::Leadership(None));
+    rig.give(Input::Kube(job, Ok(Answer::Binding { applied: true, current: None })));
+    rig.delays = |_| false;
+    rig.bindings_gone = true;
+    rig.lead(2, 3600);
+    rig.read(&[1, 2]);
+    rig.assert_idle_for(1000);
+}
+
+#[test]
+fn a_snapshot_from_an_earlier_term_confirms_no_removal() {
+    let mut rig = Rig::new(vec![applied(Change::Slice, &slice("web", 2, [2]))]);
+    rig.lead(2, 3600);
+    rig.read(&[1, 2]);
+    rig.snapshot(&slice("web", 2, [2]), &[]);
+    assert!(rig.calls.is_empty(), "{:?}", rig.calls);
+    rig.snapshot(&slice("web", 2, [2]), &[]);
+    rig.write(Operation::Deregister, &[1]);
+}
+
+#[test]
 fn a_lost_record_is_read_once_when_the_last_leaders_writes_must_show() {
     let mut rig = Rig::succeed(vec![gone(Change::Record)]);
     rig.assert_idle_for(4950);
@@ -158,6 +186,14 @@ impl Rig {
         assert!(matches!(ask, LedgerAsk::Get), "{ask:?}");
         self.give(Input::Kube(job, Ok(Answer::Ledger { applied: true, current })));
     }
+}
+
+#[test]
+fn a_ledger_that_an_earlier_term_asked_for_is_read_again() {
+    let mut rig = Rig::new(vec![shared()]);
+    rig.lead(2, 3600);
+    rig.show_ledger(Ledger::default().with([target(1), target(2)].into(), true));
+    assert!(matches!(rig.ledgers[..], [(_, LedgerAsk::Get)]), "{:?}", rig.ledgers);
 }
 
 #[test]
