@@ -21,6 +21,13 @@ pub trait Compact: Sized {
     }
 }
 
+/// For a reply of which nothing else matters.
+impl Compact for Version {
+    fn parse(meta: &Meta, _: &str) -> serde_json::Result<Self> {
+        Ok(meta.resource_version)
+    }
+}
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Meta {

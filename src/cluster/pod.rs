@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
 use super::objects::{Compact, Meta, Status, Truth};
-use crate::model::{Name, QuicId, Timestamp, Uid};
+use crate::model::{Name, QuicId, Timestamp, Uid, Version};
 
 /// A readiness gate's type is this, followed by the name of a binding.
 pub const GATE_PREFIX: &str = "target-health.elbv2.k8s.aws/";
@@ -31,6 +31,8 @@ pub struct Pod {
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Extras {
     closed_gates: Vec<(Name, Option<Gate>)>,
+    /// Kept only while a gate is closed, so that other pods do not change with every write.
+    version: Option<Version>,
     /// Each container that has a server id, with the ports that it declares.
     quic: Vec<(QuicId, Vec<u16>)>,
     interfaces: Vec<Interface>,
@@ -76,6 +78,11 @@ impl Pod {
 
     pub fn closed_gate(&self, binding: &Name) -> Option<Option<&Gate>> {
         self.closed_gates().iter().find(|(name, _)| name == binding).map(|(_, gate)| gate.as_ref())
+    }
+
+    /// The pod's version, while it has a closed gate.
+    pub fn gated_version(&self) -> Option<Version> {
+        self.extras.as_ref()?.version
     }
 
     /// The id of the container that declares `port`, or else of the first that has one.
@@ -168,9 +175,11 @@ impl Compact for Pod {
         let interfaces = meta.annotations.pod_interfaces.as_ref().and_then(|text| serde_json::from_str(text).ok());
         let ending = meta.deletion_timestamp.is_some() || matches!(&*status.phase, "Succeeded" | "Failed");
         let addresses = || status.pod_ips.iter().map(|it| &it.ip).chain([&status.pod_ip]).filter(|_| !ending);
+        let closed_gates: Vec<_> = spec.readiness_gates.iter().filter_map(closed).collect();
         let extras = Extras {
             ipv6: addresses().find_map(|text| text.parse().ok()),
-            closed_gates: spec.readiness_gates.iter().filter_map(closed).collect(),
+            version: (!closed_gates.is_empty()).then_some(meta.resource_version),
+            closed_gates,
             quic: if meta.annotations.quic_containers.is_some() { quic_servers(json)? } else { Vec::new() },
             interfaces: interfaces.unwrap_or_default(),
         };

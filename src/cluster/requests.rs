@@ -79,6 +79,8 @@ pub enum Ask {
         pod: Name,
         gate: Gate,
         is_transition: bool,
+        /// If given, the pod must still be at this version.
+        over: Option<Version>,
     },
 }
 
@@ -96,6 +98,10 @@ pub enum Answer {
     Ledger {
         applied: bool,
         current: Ledger,
+    },
+    /// `stored_at` is `None` if the pod has changed or gone, so that nothing was written.
+    Gate {
+        stored_at: Option<Version>,
     },
     Done,
     Snapshot(Box<Snapshot>),
@@ -176,7 +182,7 @@ impl Requests {
             Ask::Publish(notice) => self.publish(key, uid, &notice, now).await,
             Ask::Snapshot { service, pods, nodes } => self.snapshot(key, service, pods, nodes).await,
             Ask::Ledger(ask) => self.ledger(key, ask).await,
-            Ask::SetGate { pod, gate, is_transition } => {
+            Ask::SetGate { pod, gate, is_transition, over } => {
                 let mut condition = json!({
                     "type": format!("{GATE_PREFIX}{}", key.name), "status": <&str>::from(gate.status),
                     "reason": gate.reason, "message": gate.message,
@@ -184,10 +190,16 @@ impl Requests {
                 if is_transition {
                     condition["lastTransitionTime"] = json!(whole_seconds(now));
                 }
-                let patch = Patch::Strategic(status(json!({"conditions": [condition]})));
-                let write =
-                    collection(Kind::Pod, key).patch_subresource("status", pod.as_str(), &patch_params(), &patch)?;
-                self.fetch::<Pod>(write).await.map(|_| Answer::Done)
+                let mut patch = status(json!({"conditions": [condition]}));
+                if let Some(version) = over {
+                    patch["metadata"]["resourceVersion"] = json!(version);
+                }
+                let (pods, patch) = (collection(Kind::Pod, key), Patch::Strategic(patch));
+                match self.fetch(pods.patch_subresource("status", pod.as_str(), &patch_params(), &patch)?).await {
+                    Ok(stored_at) => Ok(Answer::Gate { stored_at }),
+                    Err(error) if error.has_code(409) => Ok(Answer::Gate { stored_at: None }),
+                    Err(error) => Err(error),
+                }
             }
         }
     }

@@ -70,6 +70,10 @@ impl<T> Store<T> {
         self.objects.get(key).map(Rc::as_ref)
     }
 
+    pub fn version(&self, key: &ObjectKey) -> Option<Version> {
+        self.history.iter().rfind(|entry| entry.key == *key).map(|entry| entry.version)
+    }
+
     pub fn keys(&self) -> Vec<ObjectKey> {
         self.objects.keys().cloned().collect()
     }

@@ -15,6 +15,7 @@ use crate::{
     cluster::{
         ledger::{Ledger, LedgerAsk},
         objects::{StoredRecord, Truth},
+        pod::Gate,
         requests::{Answer, Ask, Snapshot},
         watch::Error,
     },
@@ -112,17 +113,20 @@ impl Sim {
             Ask::Publish(_) => Answer::Done,
             Ask::Snapshot { service, pods, nodes } => self.snapshot(key, service, pods, nodes, asked),
             Ask::Ledger(ask) => self.use_ledger(key, ask),
-            Ask::SetGate { pod, gate, .. } => {
-                let pod = key.sibling(&pod);
-                if self.world.pods.get(&pod).is_some_and(|pod| pod.uid == uid) {
-                    self.edit_pod(&pod, |pod| {
-                        pod.gate_open = gate.status == Truth::True;
-                        pod.gate = Some(gate);
-                    });
-                }
-                Answer::Done
-            }
+            Ask::SetGate { pod, gate, over, .. } => self.set_gate(&key.sibling(&pod), uid, gate, over),
         }
+    }
+
+    fn set_gate(&mut self, key: &ObjectKey, uid: Uid, gate: Gate, over: Option<Version>) -> Answer {
+        let same_pod = self.world.pods.get(key).is_some_and(|pod| pod.uid == uid);
+        if !same_pod || over.is_some_and(|over| self.api.pods.version(key) != Some(over)) {
+            return Answer::Gate { stored_at: None };
+        }
+        self.edit_pod(key, |pod| {
+            pod.gate_open = gate.status == Truth::True;
+            pod.gate = Some(gate);
+        });
+        Answer::Gate { stored_at: self.api.pods.version(key) }
     }
 
     fn put_record(&mut self, key: &ObjectKey, record: Box<Record>, over: Option<Version>) -> Answer {

@@ -156,7 +156,7 @@ impl Engine {
                 self.on_ledger(key, applied, current);
                 applied
             }
-            Answer::Done => true,
+            Answer::Done | Answer::Gate { .. } => true,
             Answer::Snapshot(snapshot) => self.on_snapshot(key, &snapshot, now),
         }
     }

@@ -20,7 +20,7 @@ use crate::{
         watch::Error,
     },
     leader::Leadership,
-    model::{Arn, Instant, Name, Now, ObjectKey, Reason, Target, TargetType, Uid},
+    model::{Arn, Instant, Name, Now, ObjectKey, Reason, Target, TargetType, Uid, Version},
     plan::View,
     schedule::{Backoff, Pace, Queue},
 };
@@ -46,8 +46,8 @@ struct Update {
     uid: Uid,
     gate: Gate,
     backoff: Backoff,
-    /// What is on its way to the API server.
-    sent: Option<Gate>,
+    /// What is on its way to the API server, and the version of the pod that it was worked out from.
+    sent: Option<(Gate, Option<Version>)>,
 }
 
 #[derive(Debug, Default)]
@@ -55,6 +55,8 @@ pub struct Gates {
     updates: BTreeMap<GateKey, Update>,
     due: Queue<GateKey, Instant>,
     in_flight: usize,
+    /// Gates that this term has opened and the index still shows closed, with the version that opened each.
+    opened: BTreeMap<GateKey, Version>,
     /// Bindings that are gone, going or without a backend while pods wait on them.
     releases: Queue<ObjectKey, Instant>,
 }
@@ -62,6 +64,7 @@ pub struct Gates {
 impl Gates {
     pub fn end_term(&mut self) {
         self.updates.clear();
+        self.opened.clear();
         self.due = Queue::default();
     }
 }
@@ -136,6 +139,12 @@ impl Engine {
 
     /// Marks pods that wait to be registered, and times the release of gates that nothing will open.
     pub(super) fn review_gates(&mut self, key: &ObjectKey, now: Now) {
+        let first = (key.clone(), Name::default());
+        let opened = self.gates.opened.range(first..).take_while(|((binding, _), _)| binding == key);
+        let shown = opened.filter(|(gate, version)| !self.shows_closed_before(gate, **version));
+        for gate in shown.map(|(gate, _)| gate.clone()).collect::<Vec<_>>() {
+            self.gates.opened.remove(&gate);
+        }
         if self.duty != Duty::Own {
             return;
         }
@@ -156,7 +165,20 @@ impl Engine {
         }
     }
 
+    /// The version at which the index has the pod, if it shows this gate closed.
+    fn closed_at(&self, (binding, pod): &GateKey) -> Option<Version> {
+        let pod = self.index.pod(&binding.namespace, pod)?;
+        pod.closed_gate(&binding.name).and(pod.gated_version())
+    }
+
+    fn shows_closed_before(&self, key: &GateKey, version: Version) -> bool {
+        self.closed_at(key).is_some_and(|shown| shown < version)
+    }
+
     fn set_gate(&mut self, key: GateKey, uid: Uid, gate: Gate, now: Instant) {
+        if self.gates.opened.contains_key(&key) {
+            return;
+        }
         let fresh = || Update { uid, gate: gate.clone(), backoff: Backoff::default(), sent: None };
         let update = self.gates.updates.entry(key.clone()).or_insert_with(fresh);
         (update.uid, update.gate) = (uid, gate);
@@ -213,8 +235,11 @@ impl Engine {
                 continue;
             };
             let is_transition = current.is_none_or(|current| current.status != update.gate.status);
-            let ask = Ask::SetGate { pod: key.1.clone(), gate: update.gate.clone(), is_transition };
-            update.sent = Some(update.gate.clone());
+            // The gate may be open by now, and the watch late. Only a patch that opens it is safe regardless.
+            let seen = pod.and_then(|pod| pod.gated_version());
+            let over = seen.filter(|_| update.gate.status != Truth::True);
+            let ask = Ask::SetGate { pod: key.1.clone(), gate: update.gate.clone(), is_transition, over };
+            update.sent = Some((update.gate.clone(), seen));
             self.gates.in_flight += 1;
             self.commands.push(Command::Kube(
                 KubeJob { key: key.0, uid: update.uid, term: term.clone(), subject: Subject::Gate(key.1) },
@@ -238,10 +263,19 @@ impl Engine {
         if matches!(result, Err(Error::Fenced)) {
             return;
         }
+        let shown = self.closed_at(&key);
         let Some(update) = self.gates.updates.get_mut(&key) else { return };
-        let sent = update.sent.take();
+        let Some((sent, seen)) = update.sent.take() else { return };
         match result {
-            Ok(_) if sent.as_ref().is_some_and(|sent| *sent == update.gate || sent.status == Truth::True) => {
+            Ok(Answer::Gate { stored_at: Some(version) }) if sent.status == Truth::True => {
+                self.gates.updates.remove(&key);
+                if self.shows_closed_before(&key, version) {
+                    self.gates.opened.insert(key, version);
+                }
+                return;
+            }
+            // A patch that lost would lose again, until the watch shows what it lost to.
+            Ok(Answer::Gate { stored_at }) if sent == update.gate && (stored_at.is_some() || shown == seen) => {
                 self.gates.updates.remove(&key);
                 return;
             }

@@ -3,6 +3,7 @@
 mod assist;
 mod brake;
 mod dump;
+mod gates;
 mod handover;
 mod pacing;
 mod races;
@@ -184,7 +185,7 @@ impl Rig {
                 }
                 Command::Kube(job, Ask::SetGate { gate, .. }, _) => {
                     self.gate = Some(gate.status);
-                    self.give(Input::Kube(job, Ok(Answer::Done)));
+                    self.give(Input::Kube(job, Ok(Answer::Gate { stored_at: Some(Version(50)) })));
                 }
                 Command::Kube(job, ..) => self.give(Input::Kube(job, Ok(Answer::Done))),
             }
