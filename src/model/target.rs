@@ -149,7 +149,7 @@ impl schemars::JsonSchema for Target {
 }
 
 /// The two writes that a target group takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::EnumIter)]
 #[strum(serialize_all = "snake_case")]
 pub enum Operation {
     Register,

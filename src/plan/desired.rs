@@ -94,6 +94,11 @@ pub struct Desired {
 }
 
 impl Desired {
+    /// Whether this was worked out from each of `slices`, or from a later version of it.
+    pub fn has_caught_up_with(&self, slices: &[SliceVersion]) -> bool {
+        slices.iter().all(|it| self.slices.iter().any(|ours| ours.uid == it.uid && ours.generation >= it.generation))
+    }
+
     /// The targets that stand for a pod or a node.
     pub fn holders(&self) -> impl Iterator<Item = Holder> {
         let pods =

@@ -49,6 +49,12 @@ impl Diff {
         }
     }
 
+    /// Every pending write, one target at a time.
+    pub fn writes(&self) -> impl Iterator<Item = (Operation, Target)> {
+        let register = self.register.keys().map(|target| (Operation::Register, *target));
+        register.chain(self.deregister.keys().map(|target| (Operation::Deregister, *target)))
+    }
+
     /// The next write: its operation, the age of its oldest target, and its targets, oldest first.
     ///
     /// A target is removed only after every registration at least as old has been made, so a

@@ -97,8 +97,6 @@ pub fn verdict(
 ///
 /// A slice that the record has and we lack was either deleted or has not reached us yet.
 pub fn is_behind(binding: &Binding, record: &Record, desired: &Desired) -> bool {
-    let caught_up = record.status.slices.iter().all(|recorded| {
-        desired.slices.iter().any(|ours| ours.uid == recorded.uid && ours.generation >= recorded.generation)
-    });
+    let caught_up = desired.has_caught_up_with(&record.status.slices);
     record.spec.binding_uid != binding.uid || record.spec.binding_generation > binding.generation || !caught_up
 }

@@ -311,6 +311,9 @@ impl Engine {
         }
         let (of_pods, old) = (bound.target_type() == Some(TargetType::Ip), std::mem::replace(&mut bound.indexed, new));
         let new = &bound.indexed;
+        if !same_group || bound.generation != binding.generation {
+            bound.proof.forget_findings();
+        }
         bound.generation = binding.generation;
         bound.unjudged = true;
         bound.portless_until =

@@ -133,7 +133,11 @@ impl Engine {
             _ => Vec::new(),
         };
         match chore {
-            Chore::Snapshot => bound.proof.asked(),
+            Chore::Snapshot => {
+                let group = bound.arn().and_then(|arn| self.groups.get(arn));
+                let writes = group.into_iter().flat_map(|group| group.diff.writes()).collect();
+                bound.proof.asked(writes, self.index.stored_record(key).map(|stored| stored.version));
+            }
             Chore::Record => bound.record_overtaken = false,
             Chore::Event => drop(bound.notices.pop_front()),
             _ => {}

@@ -208,7 +208,7 @@ impl Round<'_> {
                 self.engine.dirty_groups.insert(arn);
                 continue;
             };
-            let obstacles = self.engine.obstacles(&arn, group, &write);
+            let obstacles = self.engine.obstacles(&arn, group, &write, now.mono);
             let zones = self.engine.zones_for(group, &write.targets, now.mono);
             self.engine.groups.entry(arn.clone()).and_modify(|group| group.armed_until = Some(armed_until));
             for (key, chore) in &obstacles {

@@ -308,6 +308,9 @@ impl Engine {
             Verdict::Skip(_) if gate_waiting => Verdict::Pass(Pass::GateWaiting),
             verdict => verdict,
         });
+        for key in &group.bindings {
+            self.bindings.entry(key.clone()).and_modify(|bound| bound.proof.keep_pending(&group.diff));
+        }
         if Safeguard::SetComparison.is_removed()
             && group.verdict == Some(Verdict::Pass(Pass::TargetsDifferDespiteTimestamp))
         {

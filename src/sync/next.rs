@@ -46,6 +46,12 @@ impl Engine {
         };
         // Targets that were refused before come last, so that they hold nothing back.
         let (operation, since, mut targets) = next(false).or_else(|| next(true))?;
+        // What a snapshot has confirmed does not wait for the rest, which steady change would keep renewing.
+        let is_confirmed =
+            |target: &Target| self.active(group).all(|(_, it)| self.is_confirmed(it, operation, *target, now));
+        if targets.iter().any(is_confirmed) {
+            targets.retain(is_confirmed);
+        }
         let mut most = group.refusals.batch_limit(operation, &targets, now)?.min(*self.config.aws.batch_size as usize);
         if group.refusals.is_making_room() {
             // One old target stays until a new one is in.
@@ -65,7 +71,7 @@ impl Engine {
     }
 
     /// What must happen in Kubernetes before `write` may leave.
-    pub(super) fn obstacles(&self, arn: &Arn, group: &Group, write: &Write) -> Vec<(ObjectKey, Chore)> {
+    pub(super) fn obstacles(&self, arn: &Arn, group: &Group, write: &Write, now: Instant) -> Vec<(ObjectKey, Chore)> {
         let mut obstacles = Vec::new();
         for (key, bound) in self.active(group) {
             let Some(binding) = self.index.binding(key) else { continue };
@@ -74,7 +80,8 @@ impl Engine {
             });
             // A write of the record that is under way, or of unknown fate, could be the one that closes it.
             let intent_stands = intent_stored && !bound.record_in_doubt && !bound.attempt(Chore::Record).is_running();
-            let unproven = self.needs_proof(key, bound, write.operation);
+            let unproven = self.is_behind_record(key, bound)
+                || !write.targets.iter().all(|target| self.is_confirmed(bound, write.operation, *target, now));
             let needs = [
                 (Chore::Finalizer, !binding.has_finalizer()),
                 (
@@ -127,8 +134,9 @@ impl Engine {
         let backing_off = |(key, chore): (ObjectKey, Chore)| {
             self.bindings.get(&key).is_some_and(|bound| bound.attempt(chore).backoff.waiting(now.mono).is_some())
         };
-        let write =
-            self.next_write(group, now.mono).filter(|it| !self.obstacles(arn, group, it).into_iter().any(backing_off));
+        let write = self
+            .next_write(group, now.mono)
+            .filter(|it| !self.obstacles(arn, group, it, now.mono).into_iter().any(backing_off));
         let queued = self.accounts.get(&group.account).and_then(|account| account.reads.rank(arn));
         let readable = group.in_flight.is_none() && self.is_readable(group, now.mono);
         let check = self.check_rank(group).filter(|_| readable);

@@ -3,10 +3,11 @@
 //! The watches run apart from each other and from the last leader's. So what the index lacks
 //! may only be late, and a write that rests on such a lack is confirmed by fresh reads first.
 
-use std::{net::IpAddr, time::Duration};
+use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
 use super::{Engine, bound::Bound, duty::Duty, group::Group};
 use crate::{
+    api::record::SliceVersion,
     cluster::{
         binding::Binding,
         index::Index,
@@ -15,8 +16,8 @@ use crate::{
         pod::Pod,
         requests::{Ask, Snapshot},
     },
-    model::{Instant, Name, Now, ObjectKey, Operation, TargetType},
-    plan::{self, Backend, Desired, Scene, View},
+    model::{Instant, Name, Now, ObjectKey, Operation, Target, TargetType, Version},
+    plan::{self, Backend, Desired, Diff, Scene, View},
 };
 
 /// How long fresh reads stand in for an index that has not caught up with them.
@@ -31,6 +32,27 @@ pub struct Proof {
     more_pods: Vec<Name>,
     /// A snapshot in this term found the index right about this binding, after so many watch outages.
     vouched: Option<u64>,
+    asked: Option<Box<Asked>>,
+    findings: Option<Box<Findings>>,
+}
+
+/// What was already so when the snapshot in flight was asked for. The snapshot is newer than all of it.
+#[derive(Debug)]
+struct Asked {
+    /// The writes that have been pending ever since.
+    writes: BTreeSet<(Operation, Target)>,
+    record: Option<Version>,
+}
+
+/// What the last snapshot showed that stays true when the index moves on.
+#[derive(Debug)]
+struct Findings {
+    /// The writes that it agreed with, and that have been pending ever since.
+    writes: BTreeSet<(Operation, Target)>,
+    until: Instant,
+    /// Its slices, which are newer than those of the record at this version.
+    slices: Vec<SliceVersion>,
+    record: Option<Version>,
 }
 
 #[derive(Debug, Default)]
@@ -73,11 +95,31 @@ impl Proof {
 
     pub fn end_term(&mut self) {
         self.spoil();
+        self.forget_findings();
         self.vouched = None;
     }
 
-    pub fn asked(&mut self) {
+    pub fn forget_findings(&mut self) {
+        (self.asked, self.findings) = (None, None);
+    }
+
+    pub fn asked(&mut self, writes: BTreeSet<(Operation, Target)>, record: Option<Version>) {
         self.spoiled = false;
+        self.asked = Some(Box::new(Asked { writes, record }));
+    }
+
+    pub fn keep_pending(&mut self, diff: &Diff) {
+        let is_pending = |(operation, target): &(Operation, Target)| diff.pending(*operation).contains_key(target);
+        if let Some(asked) = &mut self.asked {
+            asked.writes.retain(is_pending);
+        }
+        if let Some(findings) = &mut self.findings {
+            findings.writes.retain(is_pending);
+        }
+    }
+
+    fn confirms(&self, operation: Operation, target: Target, now: Instant) -> bool {
+        self.findings.as_ref().is_some_and(|it| it.until > now && it.writes.contains(&(operation, target)))
     }
 }
 
@@ -128,11 +170,15 @@ impl Engine {
     /// The record shows a later cluster than the index, and no snapshot has settled which is right.
     pub(super) fn is_behind_record(&self, key: &ObjectKey, bound: &Bound) -> bool {
         let both = self.index.binding(key).zip(self.index.record(key));
+        let version = self.index.stored_record(key).map(|stored| stored.version);
+        let newer = bound.proof.findings.as_ref().filter(|findings| findings.record == version);
         !bound.proof.is_given()
             && both.is_some_and(|(binding, record)| plan::is_behind(binding, record, &bound.indexed))
+            && !newer.is_some_and(|findings| bound.indexed.has_caught_up_with(&findings.slices))
     }
 
-    pub(super) fn needs_proof(&self, key: &ObjectKey, bound: &Bound, operation: Operation) -> bool {
+    /// Whether this write needs no snapshot, or has had one that agrees with it.
+    pub(super) fn is_confirmed(&self, bound: &Bound, operation: Operation, target: Target, now: Instant) -> bool {
         let desired = &bound.indexed;
         let rests_on_a_lack = bound.standing.leaving
             || desired.backend != Backend::Found
@@ -141,7 +187,7 @@ impl Engine {
         let doubtful = rests_on_a_lack || bound.proof.vouched != Some(self.index.feeds.outages());
         // LBC keeps no record that could show the index to be behind it.
         let risky = self.duty == Duty::Assist || (operation == Operation::Deregister && doubtful);
-        (risky && !bound.proof.is_given()) || self.is_behind_record(key, bound)
+        !risky || bound.proof.is_given() || bound.proof.confirms(operation, target, now)
     }
 
     pub(super) fn snapshot_request(&self, key: &ObjectKey, bound: &Bound) -> Option<Ask> {
@@ -155,7 +201,7 @@ impl Engine {
         Some(Ask::Snapshot { service, pods, nodes })
     }
 
-    /// Returns false if the binding itself has moved on, so that only its watch can help.
+    /// Returns false if it settled nothing, and the next is unlikely to until a watch has caught up.
     pub(super) fn on_snapshot(&mut self, key: &ObjectKey, snapshot: &Snapshot, now: Now) -> bool {
         let Some((binding, bound)) = self.index.binding(key).zip(self.bindings.get(key)) else {
             return false;
@@ -182,6 +228,25 @@ impl Engine {
         let at_stake: Vec<Name> = pods_at_stake(&fresh, self.group_of(bound)).cloned().collect();
         let complete = at_stake.iter().all(|pod| view.fetched(pod).is_some());
         let agrees = (&fresh.targets, &fresh.slices) == (&bound.indexed.targets, &bound.indexed.slices);
+        let unfetched = |pod: &Name| view.fetched(pod).is_none();
+        // A pod that the snapshot left out may overturn its own target's absence, or any node's.
+        let is_unsure = |target: &Target| match target.address() {
+            Some(_) => fresh
+                .excluded
+                .iter()
+                .any(|(it, pod)| it.place() == target.place() && pod.as_ref().is_some_and(unfetched)),
+            None => !complete,
+        };
+        let is_agreed = |(_, target): &&(Operation, Target)| {
+            fresh.targets.contains(target) == bound.desired().targets.contains(target) && !is_unsure(target)
+        };
+        let findings = bound.proof.asked.as_ref().map(|asked| Findings {
+            writes: asked.writes.iter().filter(is_agreed).copied().collect(),
+            until: now.mono + OVERRULE,
+            slices: fresh.slices.clone(),
+            record: asked.record,
+        });
+        let confirms_a_write = findings.as_ref().is_some_and(|findings| !findings.writes.is_empty());
         let outages = self.index.feeds.outages();
         if let Some(nodes) = &snapshot.nodes {
             let same = nodes.len() == self.index.nodes().len()
@@ -189,6 +254,7 @@ impl Engine {
             self.nodes_vouched = same.then_some(outages);
         }
         let Some(bound) = self.bindings.get_mut(key) else { return false };
+        (bound.proof.asked, bound.proof.findings) = (None, findings.map(Box::new));
         bound.proof.more_pods = if complete { Vec::new() } else { at_stake };
         // If the index moved while the snapshot was under way, either could be the newer.
         if complete && (agrees || !bound.proof.spoiled) {
@@ -196,6 +262,6 @@ impl Engine {
                 if agrees { State::Proven } else { State::Overruled(Box::new(fresh), now.mono + OVERRULE) };
             bound.proof.vouched = agrees.then_some(outages);
         }
-        true
+        agrees || confirms_a_write || !bound.proof.spoiled
     }
 }

@@ -19,7 +19,7 @@ fn assisted(name: &str) -> Vec<Change> {
 }
 
 impl Rig {
-    fn assisting(lease: LbcLease) -> Self {
+    pub(super) fn assisting(lease: LbcLease) -> Self {
         let apps = ["web"].into_iter().chain(OTHERS).flat_map(assisted).collect();
         let mut rig = Self::with(json!({"mode": "assist", "audit": {"enabled": false}}), apps);
         rig.give(Input::Lbc(lease));

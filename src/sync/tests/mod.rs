@@ -7,6 +7,7 @@ mod gates;
 mod handover;
 mod pacing;
 mod races;
+mod rollouts;
 
 use std::{sync::Arc, time::Duration};
 
