@@ -1,7 +1,6 @@
 //! Outages, refusals and bad input.
 
 mod exposure;
-mod link;
 mod outages;
 mod refusals;
 mod stored;

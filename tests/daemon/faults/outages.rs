@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::{BINDINGS, RECORDS, definitions, install_definitions, link::Link, removed};
+use testbed::Proxy;
+
+use super::{BINDINGS, RECORDS, definitions, install_definitions, removed};
 use crate::support::*;
 
 /// Fails if `count` is more than `burst`, and `rate` for each second since `began`. A loop without a
@@ -30,49 +32,55 @@ async fn swap(app: &App) -> Result<Target> {
     swap_pod(app).await.map(|()| leaving)
 }
 
-fn brisk() -> Value {
-    json!({
+/// A replica with short timeouts, which reaches the API server through a proxy.
+async fn proxied(bed: &Testbed, name: &str) -> Result<Daemon> {
+    let config = json!({
         "audit": {"enabled": false},
         "leader": {"leaseDuration": "3s", "renewInterval": "500ms", "renewDeadline": "2500ms"},
         "aws": {"callTimeout": "2s", "readLag": "0s"},
         "kubernetes": {"watchTimeout": "2s", "requestTimeout": "2s"},
-    })
+    });
+    bed.daemon_with(name, config, DaemonOptions { proxy: true, ..Default::default() }).await
 }
 
 #[tokio::test]
 async fn replicas_outlast_an_api_server_that_is_down_hangs_or_is_slow_and_watches_that_go_silent() -> Result<()> {
     let bed = bed().await?;
     let apps = fleet(&bed, 3).await?;
-    let first = Link::daemon(&bed, "a", brisk()).await?;
-    first.0.wait_settled().await?;
-    let replicas = [first, Link::daemon(&bed, "b", brisk()).await?];
-    type Change = fn(&Link);
+    let first = proxied(&bed, "a").await?;
+    first.wait_settled().await?;
+    let replicas = [first, proxied(&bed, "b").await?];
+    type Change = fn(&Proxy);
     let outages: [(&str, Change, Option<Change>); 4] = [
-        ("down", |link| link.proxy.cut(), Some(|link| link.proxy.restore())),
-        ("hanging", |link| link.proxy.hold(), Some(|link| link.proxy.restore())),
-        ("silent", Link::silence, None),
-        ("slow", |link| link.delay(Duration::from_millis(200)), None),
+        ("down", Proxy::cut, Some(Proxy::restore)),
+        ("hanging", Proxy::hold, Some(Proxy::restore)),
+        ("silent", Proxy::silence, None),
+        ("slow", |proxy| proxy.delay(Duration::from_millis(200)), None),
     ];
     for (name, begin, end) in outages {
-        for (daemon, _) in &replicas {
+        for daemon in &replicas {
             daemon.wait_ready().await?;
         }
         let (began, mark) = (Instant::now(), bed.aws.journal_len());
-        let sends = replicas.each_ref().map(|(_, link)| link.sends());
-        replicas.iter().for_each(|(_, link)| begin(link));
+        let sends = replicas.each_ref().map(|daemon| daemon.proxy().sends());
+        for daemon in &replicas {
+            begin(daemon.proxy());
+        }
         let leaving = swap(&apps[0]).await?;
         if let Some(end) = end {
-            for (daemon, _) in &replicas {
+            for daemon in &replicas {
                 wait_unready(daemon, "slice").await?;
                 until("nobody leads", async || !daemon.is_leader().await).await?;
                 assert_alive(daemon).await?;
             }
-            replicas.iter().for_each(|(_, link)| end(link));
+            for daemon in &replicas {
+                end(daemon.proxy());
+            }
         }
         apps[0].wait_in_sync().await?;
         assert_eq!(removed(&bed, mark), [leaving].into(), "{name}");
-        for ((daemon, link), before) in replicas.iter().zip(sends) {
-            assert_paced(name, link.sends() - before, (100.0, 30.0), began);
+        for (daemon, before) in replicas.iter().zip(sends) {
+            assert_paced(name, daemon.proxy().sends() - before, (100.0, 30.0), began);
             assert_alive(daemon).await?;
         }
     }
@@ -121,7 +129,8 @@ async fn a_leader_outlasts_an_aws_that_is_down_hangs_or_is_slow_and_credentials_
 async fn a_leader_outlasts_the_deletion_of_its_records_and_of_both_crds() -> Result<()> {
     let bed = bed().await?;
     let apps = fleet(&bed, 2).await?;
-    let (daemon, link) = Link::daemon(&bed, "a", brisk()).await?;
+    let daemon = proxied(&bed, "a").await?;
+    let link = daemon.proxy();
     daemon.wait_settled().await?;
     let wait_recorded = async || {
         for app in &apps {
