@@ -10,6 +10,7 @@ use std::{env, fs, thread};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
+use crate::pipe::UnreadPipe;
 use crate::wait::{self, Patience};
 use crate::{Metrics, Port, Process, Proxy, Testbed, loopback};
 
@@ -17,6 +18,8 @@ use crate::{Metrics, Port, Process, Proxy, Testbed, loopback};
 pub struct DaemonOptions {
     /// Reach the API server through a [`Proxy`] of its own.
     pub proxy: bool,
+    /// Log to a pipe that nobody reads, for [`Daemon::block_log`]. [`Process::log`] then stays empty.
+    pub log_to_pipe: bool,
     /// Set last, so these override the testbed's variables.
     pub env: Vec<(String, String)>,
     /// Run this instead of the testbed's executable.
@@ -31,6 +34,7 @@ pub struct Daemon {
     user: String,
     config: PathBuf,
     proxy: Option<Proxy>,
+    log_pipe: Option<UnreadPipe>,
     admin: Port,
 }
 
@@ -54,7 +58,8 @@ impl Daemon {
         } else {
             (bed.cluster.kubeconfig_for(&user).await?, None)
         };
-        let process = Process::spawn(
+        let (log_pipe, stderr) = options.log_to_pipe.then(UnreadPipe::new).transpose()?.unzip();
+        let process = Process::spawn_with_stderr(
             name,
             Command::new(options.binary.as_deref().unwrap_or(bed.binary()))
                 .args(["run", "--config"])
@@ -65,8 +70,9 @@ impl Daemon {
                 .env("AWS_EC2_METADATA_DISABLED", "true")
                 .envs(bed.aws.env(name))
                 .envs(options.env),
+            stderr,
         )?;
-        Ok(Self { process, user, config, proxy, admin })
+        Ok(Self { process, user, config, proxy, log_pipe, admin })
     }
 
     /// Its Kubernetes user, for [`crate::ControlPlane::writes_by`].
@@ -88,6 +94,14 @@ impl Daemon {
     /// Unless it was started with [`DaemonOptions::proxy`].
     pub fn proxy(&self) -> &Proxy {
         self.proxy.as_ref().expect("the daemon was started without `proxy: true`")
+    }
+
+    /// Fills its log's pipe, so that every further write to standard error blocks for ever. Linux only.
+    ///
+    /// # Panics
+    /// Unless it was started with [`DaemonOptions::log_to_pipe`].
+    pub fn block_log(&self) -> Result<()> {
+        self.log_pipe.as_ref().expect("the daemon was started without `log_to_pipe: true`").fill()
     }
 
     /// The status and body of `path` on the admin port.

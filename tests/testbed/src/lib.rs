@@ -11,10 +11,13 @@ mod daemon;
 mod loopback;
 mod metrics;
 mod moto;
+mod pipe;
 mod port;
 mod process;
 mod prometheus;
 mod proxy;
+#[cfg(target_os = "linux")]
+mod stuck;
 pub mod tools;
 pub mod wait;
 pub mod workload;
@@ -28,4 +31,6 @@ pub use port::Port;
 pub use process::Process;
 pub use prometheus::Prometheus;
 pub use proxy::Proxy;
+#[cfg(target_os = "linux")]
+pub use stuck::StuckThread;
 pub use workload::{App, Fleet, FleetSpec, PodRef, PodSize};

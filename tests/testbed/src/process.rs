@@ -34,11 +34,20 @@ impl Process {
     /// Starts `command` in its own process group, so that Ctrl-C reaches only its owner, which
     /// can then stop things in order. `name` appears in errors.
     pub fn spawn(name: &str, command: &mut Command) -> Result<Self> {
+        Self::spawn_with_stderr(name, command, None)
+    }
+
+    /// Like [`Self::spawn`], but standard error goes to `stderr`, if given, and not to the log.
+    pub(crate) fn spawn_with_stderr(name: &str, command: &mut Command, stderr: Option<Stdio>) -> Result<Self> {
         let log = NamedTempFile::with_prefix("tgsync-testbed-log-")?;
+        let stderr = match stderr {
+            Some(stderr) => stderr,
+            None => log.as_file().try_clone()?.into(),
+        };
         let mut program = command
             .stdin(Stdio::null())
             .stdout(log.as_file().try_clone()?)
-            .stderr(log.as_file().try_clone()?)
+            .stderr(stderr)
             .process_group(0)
             .spawn()
             .with_context(|| format!("starting {name} ({})", command.get_program().display()))?;
@@ -73,6 +82,15 @@ impl Process {
     /// Sends SIGCONT.
     pub fn thaw(&self) -> Result<()> {
         self.signal(Signal::CONT)
+    }
+
+    /// Stops the main thread, and no other, until the guard is dropped. tgsync's engine runs on it.
+    #[cfg(target_os = "linux")]
+    pub fn stop_main_thread(&self) -> Result<crate::StuckThread> {
+        // While the lock is held nobody else waits for the child, and so nobody takes the stop for an exit.
+        let mut children = self.children();
+        ensure!(children.status().is_none(), "{} has already exited", self.name);
+        crate::StuckThread::stop(self.pid).with_context(|| format!("stopping the main thread of {}", self.name))
     }
 
     /// Waits for the program to end, for at most [`wait::TIMEOUT`].
