@@ -21,6 +21,7 @@ mod quota;
 mod scope;
 mod sharing;
 mod skip;
+mod stalls;
 mod support;
 mod targets;
 mod tenancy;
