@@ -40,6 +40,7 @@ pub async fn run_all(options: &Options, contenders: &[Contender], peers: &Peers,
         Scenario::Gates,
         Scenario::Refusals,
         Scenario::AwsOutage,
+        Scenario::Stuck,
         Scenario::Assist,
         Scenario::AssistOld,
         Scenario::Migration,
@@ -54,7 +55,7 @@ pub async fn run_all(options: &Options, contenders: &[Contender], peers: &Peers,
     }
     drifting.join_all().await;
 
-    for scenario in [Scenario::ApiOutage, Scenario::Reread, Scenario::Large, Scenario::Soak] {
+    for scenario in [Scenario::ApiOutage, Scenario::BusyTakeover, Scenario::Reread, Scenario::Large, Scenario::Soak] {
         for contender in contenders {
             schedule.side_by_side(&[(scenario, contender)]).await;
         }

@@ -14,6 +14,11 @@ pub enum Figure {
     TakeoverUnchangedCalls,
     TakeoverThrottled,
     LeakRepair,
+    StuckLag,
+    BusyRemovalLag,
+    BusyRegistrationLag,
+    BusySwapRate,
+    BusyMissteps,
     FirstStartLag,
     FirstStartReadAll,
     FirstStartNeedlessWrites,
@@ -76,6 +81,7 @@ enum Unit {
     Seconds,
     Percent,
     Mebibytes,
+    PerSecond,
     Count,
 }
 
@@ -91,7 +97,7 @@ impl Figure {
     #[rustfmt::skip]
     pub fn spec(self) -> Spec {
         use Goal::{AtLeast, AtMost};
-        use Unit::{Count, Mebibytes, Percent, Seconds};
+        use Unit::{Count, Mebibytes, PerSecond, Percent, Seconds};
         let (label, unit, goal) = match self {
             Self::SigtermLag => ("Failover, 1,500 bindings: worst lag after SIGTERM", Seconds, AtMost(0.5)),
             Self::SigkillLag => ("Failover: worst lag after SIGKILL", Seconds, AtMost(7.0)),
@@ -99,6 +105,11 @@ impl Figure {
             Self::TakeoverUnchangedCalls => ("Failover: calls for unchanged groups, audit aside", Count, AtMost(0.0)),
             Self::TakeoverThrottled => ("Failover: calls throttled", Count, AtMost(0.0)),
             Self::LeakRepair => ("SIGKILL during a registration, then undone: target removed", Seconds, AtMost(10.0)),
+            Self::StuckLag => ("The leader's engine is stuck: worst lag", Seconds, AtMost(10.0)),
+            Self::BusyRemovalLag => ("Takeover in a rollout of 1,000 pods: longest stay of a replaced pod", Seconds, AtMost(3.0)),
+            Self::BusyRegistrationLag => ("Takeover in a rollout: longest wait of a new pod", Seconds, Goal::None),
+            Self::BusySwapRate => ("Takeover in a rollout: pods swapped", PerSecond, AtLeast(9.5)),
+            Self::BusyMissteps => ("Takeover in a rollout: wrong writes", Count, AtMost(0.0)),
             Self::FirstStartLag => ("First start, 1,500 bindings: worst lag", Seconds, AtMost(2.0)),
             Self::FirstStartReadAll => ("First start: every group read", Seconds, Goal::None),
             Self::FirstStartNeedlessWrites => ("First start: writes to groups already right", Count, AtMost(0.0)),
@@ -196,6 +207,7 @@ impl Figure {
             Unit::Seconds => format!("{} min", rounded(number / 60.0, 1)),
             Unit::Percent => format!("{}%", rounded(number, if number < 10.0 { 2 } else { 1 })),
             Unit::Mebibytes => format!("{} MiB", rounded(number, 1)),
+            Unit::PerSecond => format!("{}/s", rounded(number, 1)),
             Unit::Count => format!("{number:.0}"),
         }
     }

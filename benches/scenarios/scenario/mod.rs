@@ -2,6 +2,7 @@
 
 mod assist;
 mod burst;
+mod busy_takeover;
 mod drift;
 mod failover;
 mod first_start;
@@ -17,6 +18,7 @@ mod refusals;
 mod reread;
 mod rolling;
 mod soak;
+mod stuck;
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
@@ -56,6 +58,10 @@ pub enum Scenario {
     ApiOutage,
     /// AWS fails for 15 s, then hangs for as long; tgsync only
     AwsOutage,
+    /// The leader's engine stops while the rest of it runs; tgsync only
+    Stuck,
+    /// 1,000 pods swap ten a second through a takeover, with the API server 150 ms away; tgsync only
+    BusyTakeover,
     /// tgsync assists a healthy LBC, which is then killed; needs --lbc
     Assist,
     /// The same beside v2.5; needs --old-lbc
@@ -72,8 +78,17 @@ pub enum Scenario {
 
 impl Scenario {
     pub fn suits(self, contender: &Contender) -> bool {
-        let ours =
-            matches!(self, Self::Leak | Self::Refusals | Self::ApiOutage | Self::AwsOutage | Self::Large | Self::Soak);
+        let ours = matches!(
+            self,
+            Self::Leak
+                | Self::Refusals
+                | Self::ApiOutage
+                | Self::AwsOutage
+                | Self::Stuck
+                | Self::BusyTakeover
+                | Self::Large
+                | Self::Soak
+        );
         contender.is_tgsync() || !(ours || self.peer().is_some())
     }
 
@@ -99,6 +114,8 @@ impl Scenario {
             Self::Gates => gates::prepare(run).await,
             Self::Refusals => refusals::prepare(run).await,
             Self::ApiOutage | Self::AwsOutage => outage::prepare(run).await,
+            Self::Stuck => stuck::prepare(run).await,
+            Self::BusyTakeover => busy_takeover::prepare(run).await,
             Self::Assist | Self::AssistOld => assist::prepare(run).await,
             Self::Reread => reread::prepare(run).await,
             Self::Migration => migration::prepare(run).await,
@@ -123,6 +140,8 @@ impl Scenario {
             Self::Refusals => refusals::measure(run, rig).await,
             Self::ApiOutage => outage::measure(run, rig, outage::API_SERVER).await,
             Self::AwsOutage => outage::measure(run, rig, outage::AWS).await,
+            Self::Stuck => stuck::measure(run, rig).await,
+            Self::BusyTakeover => busy_takeover::measure(run, rig).await,
             Self::Assist => assist::measure(run, rig, assist::CURRENT).await,
             Self::AssistOld => assist::measure(run, rig, assist::OLD).await,
             Self::Reread => reread::measure(run, rig).await,
