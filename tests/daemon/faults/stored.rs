@@ -12,6 +12,8 @@ use super::{RECORDS, drop_schema};
 use crate::support::*;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/stored");
+/// The directory of fixtures that the daemon must write today.
+const LATEST: &str = "baf3178";
 const LEDGER: &str = "aws-lbc-targets-shared";
 /// Their values differ from run to run.
 const VOLATILE: [&str; 7] =
@@ -106,8 +108,8 @@ fn assert_matches_fixtures(written: &Objects) -> Result<()> {
     for (name, object) in written {
         fs::write(fresh.join(format!("{name}.json")), format!("{object:#}\n"))?;
     }
-    let kept = read(&Path::new(FIXTURES).join("current"))?;
-    assert_eq!(steady(&json!(written)), steady(&json!(kept)), "if this is meant, copy {fresh:?} to {FIXTURES}/current");
+    let kept = read(&Path::new(FIXTURES).join(LATEST))?;
+    assert_eq!(steady(&json!(written)), steady(&json!(kept)), "if this is meant, add {fresh:?} to {FIXTURES}");
     Ok(())
 }
 
@@ -175,19 +177,15 @@ async fn the_fixtures_are_what_is_written_and_any_versions_records_are_taken_ove
     assert_matches_fixtures(&written)?;
 
     let read_of = |group: &str| (group.to_owned(), Action::DescribeTargetHealth);
-    let mut versions: Vec<_> = fs::read_dir(FIXTURES)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
-    versions.sort();
-    // The newest goes first, as it replaces every record that there is.
-    for version in versions.iter().rev() {
-        let fixtures = read(version)?;
-        // These two say themselves that their group may have changed.
-        let unsure: Vec<_> =
-            ["assisted", "intent"].map(String::from).into_iter().filter(|it| fixtures.contains_key(it)).collect();
-        for (name, fixture) in fixtures {
+    for entry in fs::read_dir(FIXTURES)? {
+        let version = entry?.path();
+        for (name, fixture) in read(&version)? {
             restore(&bed, any, &name, fixture).await?;
         }
-        let reads = unsure.iter().map(|group| read_of(group)).collect();
-        assert_eq!(take_over(&bed).await?, (reads, unsure), "{version:?}");
+        // These two say themselves that their group may have changed.
+        let unsure = ["assisted", "intent"];
+        let expected = (unsure.map(read_of).to_vec(), unsure.map(String::from).to_vec());
+        assert_eq!(take_over(&bed).await?, expected, "{version:?}");
     }
 
     // A later version has run, and its CRD is still installed.
