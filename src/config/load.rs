@@ -8,11 +8,15 @@ use std::{
 };
 
 use serde::{Deserialize, Deserializer, de};
-use serde_saphyr::{Error as YamlError, Options, Spanned};
+use serde_saphyr::{
+    Error as YamlError, ExternalMessageSource, MessageFormatter, Options, Spanned, UserMessageFormatter,
+    budget::BudgetBreach, granit_parser::ErrorKind,
+};
 
 use super::Config;
 
 const MAX_BYTES: u64 = 1 << 20;
+const QUOTE_IT: &str = "put quotes around a value that starts with * or &, or write the values out in place of aliases";
 
 #[derive(Debug, thiserror::Error)]
 pub struct Error {
@@ -78,7 +82,7 @@ pub(super) fn parse(text: &str) -> Result<Config, Fault> {
     let outline: Outline = serde_saphyr::from_str_with_options(text, options()).map_err(|error| Fault {
         line: error.location().map(|location| location.line()),
         key: None,
-        message: format!("{}; {}", bare(&error), syntax_fix(&error)),
+        message: format!("{}; {}", describe(&error), syntax_fix(&error)),
     })?;
     // A file with no keys is missing clusterName, whatever else it may be.
     let text = if outline.0.is_empty() { "{}" } else { text };
@@ -101,14 +105,30 @@ pub(super) fn parse(text: &str) -> Result<Config, Fault> {
     })
 }
 
-fn syntax_fix(error: &YamlError) -> &'static str {
+/// The error itself, without the wrapper that the parser adds if it was reached through an alias.
+fn cause(error: &YamlError) -> &YamlError {
     match error {
+        YamlError::AliasError { error, .. } => cause(error),
+        other => other,
+    }
+}
+
+fn syntax_fix(error: &YamlError) -> &'static str {
+    match cause(error) {
         YamlError::DuplicateMappingKey { .. } => "keep one of the two",
-        _ if ["alias", "replayed"].iter().any(|word| bare(error).contains(word)) => {
+        YamlError::AliasReplayLimitExceeded { .. }
+        | YamlError::Budget { breach: BudgetBreach::Aliases { .. } | BudgetBreach::AliasAnchorRatio { .. }, .. } => {
             "write the values out in place of aliases"
         }
+        YamlError::UnknownAnchor { .. } => QUOTE_IT,
+        YamlError::ExternalMessage { source, .. } if is_nameless_alias(source) => QUOTE_IT,
         _ => "the file must be one YAML document, indented with spaces",
     }
+}
+
+/// As in `namespaces: [*]`.
+fn is_nameless_alias(source: &ExternalMessageSource) -> bool {
+    matches!(source, ExternalMessageSource::Parser(error) if *error.kind() == ErrorKind::MissingAnchorOrAliasName)
 }
 
 fn explain(error: &YamlError, key: String, outline: &Outline) -> Fault {
@@ -118,7 +138,7 @@ fn explain(error: &YamlError, key: String, outline: &Outline) -> Fault {
             choices.iter().filter(|choice| likeness(choice) > 0.8).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
         best.map_or_else(|| format!("use one of: {}", choices.join(", ")), |best| format!("did you mean {best}?"))
     };
-    let (key, message) = match error {
+    let (key, message) = match cause(error) {
         YamlError::SerdeUnknownField { field, expected, .. } => {
             (key, format!("unknown key; {}", closest(field, expected)))
         }
@@ -128,11 +148,12 @@ fn explain(error: &YamlError, key: String, outline: &Outline) -> Fault {
         YamlError::SerdeMissingField { field, .. } => {
             (format!("{key}.{field}").trim_matches('.').to_owned(), format!("is required; add `{field}: ...`"))
         }
-        _ if bare(error).contains("; ") => (key, bare(error)),
+        // The config's own types refuse a value with a message that already has the fix.
+        YamlError::Message { msg, .. } => (key, msg.clone()),
         _ => {
             let fix =
                 example(&key).map_or("compare it with the example config".into(), |it| format!("write it like {it}"));
-            (key, format!("wrong type of value ({}); {fix}", bare(error)))
+            (key, format!("wrong type of value ({}); {fix}", describe(error)))
         }
     };
     let line = outline.line_of(&key).or(error.location().map(|location| location.line())).unwrap_or(1);
@@ -148,9 +169,8 @@ fn example(key: &str) -> Option<String> {
 }
 
 /// The parser's message without its position, which is reported separately.
-fn bare(error: &YamlError) -> String {
-    let text = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
-    text.split(" at line ").next().unwrap_or_default().to_owned()
+fn describe(error: &YamlError) -> String {
+    UserMessageFormatter.format_message(cause(error)).into_owned()
 }
 
 /// The file's keys with their lines, and none of its values.

@@ -85,6 +85,9 @@ fn a_fault_names_its_line_its_key_and_the_fix() {
         ),
         ("webhook:\n  enabled: true\n  listen: 0.0.0.0:9090", 4, "webhook.listen", "change one"),
         ("aws:\n  callTimeout: 1m", 3, "aws.callTimeout", "shorter than leader.leaseDuration"),
+        ("aws:\n  callTimeout: stop at line 7", 3, "aws.callTimeout", "with its unit"),
+        ("audit: &a {interval: 1s}\nleader: *a", 3, "leader.interval", "unknown key"),
+        ("audit: {interval: &a 1s}\naws: {batchSize: *a}", 3, "aws.batchSize", "a whole number"),
     ] {
         let fault = parse(&format!("clusterName: prod\n{rest}\n")).unwrap_err();
         assert_eq!((fault.line, fault.key.as_deref()), (Some(line), Some(key)), "{fault:?}");
@@ -104,6 +107,14 @@ fn a_file_without_a_cluster_name_says_to_add_one() {
         let fault = parse(text).unwrap_err();
         assert_eq!(fault.key.as_deref(), Some("clusterName"), "{fault:?}");
         assert!(fault.message.contains("add `clusterName"), "{fault:?}");
+    }
+}
+
+#[test]
+fn a_star_without_quotes_says_to_add_them() {
+    for value in ["*", "*.example"] {
+        let fault = parse(&format!("clusterName: prod\ntenancy:\n  rules: [{{namespaces: [{value}]}}]\n")).unwrap_err();
+        assert_eq!((fault.line, fault.message.contains("put quotes around")), (Some(3), true), "{fault:?}");
     }
 }
 
