@@ -75,6 +75,14 @@ impl LaneState {
     fn is_full(&self, now: Instant) -> bool {
         self.recent(now).count() >= self.width(now) as usize
     }
+
+    /// `now` if another call may leave, or else when the oldest call in flight stops holding up others.
+    fn has_room_at(&self, now: Instant) -> Instant {
+        match self.recent(now).min() {
+            Some(oldest) if self.is_full(now) => oldest + PATIENCE,
+            _ => now,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -119,21 +127,30 @@ impl Quota {
     pub fn admit(&mut self, lane: Lane, urgency: Urgency, now: Instant) -> Result<Ticket, Instant> {
         let state = &mut self.lanes[lane as usize];
         let background = urgency == Urgency::Background && lane.is_load_balancing();
-        let ready_at = |bucket: &Bucket| {
+        let ask = |bucket: &Bucket| {
             let reserve = if background { f64::from(bucket.burst()) * self.reserve } else { 0.0 };
-            bucket.ready_at(1 + reserve as u32, now)
+            bucket.ask(reserve as u32, now)
         };
-        let waits = [
-            Some(ready_at(&state.bucket)),
-            lane.is_load_balancing().then(|| ready_at(&self.account)),
-            background.then_some(self.background_from),
-            state.recent(now).min().filter(|_| state.is_full(now)).map(|sent| sent + PATIENCE),
-        ];
-        if let Some(later) = waits.into_iter().flatten().max().filter(|at| *at > now) {
-            return Err(later);
+        let lane_token = ask(&state.bucket);
+        let account_token = if lane.is_load_balancing() { ask(&self.account).map(Some) } else { Ok(None) };
+        let mut not_before = state.has_room_at(now);
+        if background {
+            not_before = not_before.max(self.background_from);
         }
-        if !(state.bucket.take(now) && (!lane.is_load_balancing() || self.account.take(now))) {
-            return Err(now + Duration::from_millis(1));
+
+        // A call takes all its tokens or none, so that one that has to wait costs the others nothing.
+        match (lane_token, account_token) {
+            (Ok(lane_token), Ok(account_token)) if not_before <= now => {
+                state.bucket.spend(lane_token, now);
+                if let Some(token) = account_token {
+                    self.account.spend(token, now);
+                }
+            }
+            (lane_token, account_token) => {
+                let lane_ready = lane_token.err().unwrap_or(now);
+                let account_ready = account_token.err().unwrap_or(now);
+                return Err(not_before.max(lane_ready).max(account_ready));
+            }
         }
         state.width = state.width(now);
         state.in_flight.push(now);
