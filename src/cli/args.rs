@@ -98,9 +98,12 @@ fn namespace(text: &str) -> Result<Name, &'static str> {
 }
 
 fn reference(text: &str) -> Result<Reference, &'static str> {
-    let (first, name) = text.split_once('/').map_or((None, text), |(first, name)| (Some(first), name));
+    let (namespace, name) = match text.split_once('/') {
+        Some((first, name)) => (Some(namespace(first)?), name),
+        None => (None, text),
+    };
     Ok(Reference {
-        namespace: first.map(namespace).transpose()?,
+        namespace,
         name: Name::subdomain(name).ok_or("a name is lower-case letters, digits, and inner dots and hyphens")?,
     })
 }
@@ -110,13 +113,18 @@ fn object_key(text: &str) -> Result<ObjectKey, &'static str> {
     Ok(ObjectKey { namespace: namespace.ok_or("write it as NAMESPACE/NAME")?, name })
 }
 
-/// The cap also catches `1M`, which means a month.
+/// The limit of a day also catches `1M`, which humantime reads as a month and not as a minute.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    const FIX: &str = "write a duration with its unit, from 10ms to 24h, such as 30s or 5m";
+    // humantime panics if the parts add up to just over the longest duration, which takes over 18 digits.
+    if text.bytes().filter(u8::is_ascii_digit).count() > 18 {
+        return Err(FIX);
+    }
     let range = Duration::from_millis(10)..=Duration::from_secs(24 * 3600);
-    // humantime panics on a sum that overflows.
-    let short = Some(text).filter(|text| text.bytes().filter(u8::is_ascii_digit).count() <= 18);
-    let parsed = short.and_then(|text| humantime::parse_duration(text).ok()).filter(|it| range.contains(it));
-    parsed.ok_or("write a duration with its unit, from 10ms to 24h, such as 30s or 5m")
+    match humantime::parse_duration(text) {
+        Ok(duration) if range.contains(&duration) => Ok(duration),
+        _ => Err(FIX),
+    }
 }
 
 #[cfg(test)]

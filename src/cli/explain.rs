@@ -138,7 +138,7 @@ async fn ask(replica: &Replica, key: &ObjectKey, timeout: Duration) -> anyhow::R
 }
 
 fn rows(mut candidates: Vec<Candidate>, members: Option<&BTreeMap<Target, Member>>, group: &[BindingView]) -> Vec<Row> {
-    // The engine does not so much as remember the rest of a shared group.
+    // The engine keeps only this cluster's targets of a shared group, so the others are added from what AWS listed.
     let is_listed = |target: &Target| candidates.iter().any(|it| it.target == Some(*target));
     let foreign: Vec<Target> =
         members.into_iter().flat_map(BTreeMap::keys).filter(|it| !is_listed(it)).copied().collect();
@@ -149,10 +149,14 @@ fn rows(mut candidates: Vec<Candidate>, members: Option<&BTreeMap<Target, Member
         wanted: false,
         why: why.into(),
     }));
-    let action = |target: Target| match () {
-        () if group.iter().any(|it| it.register.contains(&target)) => Some(Operation::Register.into()),
-        () if group.iter().any(|it| it.deregister.contains(&target)) => Some(Operation::Deregister.into()),
-        () => None,
+    let action = |target: Target| {
+        if group.iter().any(|it| it.register.contains(&target)) {
+            Some(Operation::Register.into())
+        } else if group.iter().any(|it| it.deregister.contains(&target)) {
+            Some(Operation::Deregister.into())
+        } else {
+            None
+        }
     };
     let row = |candidate: Candidate| {
         let member = members.zip(candidate.target).and_then(|(members, target)| members.get(&target));
@@ -204,8 +208,8 @@ impl Explain {
         let Some(Pass { source, pass }) = &self.last_pass else {
             return page.field("Last pass", "none: the group is not managed for this binding, or has not been yet");
         };
-        let (outcome, why) =
-            (if pass.skipped { "skipped" } else { "run" }, format!("{} ({})", pass.message, pass.reason));
+        let outcome = if pass.skipped { "skipped" } else { "run" };
+        let why = format!("{} ({})", pass.message, pass.reason);
         match source {
             Source::Admin => page.field("Last pass", format_args!("{outcome} {}: {why}", output::ago(pass.at))),
             Source::Record => {
@@ -220,8 +224,12 @@ impl Report for Explain {
         page.field("Binding", format_args!("{}/{}", self.namespace, self.name));
         page.field("Service", self.service.as_deref().unwrap_or("unknown"));
         page.field("Target group", self.target_group.as_ref().map_or("not found", Arn::as_str));
-        self.problem.iter().for_each(|problem| page.field("Problem", problem));
-        self.brake.iter().for_each(|why| page.field("Brake", why));
+        if let Some(problem) = &self.problem {
+            page.field("Problem", problem);
+        }
+        if let Some(why) = &self.brake {
+            page.field("Brake", why);
+        }
         self.write_history(page);
         let rows = self.targets.iter().map(|Row { candidate, registered, health, action }| {
             let in_aws = match (health, registered) {
@@ -243,9 +251,12 @@ impl Report for Explain {
         });
         page.table(["POD OR NODE", "TARGET", "WANTED", "WHY", "IN AWS", "A SYNC WOULD"], rows);
         page.gap();
-        self.caveat.iter().for_each(|caveat| page.line(caveat));
+        if let Some(caveat) = &self.caveat {
+            page.line(caveat);
+        }
         let count = |test: fn(&Row) -> bool| self.targets.iter().filter(|row| test(row)).count();
-        let (wanted, pending) = (count(|row| row.candidate.wanted), count(|row| row.action.is_some()));
+        let wanted = count(|row| row.candidate.wanted);
+        let pending = count(|row| row.action.is_some());
         match &self.not_evaluated {
             Some(why) => page.line(format_args!("This could not be evaluated in full: {why}")),
             None => page.line(format_args!(

@@ -106,7 +106,8 @@ pub fn main() -> ExitCode {
     exit.into()
 }
 
-/// Whether a usage error exits 2. It must not where the user may have meant `plan`, whose 2 is a result.
+/// Whether a usage error exits with clap's usual 2. `plan` exits 2 when there are changes, so a command line that
+/// may have been meant for it must not.
 fn keeps_clap_codes() -> bool {
     std::env::args_os().nth(1).is_none_or(|first| ["run", "crds", "config"].iter().any(|name| first == *name))
 }
@@ -121,10 +122,10 @@ fn execute(command: Command) -> anyhow::Result<Exit> {
         Command::Detach(args) => return report(detach::run(&args), &args.common),
         Command::Doctor(args) => return report(doctor::run(&args), &args.common),
         Command::Crds { with_binding } => serde_saphyr::to_string_multiple(&api::definitions(with_binding))?,
-        Command::Config(ConfigCommand::Check { file, print }) => match (config::load(&file)?, print) {
-            (config, true) => serde_saphyr::to_string(&config)?,
-            (_, false) => "The config is valid.\n".into(),
-        },
+        Command::Config(ConfigCommand::Check { file, print }) => {
+            let config = config::load(&file)?;
+            if print { serde_saphyr::to_string(&config)? } else { "The config is valid.\n".into() }
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut script);

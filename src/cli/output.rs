@@ -47,17 +47,23 @@ fn is_unsafe(c: char) -> bool {
 
 fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
     let mut safe = String::with_capacity(text.len());
-    text.chars().for_each(|c| if is_unsafe(c) { safe.push_str(&escape(c)) } else { safe.push(c) });
+    for c in text.chars() {
+        if is_unsafe(c) {
+            safe.push_str(&escape(c));
+        } else {
+            safe.push(c);
+        }
+    }
     safe
 }
 
-/// The text as one inert line.
+/// The text as one line that cannot drive the terminal.
 pub fn clean(text: impl Display) -> String {
     escaped(&text.to_string(), |c| c.escape_default().to_string())
 }
 
 fn json(value: &impl Serialize) -> serde_json::Result<String> {
-    // serde_json has escaped every newline inside a string, but nothing above ASCII's controls.
+    // serde_json escapes only ASCII's control characters. The newlines that it leaves are its own layout.
     let escape = |c: char| if c == '\n' { c.into() } else { format!("\\u{:04x}", u32::from(c)) };
     Ok(escaped(&serde_json::to_string_pretty(value)?, escape) + "\n")
 }
@@ -100,9 +106,9 @@ impl Page {
         if table.width().is_some_and(|width| width > 0) {
             table.set_content_arrangement(ContentArrangement::Dynamic);
         }
-        table.column_iter_mut().for_each(|column| {
+        for column in table.column_iter_mut() {
             column.set_padding((0, 2));
-        });
+        }
         self.gap();
         self.0 += &table.trim_fmt();
         self.0 += "\n\n";

@@ -70,12 +70,15 @@ struct Row {
 
 pub async fn run(args: &Args) -> anyhow::Result<Plan> {
     let session = Session::open(&args.common).await?;
-    let (coverage, started) = (session.cover(args.common.namespace.as_ref())?, Instant::now());
+    let coverage = session.cover(args.common.namespace.as_ref())?;
+    let started = Instant::now();
     let mut survey = Survey::take(&session, Subject::All(&coverage), args.timeout).await?;
-    let (mut bindings, caveat) = (rows(&mut survey, &coverage), survey.caveat.take());
+    let mut bindings = rows(&mut survey, &coverage);
+    let caveat = survey.caveat.take();
+    // A survey holds the whole cluster in memory, and a second one may follow.
     drop(survey);
 
-    // A group that was read long after the cluster may only have followed pods that changed meanwhile.
+    // A group that was read long after the cluster may differ only because the daemon has since followed a change.
     let suspects: BTreeSet<ObjectKey> = bindings.iter().filter(|row| row.has_changes()).map(Row::key).collect();
     let took = started.elapsed();
     if took > STALE && args.timeout > took * 2 && (1..=bindings.len() / 2).contains(&suspects.len()) {
@@ -111,9 +114,13 @@ fn rows(survey: &mut Survey, coverage: &Coverage) -> Vec<Row> {
 
 impl Row {
     fn new(not_evaluated: Option<String>, view: BindingView) -> Self {
-        let has_problem = not_evaluated.is_none() && !view.message.is_empty();
-        let problem = has_problem.then(|| output::headed(&view.reason, &view.message));
-        let brake = view.brake.map(|why| output::headed("Braked", &why));
+        let mut notes = Vec::new();
+        if not_evaluated.is_none() && !view.message.is_empty() {
+            notes.push(output::headed(&view.reason, &view.message));
+        }
+        if let Some(why) = &view.brake {
+            notes.push(output::headed("Braked", why));
+        }
         Self {
             namespace: view.namespace,
             name: view.name,
@@ -124,7 +131,7 @@ impl Row {
             deregister: view.deregister,
             not_evaluated,
             left_to_lbc: *view.reason == *<&str>::from(Reason::LeftToLbc),
-            note: problem.into_iter().chain(brake).reduce(|first, second| format!("{first}; {second}")),
+            note: if notes.is_empty() { None } else { Some(notes.join("; ")) },
         }
     }
 
@@ -152,15 +159,16 @@ impl Report for Plan {
         page.table(["NOT EVALUATED", "WHY"], gaps);
         let notes = self.bindings.iter().filter_map(|row| Some([cell(row.key()), cell(row.note.as_ref()?)]));
         page.table(["BINDING", "NOTE"], notes);
-        self.caveat.iter().for_each(|caveat| page.line(caveat));
+        if let Some(caveat) = &self.caveat {
+            page.line(caveat);
+        }
 
         let Summary { register, deregister, changing, not_evaluated, left_to_lbc } = self.summary;
         let all = format!("{} in {}", count(self.bindings.len(), "binding"), self.namespaces);
-        match (changing, not_evaluated) {
-            (0, 0) => page.line(format_args!("Nothing to do for {all}.")),
-            (0, _) => {}
-            _ => page
-                .line(format_args!("{register} to register and {deregister} to deregister, for {changing} of {all}.")),
+        if changing > 0 {
+            page.line(format_args!("{register} to register and {deregister} to deregister, for {changing} of {all}."));
+        } else if not_evaluated == 0 {
+            page.line(format_args!("Nothing to do for {all}."));
         }
         if left_to_lbc > 0 {
             page.line(format_args!("Mode assist leaves {left_to_lbc} of them to LBC, whatever their groups hold."));

@@ -24,8 +24,11 @@ impl Replica {
         let mut settings = kube::Config::new(self.0.clone());
         settings.default_retry = false;
         // Plain HTTP must work on a machine that has no trust store.
-        settings.root_cert = (self.0.scheme() == Some(&Scheme::HTTP)).then(Vec::new);
-        let (client, request) = (kube::Client::try_from(settings)?, http::Request::get(path).body(Vec::new())?);
+        if self.0.scheme() == Some(&Scheme::HTTP) {
+            settings.root_cert = Some(Vec::new());
+        }
+        let client = kube::Client::try_from(settings)?;
+        let request = http::Request::get(path).body(Vec::new())?;
         let cause = match tokio::time::timeout(timeout, client.request_text(request)).await {
             Ok(Ok(text)) => return serde_json::from_str(&text).map(Some).with_context(|| self.is_no_replica()),
             Ok(Err(kube::Error::Api(status))) if status.code == 404 => return Ok(None),

@@ -31,9 +31,9 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(250);
-/// Each attempt that is lost was lost to a write of the leader's.
+/// The patch is conditional, and fails whenever the leader has just written the record.
 const ATTEMPTS: usize = 8;
-/// The look at AWS beforehand is a courtesy, and must not hold up the request.
+/// The group is read beforehand only to report what changed, so that must not hold up the request.
 const PEEK: Duration = Duration::from_secs(5);
 
 /// The leader does not read the group for such a binding, so it would never answer.
@@ -102,7 +102,8 @@ pub async fn run(args: &Args) -> anyhow::Result<Resync> {
 
     let leases = session.sight(&session.own_leases(args.lease.lease.as_ref()).await?, Care::Quick).await?;
     if leases::disagree(&leases) {
-        let (seen, fix) = (leases::describe(&leases), leases::WHICH_INSTALL);
+        let seen = leases::describe(&leases);
+        let fix = leases::WHICH_INSTALL;
         bail!(Exit::Refused.because(format!("not every install has a leader ({seen}): {fix}")));
     }
     if !leases.iter().any(Sighting::is_live) {
@@ -116,7 +117,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Resync> {
     if shared && carrier(&records, &arn).is_none() {
         records = session.records(&session.scope()).await?;
     }
-    let carrier = carrier(&records, &arn).filter(|_| shared).unwrap_or(&key);
+    let carrier = if shared { carrier(&records, &arn).unwrap_or(&key) } else { &key };
 
     let in_aws = if args.no_wait { None } else { peek(&session, binding, &arn).await };
     let before = request(&session, carrier, &arn).await?;
@@ -131,16 +132,24 @@ pub async fn run(args: &Args) -> anyhow::Result<Resync> {
 
 /// The group that the leader manages for the binding, and whether it is shared.
 fn group_of(key: &ObjectKey, binding: &Binding, record: Option<&Record>) -> anyhow::Result<(Arn, bool)> {
-    let left_alone =
-        record.and_then(Record::ready).filter(|ready| LEFT_ALONE.into_iter().any(|it| ready.has_reason(it)));
-    let group = record.and_then(|record| Some((record.spec.target_group.as_ref()?.arn.clone(), record.spec.shared)));
-    let why = match (group, left_alone, record.and_then(Record::ready)) {
-        _ if binding.deleting => "it is being deleted, and a cleanup starts with a read of its own".into(),
-        (Some(group), None, _) => return Ok(group),
-        (_, _, Some(ready)) => output::headed(&ready.reason, &ready.message),
-        _ => "it has no record. The leader reads the group of such a binding unasked, if it is in scope".into(),
-    };
-    bail!(Exit::Attention.because(format!("{key} cannot be resynced: {why}")))
+    let refusal = |why: &str| Exit::Attention.because(format!("{key} cannot be resynced: {why}"));
+    if binding.deleting {
+        bail!(refusal("it is being deleted, and a cleanup starts with a read of its own"));
+    }
+    let ready = record.and_then(Record::ready);
+    let is_left_alone = ready.is_some_and(|ready| LEFT_ALONE.into_iter().any(|it| ready.has_reason(it)));
+    if !is_left_alone
+        && let Some(record) = record
+        && let Some(group) = &record.spec.target_group
+    {
+        return Ok((group.arn.clone(), record.spec.shared));
+    }
+    match ready {
+        Some(ready) => bail!(refusal(&output::headed(&ready.reason, &ready.message))),
+        None => {
+            bail!(refusal("it has no record. The leader reads the group of such a binding unasked, if it is in scope"))
+        }
+    }
 }
 
 /// Of the bindings that share a group, the one whose record has its members and its intent.
@@ -226,8 +235,8 @@ impl Outcome {
             bail!(Exit::Attention.because(format!("the leader could not read the group: {why}")));
         };
         let recorded = listed(before).unwrap_or_default();
-        let (compared_with, mut earlier) =
-            in_aws.map_or_else(|| (Baseline::Record, recorded.clone()), |members| (Baseline::Aws, members));
+        let compared_with = if in_aws.is_some() { Baseline::Aws } else { Baseline::Record };
+        let mut earlier = in_aws.unwrap_or_else(|| recorded.clone());
         // The rest of a shared group belongs to others, and is in no record.
         earlier.retain(|target| !after.spec.shared || recorded.contains(target) || targets.contains(target));
         Ok(Self {

@@ -35,7 +35,7 @@ pub struct Coverage(Option<Vec<Name>>);
 impl Coverage {
     /// An empty list means all, as in the config.
     pub fn of(namespaces: Vec<Name>) -> Self {
-        Self(Some(namespaces).filter(|list| !list.is_empty()))
+        if namespaces.is_empty() { Self(None) } else { Self(Some(namespaces)) }
     }
 
     pub fn includes(&self, namespace: &Name) -> bool {
@@ -132,7 +132,8 @@ impl Session {
     pub fn impersonating(&self, user: &str) -> anyhow::Result<kube::Client> {
         let mut settings = self.settings.clone();
         settings.auth_info.impersonate = Some(user.into());
-        (settings.auth_info.impersonate_uid, settings.auth_info.impersonate_groups) = (None, None);
+        settings.auth_info.impersonate_uid = None;
+        settings.auth_info.impersonate_groups = None;
         client(settings)
     }
 
@@ -183,7 +184,7 @@ impl Session {
     pub async fn list<T: Compact>(&self, kind: Kind, coverage: &Coverage) -> Result<BTreeMap<ObjectKey, T>, Failed> {
         let what = format!("{}s in {coverage}", <&str>::from(kind));
         let _spinner = output::spinner(format!("Listing {what}"));
-        let label_selector = self.config.scope.binding_selector.query().filter(|_| kind == Kind::Binding);
+        let label_selector = if kind == Kind::Binding { self.config.scope.binding_selector.query() } else { None };
         let mut all = BTreeMap::new();
         for namespace in coverage.parts() {
             let collection = Request::new(requests::path(kind, namespace));
@@ -220,7 +221,8 @@ impl Session {
         let distance = |other: &&ObjectKey| strsim::damerau_levenshtein(key.name.as_str(), other.name.as_str());
         let nearest = bindings.keys().min_by_key(distance).filter(|it| distance(it) <= key.name.as_str().len() / 3);
         let hint = nearest.map_or("`tgsync status -A` lists them".into(), |nearest| format!("did you mean {nearest}?"));
-        let scope = self.config.scope.binding_selector.query().map_or("", |_| " that scope.bindingSelector matches");
+        let has_selector = self.config.scope.binding_selector.query().is_some();
+        let scope = if has_selector { " that scope.bindingSelector matches" } else { "" };
         bail!(Exit::UnknownBinding.because(format!("there is no binding {key}{scope}; {hint}")))
     }
 }
@@ -231,7 +233,7 @@ pub fn record_of<'a>(records: &'a Records, key: &ObjectKey, binding: &Binding) -
 }
 
 async fn settings(common: &Common) -> anyhow::Result<kube::Config> {
-    // A parser's further lines quote the file, which holds credentials.
+    // Only an error's first line is shown, because the others quote the kubeconfig, which holds credentials.
     let first_line = |error: &dyn fmt::Display| error.to_string().lines().next().unwrap_or_default().to_owned();
     let options = KubeConfigOptions { context: common.context.clone(), ..Default::default() };
     let named = match (&common.kubeconfig, &common.context) {

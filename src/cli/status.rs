@@ -80,14 +80,21 @@ pub async fn run(args: &Args) -> anyhow::Result<Status> {
         return Ok(Status::new(coverage, Source::Admin { url: replica.to_string(), mode, leading }, rows));
     }
     let session = Session::open(common).await?;
-    // A context that is outside the scope says nothing of where to look.
-    let usual = Some(&session.namespace).filter(|it| !common.all_namespaces && session.scope().includes(it));
-    let coverage = session.cover(common.namespace.as_ref().or(usual))?;
+    // The context's namespace is the default, unless the install does not serve it.
+    let namespace = match &common.namespace {
+        Some(given) => Some(given),
+        None if common.all_namespaces || !session.scope().includes(&session.namespace) => None,
+        None => Some(&session.namespace),
+    };
+    let coverage = session.cover(namespace)?;
     let leases = session.sight(&session.own_leases(args.lease.lease.as_ref()).await?, Care::Quick).await?;
     let bindings: Bindings = session.list(Kind::Binding, &coverage).await?;
     let records = session.records(&coverage).await?;
     let rows = bindings.iter().map(|(key, binding)| Row::new(key, binding, record_of(&records, key, binding)));
-    let leader = leases.first().filter(|_| leases.iter().all(Sighting::is_live)).and_then(|lease| lease.holder.clone());
+    let leader = match leases.first() {
+        Some(first) if leases.iter().all(Sighting::is_live) => first.holder.clone(),
+        _ => None,
+    };
     Ok(Status::new(coverage, Source::Cluster { leader, leases }, rows.collect()))
 }
 
@@ -129,33 +136,46 @@ impl Row {
     }
 
     fn detail(&self) -> String {
-        let own = (self.state != BindingState::Synced).then(|| output::headed(&self.reason, &self.message));
-        let warnings = self.warnings.iter().map(|(kind, message)| output::headed(kind, message));
-        own.into_iter().chain(warnings).collect::<Vec<_>>().join("; ")
+        let mut parts = Vec::new();
+        if self.state != BindingState::Synced {
+            parts.push(output::headed(&self.reason, &self.message));
+        }
+        for (kind, message) in &self.warnings {
+            parts.push(output::headed(kind, message));
+        }
+        parts.join("; ")
     }
 }
 
 /// The state, reason and message that a binding and its record add up to.
 fn standing<'a>(binding: &'a Binding, record: Option<&'a Record>) -> (BindingState, &'a str, &'a str) {
     use BindingState::*;
+    if binding.cleanup_failed {
+        return (Deleting, "FailedCleanup", "the binding's own status says why");
+    }
+    if binding.is_released() {
+        return (Deleting, "Deleting", "only the finalizers of others are left");
+    }
+    if binding.deleting {
+        return (Deleting, "Deleting", "its targets are still to be removed");
+    }
     let current = record.filter(|record| record.spec.binding_generation == binding.generation);
-    match (current.and_then(Record::ready), &binding.spec) {
-        _ if binding.cleanup_failed => (Deleting, "FailedCleanup", "the binding's own status says why"),
-        _ if binding.is_released() => (Deleting, "Deleting", "only the finalizers of others are left"),
-        _ if binding.deleting => (Deleting, "Deleting", "its targets are still to be removed"),
-        (None, Err(problem)) => (Failed, problem.reason.into(), &problem.message),
-        (None, _) if record.is_none() => (Pending, "NoRecord", "no leader has synced it yet"),
-        (None, _) => (Pending, "BindingChanged", "no leader has synced its latest spec"),
-        (Some(ready), _) if ready.has_reason(Reason::LeftToLbc) => (LeftToLbc, &ready.reason, &ready.message),
-        (Some(ready), _) if ready.status != ConditionStatus::True && !ready.has_reason(Reason::Syncing) => {
-            (Failed, &ready.reason, &ready.message)
-        }
-        (Some(ready), _)
-            if ready.has_reason(Reason::Syncing) || record.is_some_and(|it| it.status.intent.is_some()) =>
-        {
-            (Pending, Reason::Syncing.into(), "")
-        }
-        (Some(ready), _) => (Synced, &ready.reason, &ready.message),
+    let Some(ready) = current.and_then(Record::ready) else {
+        return match &binding.spec {
+            Err(problem) => (Failed, problem.reason.into(), &problem.message),
+            Ok(_) if record.is_none() => (Pending, "NoRecord", "no leader has synced it yet"),
+            Ok(_) => (Pending, "BindingChanged", "no leader has synced its latest spec"),
+        };
+    };
+    let is_syncing = ready.has_reason(Reason::Syncing);
+    if ready.has_reason(Reason::LeftToLbc) {
+        (LeftToLbc, &ready.reason, &ready.message)
+    } else if ready.status != ConditionStatus::True && !is_syncing {
+        (Failed, &ready.reason, &ready.message)
+    } else if is_syncing || record.is_some_and(|it| it.status.intent.is_some()) {
+        (Pending, Reason::Syncing.into(), "")
+    } else {
+        (Synced, &ready.reason, &ready.message)
     }
 }
 
@@ -189,9 +209,10 @@ impl Report for Status {
     fn write(&self, page: &mut Page) {
         let last_column = match &self.source {
             Source::Cluster { leader, leases } => {
-                let lack = match leases::disagree(leases) {
-                    true => format!("not every install has one: {}", leases::WHICH_INSTALL),
-                    false => "none, so what follows may be out of date".into(),
+                let lack = if leases::disagree(leases) {
+                    format!("not every install has one: {}", leases::WHICH_INSTALL)
+                } else {
+                    "none, so what follows may be out of date".into()
                 };
                 page.field("Leader", leader.as_ref().unwrap_or(&lack));
                 page.field("Lease", leases::describe(leases));
@@ -227,10 +248,12 @@ impl Report for Status {
             self.counts.iter().filter(|(_, count)| **count > 0).map(|(state, count)| format!("{count} {state}"));
         let total = format!("{} in {}", output::count(self.bindings.len(), "binding"), self.namespaces);
         page.gap();
-        match self.bindings.is_empty() {
-            true if self.namespaces.is_all() => page.line(format_args!("{total}.")),
-            true => page.line(format_args!("{total}. -A covers every namespace.")),
-            false => page.line(format_args!("{total}: {}.", output::joined(counts))),
+        if !self.bindings.is_empty() {
+            page.line(format_args!("{total}: {}.", output::joined(counts)));
+        } else if self.namespaces.is_all() {
+            page.line(format_args!("{total}."));
+        } else {
+            page.line(format_args!("{total}. -A covers every namespace."));
         }
     }
 

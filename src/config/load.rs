@@ -38,8 +38,14 @@ impl fmt::Display for Error {
         let key = key.as_ref().map(|key| format!("{key}: ")).unwrap_or_default();
         // Keys and values are quoted from the file, and must not drive the terminal.
         let text = format!("{}{line}: {key}{message}", self.file.display());
-        text.chars()
-            .try_for_each(|c| if c.is_control() { write!(f, "{}", c.escape_default()) } else { write!(f, "{c}") })
+        for c in text.chars() {
+            if c.is_control() {
+                write!(f, "{}", c.escape_default())?;
+            } else {
+                write!(f, "{c}")?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -72,7 +78,7 @@ fn options() -> Options {
 }
 
 pub(super) fn parse(text: &str) -> Result<Config, Fault> {
-    // Text pasted from a web page has these, and to YAML they are letters.
+    // Text pasted from a web page has non-breaking spaces, which YAML would take for part of a key or value.
     let pasted = |line: &str| line.split('#').next().is_some_and(|content| content.contains('\u{a0}'));
     if let Some((line, _)) = (1..).zip(text.lines()).find(|(_, line)| pasted(line)) {
         let message = "has a non-breaking space; replace it with a plain one".into();
@@ -84,7 +90,7 @@ pub(super) fn parse(text: &str) -> Result<Config, Fault> {
         key: None,
         message: format!("{}; {}", describe(&error), syntax_fix(&error)),
     })?;
-    // A file with no keys is missing clusterName, whatever else it may be.
+    // A file with no keys is read as an empty map, so that the error asks for clusterName.
     let text = if outline.0.is_empty() { "{}" } else { text };
     let mut key = String::new();
     let config: Config = serde_saphyr::with_deserializer_from_str_with_options(text, options(), |yaml| {
@@ -132,12 +138,6 @@ fn is_nameless_alias(source: &ExternalMessageSource) -> bool {
 }
 
 fn explain(error: &YamlError, key: String, outline: &Outline) -> Fault {
-    let closest = |word: &str, choices: &[&str]| {
-        let likeness = |choice: &str| strsim::jaro_winkler(&word.to_lowercase(), &choice.to_lowercase());
-        let best =
-            choices.iter().filter(|choice| likeness(choice) > 0.8).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-        best.map_or_else(|| format!("use one of: {}", choices.join(", ")), |best| format!("did you mean {best}?"))
-    };
     let (key, message) = match cause(error) {
         YamlError::SerdeUnknownField { field, expected, .. } => {
             (key, format!("unknown key; {}", closest(field, expected)))
@@ -151,13 +151,24 @@ fn explain(error: &YamlError, key: String, outline: &Outline) -> Fault {
         // The config's own types refuse a value with a message that already has the fix.
         YamlError::Message { msg, .. } => (key, msg.clone()),
         _ => {
-            let fix =
-                example(&key).map_or("compare it with the example config".into(), |it| format!("write it like {it}"));
+            let fix = match example(&key) {
+                Some(example) => format!("write it like {example}"),
+                None => "compare it with the example config".into(),
+            };
             (key, format!("wrong type of value ({}); {fix}", describe(error)))
         }
     };
     let line = outline.line_of(&key).or(error.location().map(|location| location.line())).unwrap_or(1);
     Fault { line: Some(line.max(1)), key: Some(key).filter(|key| !key.is_empty()), message }
+}
+
+/// Suggests the choice that `word` is a typo of, or else lists them all.
+fn closest(word: &str, choices: &[&str]) -> String {
+    let likeness = |choice: &str| strsim::jaro_winkler(&word.to_lowercase(), &choice.to_lowercase());
+    match choices.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(best) if likeness(best) > 0.8 => format!("did you mean {best}?"),
+        _ => format!("use one of: {}", choices.join(", ")),
+    }
 }
 
 /// The default value at `key`, to show the right shape.
@@ -179,9 +190,14 @@ struct Outline(Vec<(Spanned<String>, Outline)>);
 
 impl Outline {
     fn line_of(&self, key: &str) -> Option<u64> {
-        let (first, rest) = key.split_once('.').map_or((key, None), |(first, rest)| (first, Some(rest)));
-        let (name, below) = self.0.iter().find(|(name, _)| name.value == first)?;
-        rest.map_or(Some(name.referenced.line()), |rest| below.line_of(rest))
+        let mut level = self;
+        let mut line = None;
+        for part in key.split('.') {
+            let (name, below) = level.0.iter().find(|(name, _)| name.value == part)?;
+            line = Some(name.referenced.line());
+            level = below;
+        }
+        line
     }
 }
 

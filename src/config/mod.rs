@@ -67,7 +67,7 @@ pub struct Config {
     pub retry: Retry,
 }
 
-/// A key with nothing under it, as is left when all its entries are commented out, means no change.
+/// A key with nothing under it, as is left when all its entries are commented out, keeps its default.
 fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
@@ -323,48 +323,54 @@ impl Config {
     fn contradiction(&self) -> Option<Contradiction> {
         let Leader { lease_duration: lease, renew_interval: interval, renew_deadline: deadline, .. } = &self.leader;
         let timeout = &self.aws.call_timeout;
-        let (keys, message): (&[_], _) = if self.mode != Mode::Own && self.webhook.enabled {
-            (
-                &["webhook.enabled", "mode"],
-                "the webhooks are served only in mode own, as LBC has its own; set webhook.enabled to false".into(),
-            )
-        } else if **deadline >= **lease {
-            (
-                &["leader.renewDeadline", "leader.leaseDuration"],
-                format!(
-                    "renewDeadline ({deadline}) must be shorter than leaseDuration ({lease}), or two replicas could lead at once; lower the first or raise the second"
+        if self.mode != Mode::Own && self.webhook.enabled {
+            return Some(Contradiction {
+                keys: &["webhook.enabled", "mode"],
+                message: "the webhooks are served only in mode own, as LBC has its own; set webhook.enabled to false"
+                    .into(),
+            });
+        }
+        if **deadline >= **lease {
+            return Some(Contradiction {
+                keys: &["leader.renewDeadline", "leader.leaseDuration"],
+                message: format!(
+                    "renewDeadline ({deadline}) must be shorter than leaseDuration ({lease}), or two replicas could \
+                     lead at once; lower the first or raise the second"
                 ),
-            )
-        } else if **interval * 2 > **deadline {
-            (
-                &["leader.renewInterval", "leader.renewDeadline"],
-                format!(
-                    "renewInterval ({interval}) must be at most half of renewDeadline ({deadline}), or one slow renewal would end the term; lower the first or raise the second"
+            });
+        }
+        if **interval * 2 > **deadline {
+            return Some(Contradiction {
+                keys: &["leader.renewInterval", "leader.renewDeadline"],
+                message: format!(
+                    "renewInterval ({interval}) must be at most half of renewDeadline ({deadline}), or one slow \
+                     renewal would end the term; lower the first or raise the second"
                 ),
-            )
-        } else if **timeout >= **lease {
-            (
-                &["aws.callTimeout", "leader.leaseDuration"],
-                format!(
-                    "aws.callTimeout ({timeout}) must be shorter than leader.leaseDuration ({lease}), or a write could outlive its leader's Lease; lower the first or raise the second"
+            });
+        }
+        if **timeout >= **lease {
+            return Some(Contradiction {
+                keys: &["aws.callTimeout", "leader.leaseDuration"],
+                message: format!(
+                    "aws.callTimeout ({timeout}) must be shorter than leader.leaseDuration ({lease}), or a write \
+                     could outlive its leader's Lease; lower the first or raise the second"
                 ),
-            )
-        } else if !self.tenancy.enabled && !self.tenancy.rules.is_empty() {
-            (
-                &["tenancy.enabled", "tenancy.rules"],
-                "these rules would not be enforced; set tenancy.enabled to true, or remove them".into(),
-            )
-        } else if self.webhook.enabled
-            && self.webhook.listen.0.port() == self.admin.listen.0.port()
-            && self.admin.listen.0.port() != 0
-        {
-            (
-                &["webhook.listen", "admin.listen"],
-                "the webhook and the admin server have the same port; change one".into(),
-            )
-        } else {
-            return None;
-        };
-        Some(Contradiction { keys, message })
+            });
+        }
+        if !self.tenancy.enabled && !self.tenancy.rules.is_empty() {
+            return Some(Contradiction {
+                keys: &["tenancy.enabled", "tenancy.rules"],
+                message: "these rules would not be enforced; set tenancy.enabled to true, or remove them".into(),
+            });
+        }
+        // Port 0 asks for any free port, so two of those do not clash.
+        let admin_port = self.admin.listen.0.port();
+        if self.webhook.enabled && self.webhook.listen.0.port() == admin_port && admin_port != 0 {
+            return Some(Contradiction {
+                keys: &["webhook.listen", "admin.listen"],
+                message: "the webhook and the admin server have the same port; change one".into(),
+            });
+        }
+        None
     }
 }

@@ -64,7 +64,8 @@ impl Selector {
                 Operator::DoesNotExist => format!("!{}", key.0),
             }
         });
-        labels.chain(expressions).reduce(|all, next| format!("{all},{next}"))
+        let terms: Vec<String> = labels.chain(expressions).collect();
+        if terms.is_empty() { None } else { Some(terms.join(",")) }
     }
 }
 
@@ -85,11 +86,11 @@ impl Scalar for Key {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        let name = match text.split_once('/') {
-            Some((prefix, name)) => Name::subdomain(prefix).map(|_| name)?,
-            None => text,
+        let is_valid = match text.split_once('/') {
+            Some((prefix, name)) => Name::subdomain(prefix).is_some() && is_label_text(name),
+            None => is_label_text(text),
         };
-        is_label_text(name).then(|| Self(text.into()))
+        is_valid.then(|| Self(text.into()))
     }
 }
 deserialize_scalar!(Key);

@@ -52,7 +52,10 @@ impl Scalar for Namespaces {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        Name::label(text).or((text == "*").then(|| text.into())).map(Self)
+        if text == "*" {
+            return Some(Self(text.into()));
+        }
+        Name::label(text).map(Self)
     }
 }
 deserialize_scalar!(Namespaces);

@@ -57,9 +57,9 @@ impl<const MIN_MS: u32> Scalar for Span<MIN_MS> {
         format!("a duration with its unit, from {MIN_MS}ms to 24h, such as 500ms, 6s or 1m30s")
     }
 
-    // The cap also catches `1M`, which means a month.
+    // The limit of a day also catches `1M`, which humantime reads as a month and not as a minute.
     fn parse(text: &str) -> Option<Self> {
-        // humantime panics on a sum that only just overflows, and that takes more digits than this.
+        // humantime panics if the parts add up to just over the longest duration, which takes over 18 digits.
         if text.bytes().filter(u8::is_ascii_digit).count() > 18 {
             return None;
         }

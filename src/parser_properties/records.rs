@@ -51,7 +51,9 @@ fn a_later_versions_fields_are_passed_over_and_its_format_is_not_believed() {
         for place in
             ["", "/spec", "/spec/targetGroup", "/status", "/status/intent", "/status/slices/0", "/status/conditions/0"]
         {
-            later.pointer_mut(place).into_iter().for_each(|object| object["fromLater"] = json!({"a": [1]}));
+            if let Some(object) = later.pointer_mut(place) {
+                object["fromLater"] = json!({"a": [1]});
+            }
         }
         assert_eq!(open(&later), open(&stored));
         later["spec"]["format"] = json!(FORMAT + 1);

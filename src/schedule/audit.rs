@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, ops::Bound, time::Duration};
 use super::Queue;
 use crate::model::{Arn, Instant};
 
-/// The last group audited. The count tells a full round of one group from no progress.
+/// The last group audited, and a count of audits. Without the count, a full round would look like no progress.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cursor {
     count: u64,
@@ -51,9 +51,12 @@ impl Audit {
     pub fn remove(&mut self, arn: &Arn) {
         self.due.remove(arn);
         self.resting.set(arn, None);
-        self.owed.take_if(|owed| owed == arn);
+        if self.owed.as_ref() == Some(arn) {
+            self.owed = None;
+        }
     }
 
+    /// AWS throttled the group's audit, so it goes next.
     pub fn repeat(&mut self, arn: &Arn) {
         self.owed = Some(arn.clone());
     }
@@ -94,15 +97,19 @@ impl Audit {
     pub fn follow(&mut self, cursor: Cursor, now: Instant) {
         self.wake(now);
         if let Some(old) = self.cursor.as_ref().filter(|old| old.count != cursor.count) {
-            let passed = |arn: &&Arn| match old.arn < cursor.arn {
-                true => old.arn < **arn && **arn <= cursor.arn,
-                false => old.arn < **arn || **arn <= cursor.arn,
+            let has_wrapped = cursor.arn <= old.arn;
+            let passed = |arn: &&Arn| {
+                let after_old = old.arn < **arn;
+                let up_to_new = **arn <= cursor.arn;
+                if has_wrapped { after_old || up_to_new } else { after_old && up_to_new }
             };
             let audited = usize::try_from(cursor.count.wrapping_sub(old.count)).unwrap_or(usize::MAX);
             let read: Vec<Arn> = self.in_turn().take_while(passed).take(audited).cloned().collect();
-            read.iter().for_each(|arn| self.rest(arn, now));
+            for arn in &read {
+                self.rest(arn, now);
+            }
         }
-        // It may not have been due yet by this replica's reckoning.
+        // The leader may audit a group that is still resting here. Its rest then starts again.
         if self.cursor.as_ref() != Some(&cursor) && self.resting.rank(&cursor.arn).is_some() {
             self.rest(&cursor.arn, now);
         }

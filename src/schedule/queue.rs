@@ -47,7 +47,11 @@ impl<K: Clone + Ord + Hash, R: Copy + Ord> Queue<K, R> {
 
     /// Takes the first key if its rank is `limit` or lower. With times as ranks: if it is due.
     pub fn pop_through(&mut self, limit: R) -> Option<K> {
-        let key = self.first().filter(|(rank, _)| *rank <= limit)?.1.clone();
+        let (rank, key) = self.first()?;
+        if rank > limit {
+            return None;
+        }
+        let key = key.clone();
         self.set(&key, None);
         Some(key)
     }

@@ -9,7 +9,7 @@ use crate::{config::RateLimits, model::Instant};
 const OPENING: f64 = 2.0;
 /// A call slower than this stops holding up others, so that a hanging group delays nobody.
 const PATIENCE: Duration = Duration::from_millis(500);
-/// After this long without pressure, the next burst opens narrowly again.
+/// Once a lane has not been full for this long, its width goes back to [`OPENING`].
 const LULL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter, strum::EnumCount)]
@@ -58,6 +58,7 @@ struct LaneState {
     bucket: Bucket,
     /// When each call in flight left.
     in_flight: Vec<Instant>,
+    /// How many calls may be in flight at once. It grows while they succeed, and drops to one when AWS throttles.
     width: f64,
     /// When the calls in flight last filled the width.
     pressed_at: Instant,
@@ -166,7 +167,7 @@ impl Quota {
             state.in_flight.swap_remove(position);
         }
         match served {
-            // One call wider for each round that succeeds.
+            // Each success adds its share, so the lane grows by one call for each full round.
             Served::Yes if ticket.sent <= state.pressed_at => state.width += 1.0 / state.width.floor(),
             Served::Yes | Served::Unknown => {}
             Served::Throttled => {
@@ -181,7 +182,8 @@ impl Quota {
         }
     }
 
-    /// How many writes could leave in the next moments. Only these are worth an intent yet.
+    /// How many writes could leave in the next moments. An intent stored for any other would only stay open,
+    /// and cost the next leader a read.
     pub fn lookahead(&self, now: Instant) -> usize {
         let state = &self.lanes[Lane::Write as usize];
         state.bucket.level(now).min(state.width(now)) as usize + 3
@@ -202,12 +204,12 @@ mod tests {
 
     /// Calls that succeed at once, until the quota says to wait.
     fn spend(quota: &mut Quota, lane: Lane, urgency: Urgency, now: Instant) -> usize {
-        std::iter::from_fn(|| {
-            let ticket = quota.admit(lane, urgency, now).ok()?;
+        let mut calls = 0;
+        while let Ok(ticket) = quota.admit(lane, urgency, now) {
             quota.settle(ticket, Served::Yes, now);
-            Some(())
-        })
-        .count()
+            calls += 1;
+        }
+        calls
     }
 
     fn quota() -> (Quota, Instant) {
@@ -238,7 +240,9 @@ mod tests {
         let mut round = || {
             let tickets: Vec<_> =
                 std::iter::from_fn(|| quota.admit(Lane::Write, Urgency::Foreground, now).ok()).collect();
-            tickets.iter().for_each(|ticket| quota.settle(*ticket, Served::Yes, now));
+            for ticket in &tickets {
+                quota.settle(*ticket, Served::Yes, now);
+            }
             tickets.len()
         };
         assert_eq!([round(), round()], [2, 3]);

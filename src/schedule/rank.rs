@@ -4,7 +4,7 @@ use std::{cmp::Reverse, time::Duration};
 
 use crate::model::{Instant, Timestamp};
 
-/// The most that harm can move a change ahead. Being bounded, it lets nothing starve.
+/// How far a change to a whole group goes ahead of a tiny one. It is bounded so that small changes never starve.
 const HEAD_START: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

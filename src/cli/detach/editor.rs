@@ -63,8 +63,11 @@ impl Row {
 
     /// The binding that the object is, or belongs to.
     pub fn binding(&self) -> ObjectKey {
-        let owner = self.name.as_str().strip_prefix(ledger::PREFIX).filter(|_| self.kind == ObjectKind::ConfigMap);
-        ObjectKey { namespace: self.namespace.clone(), name: owner.map_or_else(|| self.name.clone(), Into::into) }
+        let name = match self.name.as_str().strip_prefix(ledger::PREFIX) {
+            Some(owner) if self.kind == ObjectKind::ConfigMap => owner.into(),
+            _ => self.name.clone(),
+        };
+        ObjectKey { namespace: self.namespace.clone(), name }
     }
 }
 
@@ -92,15 +95,21 @@ impl Editor<'_> {
 
     pub async fn dispose_of(&self, key: &ObjectKey, disposal: Disposal) -> Row {
         let kind = ObjectKind::TargetGroupSync;
-        let (records, name) = (kind.collection(key), key.name.as_str());
+        let records = kind.collection(key);
+        let name = key.name.as_str();
         let void = Patch::Merge(json!({"status": {"targets": null, "targetCount": null}}));
         let (what, request) = match disposal {
             Disposal::Deleted => ("delete it", records.delete(name, &Default::default())),
             Disposal::Voided => ("void it", records.patch(name, &patch_params(), &void)),
         };
         let sent = async { self.session.bounded(self.session.kube.client.request_text(request?)).await };
-        let error = if self.dry_run { None } else { sent.await.err().filter(|error| !error.has_code(404)) };
-        let error = error.map(|error| failed(what)(error).to_string());
+        let mut error = None;
+        if !self.dry_run
+            && let Err(cause) = sent.await
+            && !cause.has_code(404)
+        {
+            error = Some(failed(what)(cause).to_string());
+        }
         Row { kind, namespace: key.namespace.clone(), name: key.name.clone(), change: None, todo: None, error }
     }
 
@@ -114,7 +123,10 @@ impl Editor<'_> {
         let collection = kind.collection(key);
         for _ in 0..ATTEMPTS {
             let next = step(&object);
-            let Some(change) = next.change.as_ref().filter(|_| !self.dry_run) else { return Ok(next) };
+            if self.dry_run {
+                return Ok(next);
+            }
+            let Some(change) = &next.change else { return Ok(next) };
             let write = collection.patch(key.name.as_str(), &patch_params(), &Patch::Merge(&change.patch))?;
             match self.session.bounded(self.session.kube.swap(&collection, &key.name, write)).await {
                 Ok((true, _)) => return Ok(next),

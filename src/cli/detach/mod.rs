@@ -87,11 +87,13 @@ pub async fn run(args: &Args) -> anyhow::Result<Detach> {
         .buffered(AT_ONCE);
     let of_bindings = stream::iter(&bindings)
         .map(|(key, binding)| {
-            let (records, uid) = (&records, binding.uid);
-            // A new binding of the same name was never tgsync's.
-            let step = move |it: &Binding| match it.uid == uid {
-                true => course.for_binding(it, record_of(records, key, it)),
-                false => Step::default(),
+            let records = &records;
+            let step = move |latest: &Binding| {
+                // A binding that was made again under the same name has never been served by tgsync.
+                if latest.uid != binding.uid {
+                    return Step::default();
+                }
+                course.for_binding(latest, record_of(records, key, latest))
             };
             editor.edit(ObjectKind::TargetGroupBinding, key, binding.clone(), step)
         })
@@ -126,7 +128,7 @@ async fn ensure_stopped(session: &Session, args: &Args) -> anyhow::Result<Vec<Si
     }
     let flag = args.lease.lease.as_ref();
     let mut seen = session.sight(&session.own_leases(flag).await?, Care::Thorough).await?;
-    // Without a config, the bindings of every install are covered. And a missing Lease may be the wrong one.
+    // Other Leases count too if no config limits this to one install, or if ours is missing and so may be misnamed.
     let exists = seen.iter().any(|lease| lease.state != State::Missing);
     let is_settled = (session.configured && exists) || seen.iter().any(Sighting::is_in_force);
     if !is_settled {
@@ -206,14 +208,17 @@ async fn ledgers<'a>(
     for namespace in coverage.parts() {
         let maps = Request::new(config_maps(namespace));
         let listed = match session.kube.pages::<Ledger>(session.list_params(), |it| maps.list_metadata(it)).await {
-            // The daemon's own rights reach only those that a binding leads to.
+            // The daemon's own rights include no listing. The ConfigMaps of known bindings are still read below.
             Err(error) if error.has_code(403) => continue,
             listed => listed.map_err(failed("list ConfigMaps"))?,
         };
-        let held = listed.iter().filter(|(_, ledger)| ledger.held);
-        owners.extend(
-            held.filter_map(|(key, _)| Some(key.sibling(&key.name.as_str().strip_prefix(ledger::PREFIX)?.into()))),
-        );
+        for (key, ledger) in &listed {
+            if ledger.held
+                && let Some(owner) = key.name.as_str().strip_prefix(ledger::PREFIX)
+            {
+                owners.insert(key.sibling(&owner.into()));
+            }
+        }
     }
     let mut ledgers = Vec::new();
     for owner in owners {
@@ -226,7 +231,9 @@ async fn ledgers<'a>(
         }
         let key = owner.sibling(&format!("{}{}", ledger::PREFIX, owner.name).as_str().into());
         let ledger = session.fetch(config_maps(Some(&key.namespace)), &key.name).await;
-        ledgers.extend(ledger.map_err(failed(format!("read the ConfigMap {key}")))?.map(|ledger| (key, ledger)));
+        if let Some(ledger) = ledger.map_err(failed(format!("read the ConfigMap {key}")))? {
+            ledgers.push((key, ledger));
+        }
     }
     Ok(ledgers)
 }
@@ -257,7 +264,8 @@ impl Report for Detach {
         page.table(["KIND", "OBJECT", "RESULT", "DETAIL"], rows);
         let count = |part: fn(&Row) -> &Option<String>| self.objects.iter().filter(|row| part(row).is_some()).count();
         page.gap();
-        let (records, fate) = (output::count(self.records.count, "TargetGroupSync record"), self.records.fate);
+        let records = output::count(self.records.count, "TargetGroupSync record");
+        let fate = self.records.fate;
         page.line(format_args!("{records} {}{fate}.", if self.dry_run { "would be " } else { "" }));
         page.line(format_args!(
             "{} {}, {} left to do, {} failed. No target is removed.",
@@ -269,9 +277,9 @@ impl Report for Detach {
     }
 
     fn exit(&self) -> Exit {
-        match self.objects.iter().any(|row| row.error.is_some()) {
-            true => Exit::Failure,
-            false => Exit::attention_if(self.objects.iter().any(|row| row.todo.is_some())),
+        if self.objects.iter().any(|row| row.error.is_some()) {
+            return Exit::Failure;
         }
+        Exit::attention_if(self.objects.iter().any(|row| row.todo.is_some()))
     }
 }

@@ -29,7 +29,7 @@ pub enum Successor {
 #[derive(Clone, Copy)]
 pub struct Course {
     pub to: Successor,
-    /// The user chose it. A guess does nothing that cannot be undone.
+    /// The user chose the successor. If it was only guessed, nothing is done that cannot be undone.
     pub explicit: bool,
 }
 
@@ -59,9 +59,11 @@ impl Step {
         Self { change: None, todo: Some(text.into()) }
     }
 
-    fn and(self, todo: Option<impl Into<String>>) -> Self {
-        let all = self.todo.into_iter().chain(todo.map(Into::into));
-        Self { todo: all.reduce(|first, second| format!("{first}; {second}")), ..self }
+    fn add_todo(&mut self, text: &str) {
+        self.todo = Some(match &self.todo {
+            Some(earlier) => format!("{earlier}; {text}"),
+            None => text.into(),
+        });
     }
 }
 
@@ -69,6 +71,7 @@ const UNFINISHED: &str = "it is being deleted and its cleanup is unfinished: sta
 
 impl Course {
     pub fn for_ledger(self, ledger: &Ledger) -> Step {
+        // Once this ConfigMap is gone, nothing says which targets of the shared group are this cluster's.
         let is_last_word = ledger.deleting && !ledger.targets.is_empty();
         if !ledger.held {
             return Step::default();
@@ -85,13 +88,16 @@ impl Course {
     }
 
     pub fn for_binding(self, binding: &Binding, record: Option<&Record>) -> Step {
-        let step = match self.to {
+        let mut step = match self.to {
             Successor::Lbc if binding.is_released() || record.is_some_and(|it| it.spec.assisted) => Step::default(),
             Successor::Lbc => self.hand_over(binding, record),
             Successor::None if !binding.has_finalizer() => Step::default(),
             Successor::None => self.release(binding, record),
         };
-        step.and(record.and_then(|record| unfinished_move(binding, record)))
+        if let Some(todo) = record.and_then(|record| unfinished_move(binding, record)) {
+            step.add_todo(&todo);
+        }
+        step
     }
 
     /// Whoever comes next may change the groups unseen, so no later tgsync may trust these records.
@@ -111,14 +117,22 @@ impl Course {
                 "tgsync held it back ({reason}), but LBC would let it change the group: remove it, finalizer first"
             ));
         }
-        // A checkpoint shows that LBC can serve it as it is.
+        // A binding with a checkpoint has been synced by LBC before, so it lacks nothing that LBC needs.
         let mut step = if binding.checkpointed { Step::default() } else { complete(binding, record) };
-        if let Some(change) = step.change.take_if(|_| !self.explicit) {
-            step = step.and(Some(format!("pass --to lbc to {}, which cannot be changed afterwards", change.summary)));
+        if !self.explicit
+            && let Some(change) = step.change.take()
+        {
+            step.add_todo(&format!("pass --to lbc to {}, which cannot be changed afterwards", change.summary));
         }
-        let podless = "LBC ignores tgsync.dev/podless-endpoints, and would deregister the endpoints that have no pod";
-        let keeping = "LBC ignores tgsync.dev/keep-targets, and would empty the group when the binding is deleted";
-        step.and(binding.podless.then_some(podless)).and(binding.keeps_targets.then_some(keeping))
+        if binding.podless {
+            step.add_todo(
+                "LBC ignores tgsync.dev/podless-endpoints, and would deregister the endpoints that have no pod",
+            );
+        }
+        if binding.keeps_targets {
+            step.add_todo("LBC ignores tgsync.dev/keep-targets, and would empty the group when the binding is deleted");
+        }
+        step
     }
 
     fn release(self, binding: &Binding, record: Option<&Record>) -> Step {
@@ -159,26 +173,36 @@ fn complete(binding: &Binding, record: Option<&Record>) -> Step {
         ("ipAddressType", spec.family.is_some(), fitting.map(|it| it.ip_address_type.to_string())),
         ("vpcID", spec.vpc_id.is_some(), fitting.and_then(|it| it.vpc_id.as_deref()).map(Into::into)),
     ];
-    let (mut filled, mut lacking) = (Map::new(), Vec::new());
-    for (field, _, value) in fields.into_iter().filter(|(_, given, _)| !given) {
+    let mut filled = Map::new();
+    let mut lacking = Vec::new();
+    for (field, is_given, value) in fields {
+        if is_given {
+            continue;
+        }
         match value {
-            Some(value) => drop(filled.insert(field.into(), value.into())),
+            Some(value) => {
+                filled.insert(field.into(), value.into());
+            }
             None => lacking.push(field),
         }
     }
-    Step {
-        change: (!filled.is_empty()).then(|| Change {
+    let mut step = Step::default();
+    if !filled.is_empty() {
+        step.change = Some(Change {
             summary: format!("fill in {}", joined(filled.keys())),
             patch: json!({"metadata": {"resourceVersion": binding.version}, "spec": filled}),
-        }),
-        todo: (!lacking.is_empty())
-            .then(|| format!("set {} by hand: LBC needs that, and no record has it", joined(lacking))),
+        });
     }
+    if !lacking.is_empty() {
+        step.add_todo(&format!("set {} by hand: LBC needs that, and no record has it", joined(lacking)));
+    }
+    step
 }
 
 /// Only the record knows of the targets in a group that the spec no longer names.
 fn unfinished_move(binding: &Binding, record: &Record) -> Option<String> {
-    let (old, named) = (&record.spec.target_group.as_ref()?.arn, binding.group.as_ref()?);
+    let old = &record.spec.target_group.as_ref()?.arn;
+    let named = binding.group.as_ref()?;
     let has_targets = record.status.targets.as_ref().is_some_and(|it| !it.is_empty()) || record.status.intent.is_some();
     (has_targets && !named.matches(old) && !binding.keeps_targets && !record.spec.assisted).then(|| {
         format!("its move to another group is unfinished: deregister its targets from {old}, then delete its record")

@@ -89,7 +89,8 @@ impl Probe<'_> {
     }
 
     async fn groups(&self) -> Result<Vec<GroupInfo>, Error> {
-        let (mut all, mut marker) = (Vec::new(), None);
+        let mut all = Vec::new();
+        let mut marker = None;
         while let Reply::Groups { groups, next } = self.send(&None, Call::Page(Source::Describe, marker)).await? {
             all.extend(groups);
             marker = next;
@@ -114,10 +115,13 @@ impl Probe<'_> {
             let fix = "check AWS_REGION and the account, unless every binding assumes a role";
             return vec![subject.warning(format!("{listed}, so no group could be read"), fix)];
         };
-        let tags =
-            self.config.tenancy.enabled.then(|| Call::Lookup(Topic::Tags, vec![GroupRef::Arn(group.arn.clone())]));
-        let (mut failures, mut working) = (Vec::new(), Vec::new());
-        for call in [Call::Members(group.arn.clone())].into_iter().chain(tags) {
+        let mut calls = vec![Call::Members(group.arn.clone())];
+        if self.config.tenancy.enabled {
+            calls.push(Call::Lookup(Topic::Tags, vec![GroupRef::Arn(group.arn.clone())]));
+        }
+        let mut failures = Vec::new();
+        let mut working = Vec::new();
+        for call in calls {
             let action = call.action();
             match self.send(&None, call).await {
                 Ok(_) => working.push(action),
@@ -133,10 +137,13 @@ impl Probe<'_> {
         let own = self.bindings.iter().filter(|(_, binding)| binding.access.is_none());
         let named: Vec<_> = own.filter_map(|(key, binding)| Some((key, binding.group.as_ref()?))).collect();
         let lost: Vec<_> = named.iter().filter(|(_, group)| !existing.contains(group)).map(|(key, _)| key).collect();
-        let (subject, all) = (Subject::AwsGroups, count(named.len(), "binding"));
+        if named.is_empty() {
+            return None;
+        }
+        let subject = Subject::AwsGroups;
+        let all = count(named.len(), "binding");
         let detail = format!("{} of {all} name no group here: {}", lost.len(), joined(lost.iter().take(EXAMPLES)));
         match lost.len() {
-            _ if named.is_empty() => None,
             0 => Some(subject.ok(format!("the groups of {all} exist"))),
             number if number == named.len() => Some(subject.failed(detail, "check AWS_REGION and the account")),
             _ => Some(subject.warning(detail, "correct their targetGroupARN or targetGroupName")),
@@ -174,9 +181,13 @@ impl Probe<'_> {
     }
 
     async fn ec2(&self, groups: &[GroupInfo]) -> Vec<Check> {
-        let (subject, ec2) = (Subject::Ec2, &self.client.ec2);
+        if self.config.mode == Mode::Observe {
+            return Vec::new();
+        }
+        let subject = Subject::Ec2;
+        let ec2 = &self.client.ec2;
         let vpc = self.sample(groups).and_then(|group| group.vpc_id.as_deref());
-        let Some(vpc) = vpc.filter(|_| self.config.mode != Mode::Observe) else { return Vec::new() };
+        let Some(vpc) = vpc else { return Vec::new() };
         let mut checks = Vec::new();
         if let Err(error) = self.send(&None, Call::Vpc(vpc.into())).await {
             checks.push(warning(subject, "ec2:DescribeVpcs", &error, "unless every target is inside its group's VPC"));
@@ -191,7 +202,11 @@ impl Probe<'_> {
                 ("ec2:DescribeNetworkInterfaces", ec2.interfaces(&none("network-interface-id"), None).await.err()),
                 ("ec2:DescribeSecurityGroups", ec2.groups(&none("group-id"), None).await.err()),
             ];
-            checks.extend(outcomes.into_iter().filter_map(|(action, it)| Some(failure(subject, action, &it?.error))));
+            for (action, failed) in outcomes {
+                if let Some(failed) = failed {
+                    checks.push(failure(subject, action, &failed.error));
+                }
+            }
         }
         if checks.is_empty() {
             let more = if needs_more { ", and so do the reads for spec.networking" } else { "" };

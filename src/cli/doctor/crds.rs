@@ -38,7 +38,8 @@ async fn served<K: Resource<DynamicType = ()>>(session: &Session) -> Result<Serv
 }
 
 pub async fn bindings(session: &Session) -> Check {
-    let (subject, version) = (Subject::BindingCrd, TargetGroupBinding::api_version(&()));
+    let subject = Subject::BindingCrd;
+    let version = TargetGroupBinding::api_version(&());
     let fix = "tgsync crds --with-binding | kubectl apply -f -, or apply LBC's own CRD";
     match served::<TargetGroupBinding>(session).await {
         Ok(Served::WithStatus) => subject.ok(format!("TargetGroupBinding is served as {version}")),
@@ -69,10 +70,10 @@ pub async fn records(session: &Session) -> Check {
     let wanted = serde_json::to_value(api::definitions(false).first()).unwrap_or_default();
     let mut lacking = Vec::new();
     missing_fields(schema_in(&wanted), &installed, "", &mut lacking);
-    match lacking.is_empty() {
-        true => subject.ok("TargetGroupSync has every field that this version writes"),
-        false => subject.failed(format!("TargetGroupSync is out of date: it lacks {}", joined(lacking)), APPLY),
+    if !lacking.is_empty() {
+        return subject.failed(format!("TargetGroupSync is out of date: it lacks {}", joined(lacking)), APPLY);
     }
+    subject.ok("TargetGroupSync has every field that this version writes")
 }
 
 fn schema_in(crd: &Value) -> &Value {

@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub async fn check(session: &Session, own: &ObjectKey) -> [Check; 2] {
-    // The daemon looks only in the one place. An LBC anywhere else is a mistake in the config.
+    // The daemon watches only the configured Lease, so finding LBC's anywhere else shows a mistake in the config.
     let expected = session.config.lbc.lease(own);
     let elsewhere = session.lbc_leases().await.unwrap_or_default().into_iter().filter(|key| *key != expected);
     let keys: Vec<ObjectKey> = [expected.clone()].into_iter().chain(elsewhere).collect();
@@ -58,10 +58,14 @@ async fn webhooks(session: &Session, lbc_is_live: bool) -> Check {
         Ok(blocking) => blocking,
         Err(error) => return subject.skipped(error),
     };
+    if blocking.is_empty() {
+        return subject.ok("no webhook of LBC's guards the bindings");
+    }
+    if lbc_is_live {
+        return subject.ok("LBC is there to answer its webhooks");
+    }
     let detail = format!("LBC is down, so these refuse every change of a binding: {}", joined(&blocking));
     match session.config.mode {
-        _ if blocking.is_empty() => subject.ok("no webhook of LBC's guards the bindings"),
-        _ if lbc_is_live => subject.ok("LBC is there to answer its webhooks"),
         Mode::Own => subject.failed(detail, format!("kubectl delete {}", blocking.join(" "))),
         Mode::Assist | Mode::Observe => subject.warning(detail, "start LBC"),
     }

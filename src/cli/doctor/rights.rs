@@ -95,7 +95,7 @@ impl Need {
             subresource: Some(subresource.into()),
             namespace: self.namespace.as_ref().map(Name::to_string),
             // A create is authorised before the object's name is known.
-            name: self.name.as_ref().filter(|_| verb != "create").map(Name::to_string),
+            name: if verb == "create" { None } else { self.name.as_ref().map(Name::to_string) },
             ..Default::default()
         };
         let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
@@ -131,15 +131,20 @@ async fn review(
     coverage: &Coverage,
     lease: &ObjectKey,
 ) -> anyhow::Result<Vec<Check>> {
-    let client = user.map_or_else(|| Ok(session.kube.client.clone()), |user| session.impersonating(user))?;
-    let (reviews, who) = (Api::<SelfSubjectAccessReview>::all(client), user.unwrap_or("the kubeconfig's user"));
-    let reviews = &reviews;
+    let client = match user {
+        Some(user) => session.impersonating(user)?,
+        None => session.kube.client.clone(),
+    };
+    let reviews = &Api::<SelfSubjectAccessReview>::all(client);
+    let who = user.unwrap_or("the kubeconfig's user");
     let ask = |need: Need| async move {
         let mut denied = Vec::new();
         for verb in need.rule.1.split(' ') {
             let answer = session.bounded(reviews.create(&Default::default(), &need.review(verb))).await;
             let status = answer.map_err(failed(format!("ask what {who} may do")))?.status;
-            denied.extend((!status.is_some_and(|status| status.allowed)).then_some(verb));
+            if !status.is_some_and(|status| status.allowed) {
+                denied.push(verb);
+            }
         }
         anyhow::Ok((!denied.is_empty()).then(|| need.lacking(who, &denied)))
     };
