@@ -1,6 +1,9 @@
 //! Every metric. All label values come from enums, so no series grows with the cluster.
 
-use std::time::Duration;
+use std::{
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
 
 use prometheus::{
     Gauge, GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, TextEncoder,
@@ -54,6 +57,8 @@ pub struct Metrics {
     kube_requests: IntCounterVec,
     lists: IntCounterVec,
     watch_live: GaugeVec,
+    /// Set from a running total, by one scrape at a time.
+    dropped_log_lines: Mutex<IntCounter>,
 }
 
 struct Builder(Registry);
@@ -171,6 +176,10 @@ impl Metrics {
                 &["kind"],
                 "1 while the kind's watches are complete and connected.",
             )?,
+            dropped_log_lines: Mutex::new(new.add(IntCounter::new(
+                "log_lines_dropped_total",
+                "Log lines lost because nothing read them in time.",
+            ))?),
             registry: new.0,
         };
         // A series that exists from the start lets `rate()` see its first increase.
@@ -234,6 +243,11 @@ impl Metrics {
 
     pub fn listed(&self, kind: Kind) {
         self.lists.with_label_values(&label(kind)).inc();
+    }
+
+    pub fn log_has_dropped(&self, total: usize) {
+        let counter = self.dropped_log_lines.lock().unwrap_or_else(PoisonError::into_inner);
+        counter.inc_by((total as u64).saturating_sub(counter.get()));
     }
 
     /// The text that Prometheus scrapes, with the gauges set from `report`.

@@ -10,6 +10,7 @@ use axum::{
     routing::get,
 };
 use tokio::sync::{mpsc, oneshot, watch};
+use tracing_appender::non_blocking::ErrorCounter;
 
 use crate::{
     api::view::{Explanation, Overview},
@@ -43,6 +44,7 @@ pub struct Admin {
     pub engine: mpsc::Sender<Question>,
     pub metrics: Arc<Metrics>,
     pub watching_lease: watch::Receiver<bool>,
+    pub dropped_lines: ErrorCounter,
 }
 
 type Unavailable = (StatusCode, String);
@@ -86,6 +88,7 @@ async fn readyz(State(admin): State<Admin>) -> Result<&'static str, Unavailable>
 
 async fn metrics(State(admin): State<Admin>) -> Result<Response, Unavailable> {
     let report = admin.ask(Question::Report).await?;
+    admin.metrics.log_has_dropped(admin.dropped_lines.dropped_lines());
     let text = admin.metrics.render(&report).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response())
 }

@@ -41,7 +41,7 @@ pub struct Error {
 }
 
 impl ErrorKind {
-    fn of(code: &str, status: u16) -> Self {
+    pub fn of(code: &str, status: u16) -> Self {
         match code {
             "Throttling" | "ThrottlingException" | "ThrottledException" | "RequestLimitExceeded" => Self::Throttled,
             "TargetGroupNotFound" => Self::GroupNotFound,

@@ -3,7 +3,7 @@
 mod cache;
 mod client;
 mod error;
-mod translate;
+pub mod translate;
 mod warmer;
 
 use std::collections::BTreeMap;

@@ -10,8 +10,12 @@ use crate::{
     admin::Question,
     aws::{self, Call},
     cluster::{requests::Requests, watch::Error},
-    leader::{Fitness, Leadership, lbc::Presence},
-    model::Now,
+    leader::{
+        Fitness, Leadership,
+        elector::{PULSE_INTERVAL, Pulse},
+        lbc::Presence,
+    },
+    model::{Instant, Now},
     network,
     schedule::Cursor,
     sync::{Command, Engine, Input},
@@ -32,8 +36,7 @@ pub struct Driver {
     pub leadership: watch::Receiver<Option<Leadership>>,
     pub lease_cursor: watch::Receiver<Option<Cursor>>,
     pub lbc: watch::Receiver<Presence>,
-    pub fitness: watch::Sender<Fitness>,
-    pub own_cursor: watch::Sender<Option<Cursor>>,
+    pub pulse: watch::Sender<Pulse>,
 }
 
 impl Driver {
@@ -46,18 +49,11 @@ impl Driver {
         loop {
             let (commands, wake) = self.engine.step(Now::read());
             commands.into_iter().for_each(|command| self.start(command));
-            let fitness = if self.lbc.borrow().cleared { self.engine.fitness() } else { Fitness::Unfit };
-            self.fitness.send_if_modified(|told| std::mem::replace(told, fitness) != fitness);
-            self.own_cursor.send_replace(self.engine.cursor().cloned());
+            let next_pulse = self.give_pulse() + PULSE_INTERVAL;
             if done(&self.engine) {
                 return Ok(());
             }
-            let timer = async {
-                match wake {
-                    Some(at) => tokio::time::sleep_until(at).await,
-                    None => std::future::pending().await,
-                }
-            };
+            let timer = tokio::time::sleep_until(wake.map_or(next_pulse, |wake| wake.min(next_pulse)));
             tokio::select! {
                 Ok(()) = self.lease_cursor.changed() => self.follow_cursor(),
                 Ok(()) = self.leadership.changed() => {
@@ -81,6 +77,19 @@ impl Driver {
                 self.handle(event);
             }
         }
+    }
+
+    /// Tells the elector that the engine runs. Returns the time of that.
+    fn give_pulse(&self) -> Instant {
+        let at = Instant::now();
+        let fitness = if self.lbc.borrow().cleared { self.engine.fitness() } else { Fitness::Unfit };
+        let pulse = Pulse { at, fitness, cursor: self.engine.cursor().cloned() };
+        self.pulse.send_if_modified(|latest| {
+            let is_news = pulse.is_news_after(latest);
+            *latest = pulse;
+            is_news
+        });
+        at
     }
 
     fn follow_cursor(&mut self) {

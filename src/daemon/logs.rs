@@ -1,11 +1,23 @@
 //! Logs go to standard error, as text or as one JSON object a line.
+//!
+//! A thread of their own writes them, so that a reader that stalls costs lines and never a sync.
 
 use tracing::Level;
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use crate::config::{Log, LogFormat, LogLevel};
 
-pub fn init(log: &Log) -> anyhow::Result<()> {
+/// Lines that may wait for the reader. Further ones are dropped.
+const BACKLOG: usize = 8192;
+
+pub struct Logs {
+    pub dropped: ErrorCounter,
+    /// Dropping it gives the waiting lines a second to be written.
+    _flush: WorkerGuard,
+}
+
+pub fn init(log: &Log) -> anyhow::Result<Logs> {
     let level = match log.level {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
@@ -14,10 +26,13 @@ pub fn init(log: &Log) -> anyhow::Result<()> {
     };
     // Libraries repeat errors that tgsync reports itself, and their debug lines can hold credentials.
     let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    let layer = fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let (writer, flush) = NonBlockingBuilder::default().buffered_lines_limit(BACKLOG).finish(std::io::stderr());
+    let dropped = writer.error_counter();
+    let layer = fmt::layer().with_writer(writer).with_target(false);
     let layer = match log.format {
         LogFormat::Text => layer.boxed(),
         LogFormat::Json => layer.json().flatten_event(true).boxed(),
     };
-    Ok(tracing_subscriber::registry().with(layer).with(filter).try_init()?)
+    tracing_subscriber::registry().with(layer).with(filter).try_init()?;
+    Ok(Logs { dropped, _flush: flush })
 }

@@ -14,6 +14,7 @@ use tokio::{
     task::JoinSet,
 };
 use tracing::{info, warn};
+use tracing_appender::non_blocking::ErrorCounter;
 
 use crate::{
     admin::Admin,
@@ -28,7 +29,8 @@ use crate::{
     },
     config::{Config, Mode},
     leader::{
-        Elector, Fitness, Signals,
+        LeaseTask, Signals,
+        elector::{Elector, Pulse},
         lbc::{self, Presence},
     },
     metrics::Metrics,
@@ -44,15 +46,15 @@ const BACKLOG: usize = 1024;
 
 /// Runs until SIGTERM or SIGINT. An error is a bad start, or the death of an internal task.
 pub fn run(config: Config) -> anyhow::Result<()> {
-    logs::init(&config.log)?;
+    let logs = logs::init(&config.log)?;
     // The engine has the main thread. The workers only wait on sockets and parse.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let outcome = runtime.block_on(serve(Arc::new(config)));
+    let outcome = runtime.block_on(serve(Arc::new(config), logs.dropped.clone()));
     runtime.shutdown_background();
     outcome
 }
 
-async fn serve(config: Arc<Config>) -> anyhow::Result<()> {
+async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let client = cluster::connect().await?;
     let aws = aws::Client::from_env(&config.cluster_name.0, *config.aws.call_timeout).await?;
@@ -73,8 +75,7 @@ async fn serve(config: Arc<Config>) -> anyhow::Result<()> {
     }
 
     let observing = config.mode == Mode::Observe;
-    let (fitness_in, fitness) = watch::channel(Fitness::Unfit);
-    let (cursor_in, own_cursor) = watch::channel(None);
+    let (pulse_in, pulse) = watch::channel(Pulse::starting(Instant::now()));
     let (stop_in, mut stop) = watch::channel(false);
     let (leadership, leadership_out) = watch::channel(None);
     let (lease_cursor, lease_cursor_out) = watch::channel(None);
@@ -90,18 +91,20 @@ async fn serve(config: Arc<Config>) -> anyhow::Result<()> {
     let mut elector = if observing {
         tokio::spawn(async move { drop(stop.changed().await) })
     } else {
-        let signals = Signals { fitness, own_cursor, stop, leadership, lease_cursor, watching };
+        let counter = metrics.clone();
+        let took_over = Box::new(move |gap| counter.took_over(gap));
+        let signals = Signals { pulse, stop, leadership, lease_cursor, watching, took_over };
         // Its own client, so that a renewal never queues behind other requests.
         let client = cluster::connect().await?;
-        let elector = Elector::new(client, identity, lease, &config.leader, signals, metrics.clone());
-        tokio::spawn(elector.run(*config.kubernetes.watch_timeout))
+        let elector = Elector::new(identity, &config.leader, Instant::now());
+        tokio::spawn(LeaseTask { elector, client, key: lease, signals }.run(*config.kubernetes.watch_timeout))
     };
 
     let (engine, questions) = mpsc::channel(16);
     if config.webhook.enabled {
         tasks.spawn(webhook::server(&config.webhook, engine.clone())?);
     }
-    let router = Admin { engine, metrics: metrics.clone(), watching_lease }.router();
+    let router = Admin { engine, metrics: metrics.clone(), watching_lease, dropped_lines }.router();
     tasks.spawn(server::plain(listener, router));
 
     let kube = Requests { client, timeout: *config.kubernetes.request_timeout };
@@ -132,8 +135,7 @@ async fn serve(config: Arc<Config>) -> anyhow::Result<()> {
         leadership: leadership_out,
         lease_cursor: lease_cursor_out,
         lbc: presence_out,
-        fitness: fitness_in,
-        own_cursor: cursor_in,
+        pulse: pulse_in,
     };
     tokio::select! {
         outcome = driver.run_until(|_| false) => outcome?,

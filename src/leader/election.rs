@@ -12,7 +12,7 @@ use crate::{
 const LONGEST_PATIENCE: Duration = Duration::from_secs(300);
 
 /// The parts of the Lease that the election reads.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lease {
     pub version: Version,
     pub holder: Option<String>,
@@ -29,7 +29,10 @@ pub enum Fitness {
     Warm,
     /// A watch is down, so it could register targets but not remove any.
     Stale,
+    /// It is starting or stopping.
     Unfit,
+    /// Its engine has stopped giving signs of life.
+    Stuck,
 }
 
 #[derive(Debug, PartialEq)]
@@ -121,54 +124,82 @@ impl Election {
         if self.seen.as_ref() == Some(&lease) {
             return;
         }
-        let rival = |lease: &&Lease| lease.holder.as_ref().is_some_and(|holder| *holder != self.identity);
-        let was_held_for = self.lease().filter(rival).map(|held| held.duration.unwrap_or(self.duration));
+        let was_held_for = self.lease().and_then(|lease| self.held_by_rival_for(lease));
         match &lease {
-            Some(lease) => {
-                let held_for = Some(lease).filter(rival).map(|held| held.duration.unwrap_or(self.duration));
-                self.taken_until = now + held_for.unwrap_or_default();
-                if held_for.is_some() {
-                    (self.gave_way, self.patience) = (false, self.stale_after);
-                }
-                let released = was_held_for.is_some() && lease.holder.is_none();
-                if held_for.is_some() || released {
-                    self.rival_seen_at = Some(now);
-                }
-                if lease.holder.as_ref() != Some(&self.identity) {
-                    self.writes_until = Some(if held_for.is_some() { now + self.renew_deadline } else { now });
-                    self.resign();
-                }
-            }
+            Some(lease) => self.lease_changed(lease, was_held_for.is_some(), now),
             // Its holder may not know yet. If that is us, we put it back at once.
             None => {
                 self.taken_until = self.taken_until.max(now + was_held_for.unwrap_or_default());
-                self.writes_until = self.writes_until.max(was_held_for.map(|_| now + self.renew_deadline));
+                if was_held_for.is_some() {
+                    self.writes_until = self.writes_until.max(Some(now + self.renew_deadline));
+                }
                 self.next_write = now;
             }
         }
         self.seen = Some(lease);
     }
 
-    /// A stale leader gives way. If no standby takes its place it returns, as that beats no leader.
-    pub fn next(&mut self, fitness: Fitness, now: Instant) -> Next {
-        let stale = fitness == Fitness::Stale;
-        if fitness == Fitness::Warm {
+    /// The Lease's duration, if another replica holds it.
+    fn held_by_rival_for(&self, lease: &Lease) -> Option<Duration> {
+        let holder = lease.holder.as_ref()?;
+        (*holder != self.identity).then(|| lease.duration.unwrap_or(self.duration))
+    }
+
+    fn lease_changed(&mut self, lease: &Lease, was_a_rivals: bool, now: Instant) {
+        self.taken_until = now;
+        if let Some(duration) = self.held_by_rival_for(lease) {
+            self.taken_until = now + duration;
+            self.writes_until = Some(now + self.renew_deadline);
+            self.rival_seen_at = Some(now);
+            self.gave_way = false;
             self.patience = self.stale_after;
-        }
-        self.stale_since = (stale && self.leadership(now).is_some()).then(|| self.stale_since.unwrap_or(now));
-        if self.stale_since.take_if(|since| now - *since >= self.patience).is_some() {
-            self.patience = (self.patience * 2).min(LONGEST_PATIENCE.max(self.stale_after));
             self.resign();
-            (self.gave_way, self.next_write) = (true, now + self.renew_interval * 2);
+        } else if lease.holder.is_none() {
+            self.writes_until = Some(now);
+            if was_a_rivals {
+                self.rival_seen_at = Some(now);
+            }
+            self.resign();
+        }
+    }
+
+    /// A leader that cannot do the work gives way. If no standby takes its place it returns, as soon
+    /// as its engine runs, since a stale leader beats none.
+    pub fn next(&mut self, fitness: Fitness, now: Instant) -> Next {
+        if self.must_give_way(fitness, now) {
+            self.resign();
+            self.gave_way = true;
+            self.next_write = now + self.renew_interval * 2;
             return Next::Release;
         }
-        let eligible = fitness == Fitness::Warm || (stale && self.gave_way);
-        let (at, deadline) = match self.leadership(now) {
+        let eligible = fitness == Fitness::Warm || (fitness == Fitness::Stale && self.gave_way);
+        let (write_at, deadline) = match self.leadership(now) {
             Some(leadership) => (self.next_write, leadership.fence.deadline(now)),
             None if eligible && self.seen.is_some() => (self.next_write.max(self.taken_until), None),
             None => return Next::Wait(None),
         };
-        if at <= now { Next::Claim } else { Next::Wait(Some(deadline.map_or(at, |deadline| deadline.min(at)))) }
+        if write_at <= now {
+            return Next::Claim;
+        }
+        Next::Wait(Some(deadline.map_or(write_at, |deadline| deadline.min(write_at))))
+    }
+
+    fn must_give_way(&mut self, fitness: Fitness, now: Instant) -> bool {
+        let is_leading = self.leadership(now).is_some();
+        if fitness == Fitness::Warm {
+            self.patience = self.stale_after;
+        }
+        if fitness != Fitness::Stale || !is_leading {
+            self.stale_since = None;
+            return is_leading && fitness == Fitness::Stuck;
+        }
+        let since = *self.stale_since.get_or_insert(now);
+        if now - since < self.patience {
+            return false;
+        }
+        self.stale_since = None;
+        self.patience = (self.patience * 2).min(LONGEST_PATIENCE.max(self.stale_after));
+        true
     }
 
     /// A claim that left at `sent` was stored. The deadline counts from `sent`, since rivals

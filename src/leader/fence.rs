@@ -61,9 +61,11 @@ impl Fence {
     /// or a connection for longer than the term has left.
     pub async fn guard<T>(&self, write: impl Future<Output = T>) -> Option<T> {
         let mut write = pin!(write);
-        let guarded = poll_fn(|context| match self.is_open(Instant::now()) {
-            true => write.as_mut().poll(context).map(Some),
-            false => Poll::Ready(None),
+        let guarded = poll_fn(|context| {
+            if !self.is_open(Instant::now()) {
+                return Poll::Ready(None);
+            }
+            write.as_mut().poll(context).map(Some)
         });
         let lapse = async {
             while let Some(deadline) = self.deadline(Instant::now()) {

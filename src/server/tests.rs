@@ -212,7 +212,13 @@ async fn failures_to_accept_are_paced_and_outlived() {
 #[tokio::test(start_paused = true)]
 async fn an_engine_that_is_stuck_or_gone_fails_the_liveness_probe() -> anyhow::Result<()> {
     let (engine, mut questions) = mpsc::channel(1);
-    let admin = Admin { engine, metrics: Arc::new(Metrics::new("test")?), watching_lease: watch::channel(true).1 };
+    let dropped_lines = tracing_appender::non_blocking(std::io::sink()).0.error_counter();
+    let admin = Admin {
+        engine,
+        metrics: Arc::new(Metrics::new("test")?),
+        watching_lease: watch::channel(true).1,
+        dropped_lines,
+    };
     let server = Piped::serving(admin.router());
     let probe = async || server.ask("GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n").await[9..12].to_owned();
     let answer = async {

@@ -22,6 +22,8 @@ use crate::{
 
 /// How long a process may act on a snapshot, with a margin for a slow clock.
 const SNAPSHOT_LIFE: Time = ms(11_000);
+/// How long a process may go on claiming the Lease once its engine is stuck, with the same margin.
+const STALL_LIFE: Time = ms(5500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Promise {
@@ -45,6 +47,12 @@ pub enum Promise {
     OtherOwner,
     #[strum(to_string = "6, no change costs no write")]
     Rest,
+    #[strum(to_string = "a stuck engine keeps no Lease")]
+    Progress,
+    #[strum(to_string = "an open gate stays open")]
+    OpenGate,
+    #[strum(to_string = "a rollout's replaced pods go within seconds")]
+    Rollout,
     #[strum(to_string = "the brake")]
     Brake,
     #[strum(to_string = "assist does only what LBC is late with")]
@@ -147,6 +155,7 @@ impl Sim {
             (past.protected, past.exists) = (expected.protected.contains(target), expected.existing.contains(target));
             past.known |= past.protected;
         }
+        self.check_health(group);
     }
 
     pub(super) fn observe_members(&mut self, group: usize) {
@@ -154,6 +163,7 @@ impl Sim {
         for target in self.cloud.members(&self.world.groups[group].arn) {
             pasts.entry(target).or_default().known = true;
         }
+        self.check_health(group);
     }
 
     /// Those of the group's pods that are ready, and are older than a registration of their address.
@@ -237,6 +247,13 @@ impl Sim {
         }
     }
 
+    /// The process is about to claim or renew the Lease.
+    pub(super) fn check_claim(&mut self, id: Id) {
+        if self.process(id).stall.as_ref().is_some_and(|stall| self.now > stall.since + STALL_LIFE) {
+            self.broken(Promise::Progress, format!("{id} claims the Lease"));
+        }
+    }
+
     /// What the group lacks, and what it has too many of.
     pub(super) fn faults_of(&self, group: usize) -> (Targets, Targets) {
         let expected = self.world.expected(group, self.setup.brake);
@@ -254,6 +271,20 @@ impl Sim {
             Default::default()
         } else {
             (missing, extra)
+        }
+    }
+
+    /// The faults have stopped, but a group may still be too small for all that it wants.
+    pub(super) fn check_room_is_used(&mut self) {
+        let quota = self.cloud.model.settings().targets_per_group;
+        for group in 0..self.world.groups.len() {
+            let (missing, extra) = self.faults_of(group);
+            if !extra.is_empty() {
+                self.broken(Promise::NoLeak, format!("group {group} keeps {}", list(&extra)));
+            }
+            if !missing.is_empty() && self.cloud.members(&self.world.groups[group].arn).len() < quota {
+                self.broken(Promise::Convergence, format!("group {group} has room, and lacks {}", list(&missing)));
+            }
         }
     }
 

@@ -1,20 +1,22 @@
 //! The engine's calls to AWS, carried out by the testbed's model.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use testbed::aws::{self as model, GroupFilter, Model, Request, ResourceQuery, Settings, TargetState};
+use aws_sdk_elasticloadbalancingv2::{operation::describe_target_groups::DescribeTargetGroupsOutput, types as sdk};
+use testbed::aws::{self as model, GroupFilter, Model, Request, ResourceQuery, Settings};
 
 use super::{
     Sim,
     clock::{Time, ms},
     network::{Lost, Peer, Trip},
     process::Id,
+    setup::Setup,
     tally::Count,
     world::Flaw,
 };
 use crate::{
-    aws::{Call, Error, ErrorKind, Health, Member, Reply, Source, Topic},
-    model::{Arn, Family, GroupInfo, Operation, Target, TargetId, TargetType, Targets},
+    aws::{Call, Error, ErrorKind, Reply, Source, Topic, translate},
+    model::{Arn, Operation, Target, TargetId, Targets},
     sync::{AwsJob, Input},
 };
 
@@ -24,10 +26,15 @@ pub struct Cloud {
 }
 
 impl Cloud {
-    pub fn new(read_lag: Duration) -> Self {
+    pub fn new(setup: &Setup) -> Self {
         let origin = Instant::now();
-        let settings =
-            Settings { read_lag, health_check_delay: ms(1000), deregistration_delay: ms(8000), ..Settings::default() };
+        let settings = Settings {
+            read_lag: setup.read_lag,
+            targets_per_group: setup.targets_per_group,
+            health_check_delay: ms(1000),
+            deregistration_delay: ms(8000),
+            ..Settings::default()
+        };
         Self { model: Model::new(settings, origin), origin }
     }
 
@@ -41,7 +48,7 @@ impl Cloud {
 
     /// A write by someone else, who has a quota of their own.
     pub fn meddle(&mut self, time: Time, arn: &Arn, operation: Operation, targets: &[Target]) {
-        // It fails only for an address that is being refused, and then nothing changes.
+        // It fails only for an address that is being refused, or in a full group, and then nothing changes.
         let _ = self.model.apply(self.instant(time), &write(arn, operation, targets));
     }
 }
@@ -75,48 +82,44 @@ fn request(call: &Call) -> Request {
     }
 }
 
-fn reply(reply: model::Reply) -> Reply {
-    let arn = |text: &str| Arn::parse(text).expect("the model's ARNs parse");
+/// Goes by way of the SDK's types, so that the daemon's own translation is under test.
+fn reply(reply: model::Reply) -> Result<Reply, Error> {
     match reply {
-        model::Reply::Done => Reply::Written,
-        model::Reply::TargetHealth(listed) => {
-            let member = |it: &model::TargetHealth| {
-                let TargetState::Registered(health) = it.state else { return None };
-                let health = if health == model::Health::Healthy { Health::Healthy } else { Health::NotHealthy };
-                Some((ours(&it.target), Member { health, ..Member::default() }))
-            };
-            Reply::Members(listed.iter().filter_map(member).collect())
-        }
+        model::Reply::Done => Ok(Reply::Written),
+        model::Reply::TargetHealth(listed) => translate::members(&listed.iter().map(sdk_health).collect::<Vec<_>>()),
         model::Reply::TargetGroups { groups, next_marker } => {
-            let info = |(text, spec): &(String, model::GroupSpec)| GroupInfo {
-                arn: arn(text),
-                target_type: match spec.target_type {
-                    model::TargetType::Ip => TargetType::Ip,
-                    model::TargetType::Instance => TargetType::Instance,
-                },
-                ip_address_type: Family::Ipv4,
-                protocol: Some(spec.protocol.as_str().into()),
-                port: Some(80),
-                vpc_id: Some(spec.vpc.as_str().into()),
-            };
-            Reply::Groups { groups: groups.iter().map(info).collect(), next: next_marker }
+            let groups = groups.iter().map(|(arn, spec)| sdk_group(arn, spec)).collect();
+            let output = DescribeTargetGroupsOutput::builder().set_target_groups(Some(groups));
+            Ok(translate::groups(&output.set_next_marker(next_marker).build()))
         }
-        model::Reply::Resources { resources, next_token } => Reply::Tags {
-            groups: resources.iter().map(|resource| (arn(&resource.arn), [].into())).collect(),
-            next: next_token.filter(|token| !token.is_empty()),
-        },
+        model::Reply::Resources { resources, next_token } => {
+            let arns = resources.iter().map(|resource| Arn::parse(&resource.arn).expect("the model's ARNs parse"));
+            let groups = arns.map(|arn| (arn, [].into())).collect();
+            Ok(Reply::Tags { groups, next: translate::next_page(next_token.as_deref()) })
+        }
         other => panic!("nothing here asks for {other:?}"),
     }
 }
 
-fn refusal(error: model::ApiError) -> Error {
-    let kind = match error.code.as_str() {
-        _ if error.is_throttling() => ErrorKind::Throttled,
-        "TargetGroupNotFound" => ErrorKind::GroupNotFound,
-        "InvalidTarget" | "ValidationError" => ErrorKind::Invalid,
-        _ => panic!("nothing here provokes {error:?}"),
+fn sdk_health(listed: &model::TargetHealth) -> sdk::TargetHealthDescription {
+    let (state, reason) = listed.state.state_and_reason();
+    sdk::TargetHealthDescription::builder()
+        .target(sdk::TargetDescription::builder().id(&listed.target.id).port(listed.target.port.into()).build())
+        .target_health(sdk::TargetHealth::builder().state(state.into()).set_reason(reason.map(Into::into)).build())
+        .build()
+}
+
+fn sdk_group(arn: &str, spec: &model::GroupSpec) -> sdk::TargetGroup {
+    let target_type = match spec.target_type {
+        model::TargetType::Ip => sdk::TargetTypeEnum::Ip,
+        model::TargetType::Instance => sdk::TargetTypeEnum::Instance,
     };
-    Error { kind, message: error.message }
+    let group = sdk::TargetGroup::builder().target_group_arn(arn).target_type(target_type);
+    group.protocol(spec.protocol.as_str().into()).port(80).vpc_id(&spec.vpc).build()
+}
+
+fn refusal(error: model::ApiError) -> Error {
+    Error { kind: ErrorKind::of(&error.code, error.status), message: error.message }
 }
 
 fn unanswered(lost: Lost) -> Error {
@@ -151,6 +154,7 @@ impl Sim {
             (Call::Write(_, operation, targets, _), Some(group)) => Some(self.judge(id, group, *operation, targets)),
             _ => None,
         };
+        self.digest(id, format_args!("{:?}", job.call));
         let is_aws_write = matches!(job.call, Call::Write(..));
         let trip = Trip {
             from: id,
@@ -190,7 +194,7 @@ impl Sim {
                 Ok(_) => note!(sim, "{id} has {}: done", describe(&job.call)),
                 Err(error) => note!(sim, "{id} has {}: {:?}", describe(&job.call), error.kind),
             }
-            sim.give(id, Input::Aws(job, outcome));
+            sim.in_engine(id, move |sim| sim.give(id, Input::Aws(job, outcome)));
         });
     }
 
@@ -204,8 +208,9 @@ impl Sim {
         match outcome.as_ref().map_err(|error| error.kind) {
             Err(ErrorKind::Throttled) => self.tally.count(Count::ThrottledCalls),
             Err(ErrorKind::Invalid) => self.tally.count(Count::RefusedWrites),
+            Err(ErrorKind::TooManyTargets) => self.tally.count(Count::WritesWithoutRoom),
             _ => {}
         }
-        outcome.map(reply)
+        outcome.and_then(reply)
     }
 }

@@ -25,6 +25,8 @@ pub enum Fault {
     Kill,
     Stop,
     Pause,
+    /// The engine's thread stops, and the rest of its process runs on.
+    StuckEngine,
     /// One process cannot reach the API server, AWS or either, in one direction or in both.
     Partition,
     KubernetesOutage,
@@ -55,6 +57,8 @@ pub struct Weather {
     /// Indexed by `Peer`.
     pub links: [Link; 2],
     pub throttled: Time,
+    /// A request to the API server and its reply take 150 ms.
+    pub api_is_distant: bool,
     pub refused: BTreeSet<TargetId>,
     pub trap: Option<Trap>,
     /// When the last fault so far is over.
@@ -77,7 +81,10 @@ impl Weather {
 impl Sim {
     pub(super) fn inject(&mut self) {
         let Some(fault) = self.pick(self.setup.faults.clone()) else { return };
-        let timed = matches!(fault, Fault::Kill | Fault::Stop | Fault::Pause | Fault::Partition | Fault::KillAll);
+        let timed = matches!(
+            fault,
+            Fault::Kill | Fault::Stop | Fault::Pause | Fault::StuckEngine | Fault::Partition | Fault::KillAll
+        );
         if timed && self.weather.trap.is_none() && self.chance(70) {
             let (awaits_left, aws_writes_only) = (self.random.u32(..8), self.chance(60));
             self.weather.trap = Some(Trap { fault, awaits_left, aws_writes_only });
@@ -125,6 +132,7 @@ impl Sim {
             Fault::Kill => self.bury(victim),
             Fault::Stop => self.stop(victim),
             Fault::Pause => self.pause(victim, until),
+            Fault::StuckEngine => self.stall_engine(victim, until),
             Fault::Partition => {
                 note!(self, "    from {peers:?}, {}", if heads { "both ways" } else { "replies only" });
                 for peer in peers {

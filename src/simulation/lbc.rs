@@ -67,7 +67,7 @@ impl Sim {
 
     pub(super) fn show_lbc_lease(&mut self, id: Id) {
         let time = self.soon(1..200);
-        self.in_process(id, time, move |sim| {
+        self.in_engine_at(id, time, move |sim| {
             let lease = match sim.lbc.died_at.map(|at| (sim.now - at).as_secs()) {
                 None | Some(..3) => LbcLease::Live,
                 Some(3..15) => LbcLease::Silent,

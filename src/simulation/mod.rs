@@ -20,10 +20,12 @@ mod clock;
 mod cloud;
 mod elector;
 mod faults;
+mod health;
 mod lbc;
 mod network;
 mod process;
 mod requests;
+mod rollout;
 mod script;
 mod setup;
 mod tally;
@@ -40,6 +42,7 @@ use checker::{Checker, Promise};
 use clock::{Time, ms};
 use cloud::Cloud;
 use faults::Weather;
+use health::HealthChecks;
 use lbc::Lbc;
 use process::{Id, Process};
 use setup::Setup;
@@ -65,6 +68,8 @@ struct Sim {
     api: Api,
     world: World,
     cloud: Cloud,
+    health: HealthChecks,
+    digest: std::hash::DefaultHasher,
     lbc: Lbc,
     weather: Weather,
     /// Every process that has been started. The dead are `None`.
@@ -80,7 +85,9 @@ impl Sim {
         let setup = Setup::draw(&mut random);
         Self {
             config: Arc::new(setup.config()),
-            cloud: Cloud::new(setup.read_lag),
+            cloud: Cloud::new(&setup),
+            health: HealthChecks::default(),
+            digest: Default::default(),
             setup,
             metrics,
             random,
@@ -137,6 +144,11 @@ impl Sim {
 
     fn run_for(&mut self, milliseconds: u64) {
         self.run_until(self.now + ms(milliseconds));
+    }
+
+    /// Adds a command to the digest of all that the engines have asked for.
+    fn digest(&mut self, id: Id, command: std::fmt::Arguments) {
+        std::hash::Hasher::write(&mut self.digest, format!("{:?} {id} {command}", self.now).as_bytes());
     }
 
     fn living(&self) -> Vec<Id> {

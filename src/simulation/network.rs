@@ -101,6 +101,7 @@ impl Sim {
         let (id, peer) = (call.trip.from, call.trip.to);
         let (link, now) = (self.link(id, peer), self.now);
         let (usual, latest) = match peer {
+            Peer::Kubernetes if self.weather.api_is_distant => (70..80, 9000),
             Peer::Kubernetes => (1..15, 9000),
             Peer::Aws if self.setup.beyond_limits => (10..60, 12_000),
             Peer::Aws => (10..60, self.config.aws.call_timeout.as_millis() as u64 * 9 / 10),

@@ -3,13 +3,13 @@
 use super::{
     Sim, Task,
     clock::{Clock, Time, ms},
-    elector::Elector,
     network::Link,
     tally::Count,
     watches::Watches,
 };
 use crate::{
-    model::Now,
+    leader::elector::{Elector, PULSE_INTERVAL, Pulse},
+    model::{Now, Term},
     sync::{Command, Engine, Input},
 };
 
@@ -36,6 +36,10 @@ pub struct Process {
     pub clock: Clock,
     pub engine: Engine,
     pub elector: Elector,
+    pub next_campaign: Option<Time>,
+    /// The term that the elector last announced.
+    pub term: Option<Term>,
+    pulse: Pulse,
     pub watches: Watches,
     /// Indexed by `Peer`.
     pub links: [Link; 2],
@@ -44,6 +48,14 @@ pub struct Process {
     next_step: Option<Time>,
     /// While it is paused, what it will find when it wakes.
     backlog: Option<Vec<Task>>,
+    pub stall: Option<Stall>,
+}
+
+/// The engine's thread is stuck, while the rest of the process runs.
+pub struct Stall {
+    pub since: Time,
+    /// What the engine will find when it runs again, in order.
+    backlog: Vec<Task>,
 }
 
 impl Sim {
@@ -78,6 +90,30 @@ impl Sim {
         }
     }
 
+    /// Runs `task` on the engine's thread: now, or once that is no longer stuck.
+    pub(super) fn in_engine(&mut self, id: Id, task: impl FnOnce(&mut Self) + 'static) {
+        match &mut self.process_mut(id).stall {
+            Some(stall) => stall.backlog.push(Box::new(task)),
+            None => task(self),
+        }
+    }
+
+    pub(super) fn in_engine_at(&mut self, id: Id, time: Time, task: impl FnOnce(&mut Self) + 'static) {
+        self.in_process(id, time, move |sim| sim.in_engine(id, task));
+    }
+
+    pub(super) fn stall_engine(&mut self, id: Id, until: Time) {
+        let since = self.now;
+        self.process_mut(id).stall.get_or_insert(Stall { since, backlog: Vec::new() });
+        self.in_process(id, until, move |sim| {
+            let Some(stall) = sim.process_mut(id).stall.take() else { return };
+            note!(sim, "the engine of {id} runs again");
+            for task in stall.backlog {
+                task(sim);
+            }
+        });
+    }
+
     pub(super) fn start_process(&mut self) {
         let id = Id(self.processes.len());
         let (rate, skew) = match self.setup.skewed_clocks {
@@ -95,19 +131,43 @@ impl Sim {
             id,
             clock,
             engine: Engine::new(self.config.clone(), self.metrics.clone(), now),
-            elector: Elector::new(id, &self.config.leader, now),
+            elector: Elector::new(id.to_string(), &self.config.leader, now),
+            next_campaign: None,
+            term: None,
+            pulse: Pulse::starting(now),
             watches: Watches::default(),
             links: Default::default(),
             stage: Stage::Running,
             steps: 0,
             next_step: None,
             backlog: None,
+            stall: None,
         })));
         self.start_watches(id);
         if self.setup.assists {
             self.show_lbc_lease(id);
         }
         self.step(id);
+        self.keep_pulsing(id);
+    }
+
+    /// Unlike the daemon, an idle engine here is not stepped for this, which could hide a timer that it lacks.
+    fn keep_pulsing(&mut self, id: Id) {
+        self.give_pulse(id);
+        let next = self.now + self.process(id).clock.takes(PULSE_INTERVAL);
+        self.in_engine_at(id, next, move |sim| sim.keep_pulsing(id));
+    }
+
+    fn give_pulse(&mut self, id: Id) {
+        let at = self.reading(id).mono;
+        let process = self.process_mut(id);
+        let pulse = Pulse { at, fitness: process.engine.fitness(), cursor: process.engine.cursor().cloned() };
+        let is_news = pulse.is_news_after(&process.pulse);
+        process.pulse = pulse.clone();
+        process.elector.pulsed(pulse);
+        if is_news {
+            self.in_process(id, self.now, move |sim| sim.campaign(id));
+        }
     }
 
     /// Ends the process, and has another started in its place.
@@ -131,20 +191,22 @@ impl Sim {
 
     /// Sends SIGTERM.
     pub(super) fn stop(&mut self, id: Id) {
-        self.in_process(id, self.now, move |sim| {
+        self.in_engine_at(id, self.now, move |sim| {
             if sim.process(id).stage != Stage::Running {
                 return;
             }
             sim.process_mut(id).stage = Stage::Draining;
             let patience = *sim.config.aws.call_timeout + *sim.config.leader.renew_interval;
             let limit = sim.now + sim.process(id).clock.takes(patience);
-            sim.in_process(id, limit, move |sim| sim.end_drain(id));
+            sim.in_engine_at(id, limit, move |sim| sim.end_drain(id));
             sim.give(id, Input::Stop);
         });
     }
 
     fn end_drain(&mut self, id: Id) {
-        self.process_mut(id).stage = Stage::Releasing;
+        let process = self.process_mut(id);
+        process.stage = Stage::Releasing;
+        process.elector.stop();
         self.campaign(id);
     }
 
@@ -163,6 +225,7 @@ impl Sim {
 
     fn handle(&mut self, id: Id, input: Input) {
         let (now, process) = (self.reading(id), self.process_mut(id));
+        assert!(process.stall.is_none(), "a stuck engine takes no input");
         if process.stage != Stage::Releasing {
             process.engine.handle(input, now);
         }
@@ -172,7 +235,7 @@ impl Sim {
         let next = &mut self.process_mut(id).next_step;
         if next.is_none_or(|next| time < next) {
             *next = Some(time);
-            self.in_process(id, time, move |sim| {
+            self.in_engine_at(id, time, move |sim| {
                 if sim.process(id).next_step == Some(time) {
                     sim.step(id);
                 }
@@ -185,11 +248,12 @@ impl Sim {
         if process.stage == Stage::Releasing {
             return;
         }
-        let (commands, wake) = process.engine.step(now);
-        (process.steps, process.next_step) = (process.steps + 1, None);
+        let (mut commands, wake) = process.engine.step(now);
+        process.steps += 1;
+        process.next_step = None;
         let wake = wake.map(|wake| process.clock.shows(wake));
-        let (fitness, drained) = (process.engine.fitness(), process.engine.is_drained());
-        let news = std::mem::replace(&mut process.elector.fitness, fitness) != fitness;
+        let drained = process.engine.is_drained();
+        commands.sort_by_key(|command| !matches!(command, Command::Aws(_)));
         for command in commands {
             match command {
                 Command::Aws(job) => self.call_aws(id, job),
@@ -198,12 +262,13 @@ impl Sim {
                 Command::Network(_) => {}
             }
         }
-        // Timers have a grain of a millisecond.
-        wake.into_iter().for_each(|wake| self.step_by(id, wake.max(self.now + ms(1))));
+        if let Some(wake) = wake {
+            // Timers have a grain of a millisecond.
+            self.step_by(id, wake.max(self.now + ms(1)));
+        }
+        self.give_pulse(id);
         if drained && self.process(id).stage == Stage::Draining {
-            self.in_process(id, self.now, move |sim| sim.end_drain(id));
-        } else if news {
-            self.in_process(id, self.now, move |sim| sim.campaign(id));
+            self.in_engine_at(id, self.now, move |sim| sim.end_drain(id));
         }
     }
 }

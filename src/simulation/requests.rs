@@ -58,11 +58,18 @@ impl Sim {
         let is_snapshot = matches!(ask, Ask::Snapshot { .. });
         let patience = if matches!(ask, Ask::Snapshot { nodes: true, .. }) { 6 } else { 1 };
         let timeout = *self.config.kubernetes.request_timeout * patience;
-        let trip =
-            Trip { from: id, to: Peer::Kubernetes, timeout, fence: Some(fence), is_aws_write: false, hangs: false };
+        let trip = Trip {
+            from: id,
+            to: Peer::Kubernetes,
+            timeout,
+            fence: Some(fence.clone()),
+            is_aws_write: false,
+            hangs: false,
+        };
         if self.setup.assists && is_write && !matches!(ask, Ask::PutRecord { .. } | Ask::SetGate { .. }) {
             self.broken(Promise::Assist, format!("{id} asks for {ask:?}"));
         }
+        self.digest(id, format_args!("{:?} {ask:?}", job.key));
         let (key, uid, asked) = (job.key.clone(), job.uid, self.now);
         let text = if self.trace.is_some() { describe(&key, &ask) } else { String::new() };
         let (leaving, served) = (text.clone(), text.clone());
@@ -81,17 +88,22 @@ impl Sim {
             sim.answer(&key, uid, ask, asked)
         };
         self.call(trip, leave, serve, move |sim, outcome| {
-            note!(sim, "{id} has {text}: {}", verdict(&outcome));
-            if is_snapshot && outcome.is_ok() {
-                sim.tally.count(Count::Snapshots);
-                sim.checker.snapshot_taken(id, &job.key, asked..sim.now);
-            }
-            let outcome = outcome.map_err(|lost| match lost {
-                Lost::Broken => Error::Transport("the connection broke".into()),
-                Lost::TimedOut => Error::TimedOut,
-                Lost::Fenced => Error::Fenced,
+            sim.in_engine(id, move |sim| {
+                note!(sim, "{id} has {text}: {}", verdict(&outcome));
+                if outcome.is_ok() && !fence.is_open(sim.reading(id).mono) {
+                    sim.tally.count(Count::RepliesAfterTheirTerm);
+                }
+                if is_snapshot && outcome.is_ok() {
+                    sim.tally.count(Count::Snapshots);
+                    sim.checker.snapshot_taken(id, &job.key, asked..sim.now);
+                }
+                let outcome = outcome.map_err(|lost| match lost {
+                    Lost::Broken => Error::Transport("the connection broke".into()),
+                    Lost::TimedOut => Error::TimedOut,
+                    Lost::Fenced => Error::Fenced,
+                });
+                sim.give(id, Input::Kube(job, outcome));
             });
-            sim.give(id, Input::Kube(job, outcome));
         });
     }
 
@@ -121,6 +133,9 @@ impl Sim {
         let same_pod = self.world.pods.get(key).is_some_and(|pod| pod.uid == uid);
         if !same_pod || over.is_some_and(|over| self.api.pods.version(key) != Some(over)) {
             return Answer::Gate { stored_at: None };
+        }
+        if self.world.pods[key].gate_open && gate.status != Truth::True {
+            self.broken(Promise::OpenGate, format!("the gate of {key} closes"));
         }
         self.edit_pod(key, |pod| {
             pod.gate_open = gate.status == Truth::True;

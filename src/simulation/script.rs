@@ -7,7 +7,7 @@ use super::{
     checker::Promise,
     cloud::list,
     faults::Fault,
-    setup::LONGEST_READ_LAG,
+    setup::{LONGEST_READ_LAG, USUAL_QUOTA},
     tally::{Count, Item},
     watches::Feed,
     world::{Backend, Flaw, Kind, Life, pod_target},
@@ -21,16 +21,22 @@ use crate::{
 /// reads after it, the longest backoff, the brake's graces and a round of the audit.
 const CALM: u64 = 40_000;
 /// From a change to its write, when nothing is wrong with that group.
-const PROMPT: u64 = 3000;
+pub const PROMPT: u64 = 3000;
 /// Steps a second, above which an engine at rest is spinning.
 const RESTLESS: u64 = 20;
 
 impl Sim {
     pub(super) fn play(&mut self) {
         note!(self, "{:?}", self.setup);
-        let closing = [Self::bad_neighbours, Self::teardown, Self::relists, Self::failed_probes, Self::missing_service];
-        let closing = closing[self.random.usize(..if self.setup.brake { 5 } else { 3 })];
-        let closing = if self.setup.assists { Self::beside_lbc } else { closing };
+        let mut closings: Vec<fn(&mut Self)> =
+            vec![Self::bad_neighbours, Self::teardown, Self::relists, Self::fast_rollout];
+        if self.setup.brake {
+            closings.extend([Self::failed_probes, Self::missing_service]);
+        }
+        if self.setup.assists {
+            closings = vec![Self::beside_lbc];
+        }
+        let closing = closings[self.random.usize(..closings.len())];
         let scenes = [Self::storm, Self::calm, Self::rest, closing];
         for scene in scenes {
             if self.checker.violations.is_empty() {
@@ -64,6 +70,13 @@ impl Sim {
         let now = self.cloud.instant(self.now);
         self.cloud.model.configure(now, |settings| settings.read_lag = settings.read_lag.min(LONGEST_READ_LAG));
         self.run_for(CALM);
+        if self.setup.targets_per_group < USUAL_QUOTA {
+            self.check_room_is_used();
+            note!(self, "AWS raises the quota");
+            let now = self.cloud.instant(self.now);
+            self.cloud.model.configure(now, |settings| settings.targets_per_group = USUAL_QUOTA);
+            self.run_for(CALM);
+        }
         self.check_settled();
     }
 
@@ -109,7 +122,7 @@ impl Sim {
     }
 
     /// Gives the first app a Service, a binding and three ready pods on ready nodes.
-    fn mend_first_app(&mut self) {
+    pub(super) fn mend_first_app(&mut self) {
         let unready = self.world.nodes.iter().filter(|(_, ready)| **ready != Truth::True).map(|(node, _)| *node);
         unready.collect::<Vec<_>>().into_iter().for_each(|node| self.set_node(node, Some(Truth::True)));
         let unfit = self.world.pods_of(0).filter(|(_, pod)| pod.life != Life::Running || !pod.containers_ready);

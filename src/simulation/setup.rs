@@ -10,6 +10,8 @@ use crate::config::Config;
 
 /// A clock that runs fast shortens every wait, so `aws.readLag` is met with a tenth to spare.
 pub const LONGEST_READ_LAG: Duration = ms(1800);
+/// Targets in a group.
+pub const USUAL_QUOTA: usize = 1000;
 
 #[derive(Debug)]
 pub struct Setup {
@@ -23,6 +25,8 @@ pub struct Setup {
     pub brake: bool,
     pub read_lag: Duration,
     pub batch_size: u32,
+    /// AWS's quota. In some seeds a group cannot hold all its pods.
+    pub targets_per_group: usize,
     pub skewed_clocks: bool,
     /// Each seed has only some, so that those few meet each other often.
     pub faults: Vec<Fault>,
@@ -50,6 +54,7 @@ impl Setup {
             brake: !assists && random.u32(..4) > 0,
             read_lag: ms(if random.u32(..3) == 0 { 0 } else { random.u64(..=longest_lag) }),
             batch_size: if random.u32(..5) == 0 { 2 } else { 200 },
+            targets_per_group: if random.u32(..6) == 0 { 4 } else { USUAL_QUOTA },
             skewed_clocks: random.bool(),
             faults,
         }

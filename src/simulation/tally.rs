@@ -20,8 +20,16 @@ pub enum Count {
     LostReplies,
     /// Took effect after their sender had given up on them, or had died.
     LateRequests,
+    /// Answered in time, and handled by the engine only after its term had ended.
+    RepliesAfterTheirTerm,
     ThrottledCalls,
     RefusedWrites,
+    /// Refused because the group was full.
+    WritesWithoutRoom,
+    /// Registered targets that began to fail their health checks.
+    UnhealthyTargets,
+    /// Pods replaced in a fast rollout.
+    SwappedPods,
     ReusedAddresses,
     SkewedClocks,
 }

@@ -78,7 +78,8 @@ impl Watched for Lease {
     }
 
     fn deliver(sim: &mut Sim, id: Id, event: Event<Self>) {
-        sim.on_lease_event(id, event);
+        sim.process_mut(id).elector.watched(event);
+        sim.campaign(id);
     }
 }
 
@@ -138,10 +139,18 @@ impl Sim {
         T::store(&mut self.api).history.get(next).map(|entry| entry.time)
     }
 
+    /// Runs `task` where the feed is read, so that a stuck engine holds up every watch but the Lease's.
+    fn in_reader_at(&mut self, id: Id, feed: Feed, time: Time, task: impl FnOnce(&mut Self) + 'static) {
+        match feed {
+            Feed::Leases => self.in_process(id, time, task),
+            _ => self.in_engine_at(id, time, task),
+        }
+    }
+
     /// Breaks the connection at `time`, if it is still the one in use.
     pub(super) fn break_watch(&mut self, id: Id, feed: Feed, time: Time, expired: bool) {
         let connection = self.watch(id, feed).connection;
-        self.in_process(id, time, move |sim| {
+        self.in_reader_at(id, feed, time, move |sim| {
             if sim.watch(id, feed).connection == connection {
                 sim.watch(id, feed).resumable &= !expired;
                 for_feed!(feed, sim.fail(id));
@@ -166,7 +175,7 @@ impl Sim {
     /// Runs `task` at `time`, unless the connection has ended by then.
     fn on_connection<T: Watched>(&mut self, id: Id, time: Time, task: impl FnOnce(&mut Self) + 'static) {
         let connection = self.watch(id, T::FEED).connection;
-        self.in_process(id, time, move |sim| {
+        self.in_reader_at(id, T::FEED, time, move |sim| {
             if sim.watch(id, T::FEED).connection == connection {
                 task(sim);
             }

@@ -160,6 +160,11 @@ impl Sim {
     pub(super) fn add_pod(&mut self, app: usize, ready: bool) -> Option<ObjectKey> {
         let names = (0..MOST_PODS).map(|number| ObjectKey::new(NAMESPACE, &format!("app-{app}-pod-{number}")));
         let key = names.into_iter().find(|key| !self.world.pods.contains_key(key))?;
+        self.add_named_pod(app, &key, ready);
+        Some(key)
+    }
+
+    pub(super) fn add_named_pod(&mut self, app: usize, key: &ObjectKey, ready: bool) {
         let reused = self.chance(60).then(|| self.world.free_addresses.pop()).flatten();
         let address = reused.unwrap_or(self.next_address());
         match reused {
@@ -171,7 +176,7 @@ impl Sim {
             uid: self.api.next_uid(),
             created: self.now,
             address,
-            node: self.pick(self.world.nodes.keys().copied().collect())?,
+            node: self.pick(self.world.nodes.keys().copied().collect()).expect("there is always a node"),
             slice: usize::from(self.world.apps[app].is_split && self.random.bool()),
             life: Life::Running,
             containers_ready: ready,
@@ -180,8 +185,7 @@ impl Sim {
             has_served: false,
         };
         self.world.pods.insert(key.clone(), pod);
-        self.edit_pod(&key, |_| {});
-        Some(key)
+        self.edit_pod(key, |_| {});
     }
 
     /// Runs `task` at `time`, if the same pod is still there.

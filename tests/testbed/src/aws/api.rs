@@ -245,3 +245,19 @@ impl ApiError {
         )
     }
 }
+
+impl TargetState {
+    /// In AWS's own words.
+    pub fn state_and_reason(self) -> (&'static str, Option<&'static str>) {
+        match self {
+            Self::Registered(Health::Initial) => ("initial", Some("Elb.RegistrationInProgress")),
+            Self::Registered(Health::Healthy) => ("healthy", None),
+            Self::Registered(Health::Unhealthy) => ("unhealthy", Some("Target.FailedHealthChecks")),
+            Self::Registered(Health::UnhealthyDraining) => ("unhealthy.draining", Some("Target.FailedHealthChecks")),
+            Self::Registered(Health::Unused) => ("unused", Some("Target.NotInUse")),
+            Self::Registered(Health::Unavailable) => ("unavailable", Some("Target.HealthCheckDisabled")),
+            Self::Draining => ("draining", Some("Target.DeregistrationInProgress")),
+            Self::NotRegistered => ("unused", Some("Target.NotRegistered")),
+        }
+    }
+}

@@ -5,9 +5,9 @@ use std::time::Instant;
 use k8s_openapi::jiff::Timestamp;
 
 use super::markup::{code_and_message, element, optional, request_id, sequence, text};
-use crate::aws::api::{Action, ApiError, TaggedResource, TargetHealth, TargetState};
+use crate::aws::api::{Action, ApiError, TaggedResource, TargetHealth};
 use crate::aws::identity::Credentials;
-use crate::aws::target::{Family, GROUP_PORT, GroupSpec, Health, TargetType};
+use crate::aws::target::{Family, GROUP_PORT, GroupSpec, TargetType};
 
 pub(super) const ELB: &str = "http://elasticloadbalancing.amazonaws.com/doc/2015-12-01/";
 pub(super) const STS: &str = "https://sts.amazonaws.com/doc/2011-06-15/";
@@ -43,7 +43,7 @@ pub(super) fn credentials(credentials: &Credentials) -> String {
 pub(super) fn target_health(targets: &[TargetHealth]) -> String {
     list("TargetHealthDescriptions", targets, |entry| {
         let port = entry.target.port.to_string();
-        let (state, reason) = state_and_reason(entry.state);
+        let (state, reason) = entry.state.state_and_reason();
         let target = [
             text("Id", &entry.target.id),
             text("Port", &port),
@@ -88,21 +88,6 @@ pub(super) fn tags(resources: &[TaggedResource]) -> String {
         let tags = list("Tags", &resource.tags, |(key, value)| text("Key", key) + &text("Value", value));
         text("ResourceArn", &resource.arn) + &tags
     })
-}
-
-fn state_and_reason(state: TargetState) -> (&'static str, Option<&'static str>) {
-    match state {
-        TargetState::Registered(health) => match health {
-            Health::Initial => ("initial", Some("Elb.RegistrationInProgress")),
-            Health::Healthy => ("healthy", None),
-            Health::Unhealthy => ("unhealthy", Some("Target.FailedHealthChecks")),
-            Health::UnhealthyDraining => ("unhealthy.draining", Some("Target.FailedHealthChecks")),
-            Health::Unused => ("unused", Some("Target.NotInUse")),
-            Health::Unavailable => ("unavailable", Some("Target.HealthCheckDisabled")),
-        },
-        TargetState::Draining => ("draining", Some("Target.DeregistrationInProgress")),
-        TargetState::NotRegistered => ("unused", Some("Target.NotRegistered")),
-    }
 }
 
 fn list<T>(name: &str, items: impl IntoIterator<Item = T>, member: impl Fn(T) -> String) -> String {
