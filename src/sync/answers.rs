@@ -41,6 +41,10 @@ impl Engine {
         now: Now,
     ) {
         self.chores_in_flight -= 1;
+        if matches!(result, Ok(Answer::Snapshot(_))) {
+            // The snapshot is compared with the plan, which must be of everything seen so far.
+            self.settle(now);
+        }
         if self.bindings.get(&key).is_none_or(|bound| bound.uid != uid) {
             return;
         }
@@ -49,10 +53,6 @@ impl Engine {
             self.bindings.entry(key.clone()).and_modify(|bound| bound.attempts[chore as usize] = Attempt::default());
             self.dirty_bindings.insert(key);
             return;
-        }
-        if chore == Chore::Snapshot {
-            // The snapshot is compared with the plan, which must be of everything seen so far.
-            self.settle(now);
         }
         let rereading = chore == Chore::Ledger && self.bindings.get(&key).is_some_and(|bound| bound.ledger.is_none());
         let outcome = result.map(|answer| self.absorb(&key, answer, now));

@@ -94,9 +94,7 @@ impl Proof {
     }
 
     pub fn end_term(&mut self) {
-        self.spoil();
-        self.forget_findings();
-        self.vouched = None;
+        *self = Self::default();
     }
 
     pub fn forget_findings(&mut self) {
