@@ -110,9 +110,9 @@ async fn serve(config: Arc<Config>) -> anyhow::Result<()> {
     let network = Network {
         settings: network_settings(&config),
         ec2: aws.ec2.clone(),
-        requests: kube.clone(),
+        kube: kube.clone(),
         updates,
-        outcomes,
+        replies: outcomes,
         leadership: leadership_out.clone(),
         observe: Box::new(move |action, error, took| observer.called_aws(action, Purpose::Networking, error, took)),
     };

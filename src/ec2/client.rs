@@ -108,10 +108,14 @@ impl Client {
 
 fn search(filters: &[Filter], page: Option<String>) -> Parameters {
     let mut parameters = vec![("MaxResults".into(), "1000".into())];
-    parameters.extend(page.map(|token| ("NextToken".into(), token)));
+    if let Some(token) = page {
+        parameters.push(("NextToken".into(), token));
+    }
     for (n, filter) in (1..).zip(filters) {
         parameters.push((format!("Filter.{n}.Name"), filter.name.clone()));
-        parameters.extend((1..).zip(&filter.values).map(|(m, value)| (format!("Filter.{n}.Value.{m}"), value.clone())));
+        for (m, value) in (1..).zip(&filter.values) {
+            parameters.push((format!("Filter.{n}.Value.{m}"), value.clone()));
+        }
     }
     parameters
 }

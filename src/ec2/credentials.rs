@@ -26,13 +26,17 @@ impl Cache {
 
     pub async fn get(&self, now: SystemTime) -> Result<Credentials, Failure> {
         let mut held = self.held.lock().await;
-        if let Some(good) = held.as_ref().filter(|it| it.expiry().is_none_or(|expiry| expiry > now + MARGIN)) {
+        if let Some(good) = &*held
+            && good.expiry().is_none_or(|expiry| expiry > now + MARGIN)
+        {
             return Ok(good.clone());
         }
         let lacking = |why: String| Failure::new(ErrorKind::Credentials, format!("no AWS credentials: {why}"));
         let provider = self.provider.as_ref().ok_or_else(|| lacking("no provider is configured".into()))?;
         let fresh = provider.provide_credentials().await;
-        Ok(held.insert(fresh.map_err(|error| lacking(format!("{:#}", anyhow::Error::from(error))))?).clone())
+        let fresh = fresh.map_err(|error| lacking(format!("{:#}", anyhow::Error::from(error))))?;
+        *held = Some(fresh.clone());
+        Ok(fresh)
     }
 
     /// Drops credentials that EC2 has rejected.

@@ -68,8 +68,10 @@ impl Transport {
 
     /// Makes one attempt, and returns the body of a successful reply.
     pub async fn post(&self, form: String) -> Result<String, Failure> {
-        let attempt = tokio::time::timeout(self.timeout, self.attempt(form)).await;
-        attempt.unwrap_or_else(|_| Err(Failure::new(ErrorKind::TimedOut, "no answer within aws.callTimeout")))
+        match tokio::time::timeout(self.timeout, self.attempt(form)).await {
+            Ok(result) => result,
+            Err(_) => Err(Failure::new(ErrorKind::TimedOut, "no answer within aws.callTimeout")),
+        }
     }
 
     async fn attempt(&self, form: String) -> Result<String, Failure> {

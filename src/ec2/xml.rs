@@ -142,7 +142,8 @@ fn rules(raw: Permission) -> Option<impl Iterator<Item = (Rule, String)>> {
         "udp" | "17" => Protocol::Udp,
         _ => return None,
     };
-    let (from, to) = (raw.from_port.parse().ok()?, raw.to_port.parse().ok()?);
+    let from = raw.from_port.parse().ok()?;
+    let to = raw.to_port.parse().ok()?;
     let groups = raw.groups.item.into_iter().map(|it| (Source::Group(it.text.as_str().into()), it.description));
     let blocks = raw.ip_ranges.item.into_iter().chain(raw.ipv6_ranges.item);
     let blocks = blocks.filter_map(|it| Some((Source::Block(it.text.parse().ok()?), it.description)));
@@ -154,10 +155,10 @@ pub fn written(body: &str) -> Result<(), Failure> {
     struct Written {
         r#return: bool,
     }
-    match parse::<Written>(body)?.r#return {
-        true => Ok(()),
-        false => Err(Failure::new(ErrorKind::Unavailable, "EC2 did not confirm the change")),
+    if !parse::<Written>(body)?.r#return {
+        return Err(Failure::new(ErrorKind::Unavailable, "EC2 did not confirm the change"));
     }
+    Ok(())
 }
 
 pub fn failure(status: u16, body: &str) -> Failure {
@@ -170,6 +171,7 @@ pub fn failure(status: u16, body: &str) -> Failure {
         message: String,
     }
     let mut node: Node = parse(body).unwrap_or_default();
+    // The code is in the innermost element: `Response`, `Errors`, `Error`.
     while !node.error.is_empty() {
         node = node.error.swap_remove(0);
     }

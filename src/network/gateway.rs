@@ -1,15 +1,19 @@
 //! The way to EC2: a token for every attempt, the fence around every write, and paging.
 
-use std::{collections::BTreeMap, num::NonZeroU32};
+use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 
 use tracing::info;
 
-use super::{Observer, Setback, Settings, problem, rules::MARKER};
+use super::{
+    error::{RetryableError, problem},
+    rules::MARKER,
+    settings::Settings,
+};
 use crate::{
     aws::{Error, ErrorKind},
     ec2::{Action, Client, Code, Failure, Filter, GroupId, Instance, Interface, Page, Rule, SecurityGroup},
     leader::Fence,
-    model::Instant,
+    model::{Instant, Problem},
     schedule::Bucket,
 };
 
@@ -17,6 +21,9 @@ use crate::{
 const THROTTLED_ATTEMPTS: u32 = 3;
 /// The share of its configured rate below which throttling does not push a bucket.
 const RATE_FLOOR: f64 = 0.1;
+
+/// Hears of every attempt: its action, how it failed, and how long it took.
+pub type Observer = Box<dyn Fn(&'static str, Option<ErrorKind>, Duration) + Send + Sync>;
 
 pub struct Gateway {
     ec2: Client,
@@ -26,27 +33,25 @@ pub struct Gateway {
     observe: Observer,
 }
 
-/// A call that failed.
-#[derive(Debug)]
-pub struct Failed {
+/// A call that failed, with advice for the binding's owner.
+#[derive(Clone, Debug)]
+pub struct CallError {
     pub code: Option<Code>,
-    /// EC2 objected to what was asked, so another request may well succeed.
-    pub is_refusal: bool,
-    pub setback: Setback,
+    pub problem: Problem,
+    kind: ErrorKind,
 }
 
-impl From<Failed> for Setback {
-    fn from(failed: Failed) -> Self {
-        failed.setback
+impl From<CallError> for RetryableError {
+    fn from(error: CallError) -> Self {
+        Self { problem: error.problem, pace: error.kind.pace() }
     }
 }
 
-impl Failed {
+impl CallError {
     fn new(action: Action, group: Option<&GroupId>, Failure { code, error }: Failure) -> Self {
-        let is_refusal = matches!(error.kind, ErrorKind::Invalid | ErrorKind::Refused);
         let fix = match (code, error.kind) {
             (Some(Code::TooManyRules), _) => "raise the quota of rules per security group, or remove rules",
-            (None, _) if is_refusal && action == Action::AuthorizeSecurityGroupIngress => {
+            (None, kind) if is_refusal(kind) && action == Action::AuthorizeSecurityGroupIngress => {
                 "check the sources in spec.networking"
             }
             (_, ErrorKind::Denied) => "allow this action in tgsync's IAM policy",
@@ -55,8 +60,17 @@ impl Failed {
         };
         let place = group.map(|group| format!(" on {group}")).unwrap_or_default();
         let problem = problem(format!("{action}{place} failed ({fix}): {}", error.message));
-        Self { code, is_refusal, setback: Setback { problem, pace: error.kind.pace() } }
+        Self { code, problem, kind: error.kind }
     }
+
+    /// EC2 objected to what was asked, so nothing changed and another request may well succeed.
+    pub fn is_refusal(&self) -> bool {
+        is_refusal(self.kind)
+    }
+}
+
+fn is_refusal(kind: ErrorKind) -> bool {
+    matches!(kind, ErrorKind::Invalid | ErrorKind::Refused)
 }
 
 impl Gateway {
@@ -64,40 +78,42 @@ impl Gateway {
         Self { ec2, reads: settings.reads, writes: settings.writes, buckets: BTreeMap::new(), observe }
     }
 
-    pub async fn instances(&mut self, filters: &[Filter]) -> Result<Vec<Instance>, Failed> {
+    pub async fn instances(&mut self, filters: &[Filter]) -> Result<Vec<Instance>, CallError> {
         let ec2 = self.ec2.clone();
         self.pages(Action::DescribeInstances, |page| ec2.instances(filters, page)).await
     }
 
-    pub async fn interfaces(&mut self, filters: &[Filter]) -> Result<Vec<Interface>, Failed> {
+    pub async fn interfaces(&mut self, filters: &[Filter]) -> Result<Vec<Interface>, CallError> {
         let ec2 = self.ec2.clone();
         self.pages(Action::DescribeNetworkInterfaces, |page| ec2.interfaces(filters, page)).await
     }
 
-    pub async fn groups(&mut self, filters: &[Filter]) -> Result<Vec<SecurityGroup>, Failed> {
+    pub async fn groups(&mut self, filters: &[Filter]) -> Result<Vec<SecurityGroup>, CallError> {
         let ec2 = self.ec2.clone();
         self.pages(Action::DescribeSecurityGroups, |page| ec2.groups(filters, page)).await
     }
 
-    pub async fn authorize(&mut self, fence: &Fence, group: &GroupId, rules: &[Rule]) -> Result<(), Failed> {
-        let (ec2, action) = (self.ec2.clone(), Action::AuthorizeSecurityGroupIngress);
-        let result = self.persist(action, || fenced(fence, ec2.authorize(group, rules, MARKER))).await;
-        result.map_err(|failure| Failed::new(action, Some(group), failure))?;
+    pub async fn authorize(&mut self, fence: &Fence, group: &GroupId, rules: &[Rule]) -> Result<(), CallError> {
+        let ec2 = self.ec2.clone();
+        let action = Action::AuthorizeSecurityGroupIngress;
+        let result = self.retry_throttled(action, || fenced(fence, ec2.authorize(group, rules, MARKER))).await;
+        result.map_err(|failure| CallError::new(action, Some(group), failure))?;
         info!(%group, rules = listed(rules), "authorized security-group rules");
         Ok(())
     }
 
     /// Makes one attempt only: by the time of a second, somebody may need the rules again.
-    pub async fn revoke(&mut self, fence: &Fence, group: &GroupId, rules: &[Rule]) -> Result<(), Failed> {
-        let (ec2, action) = (self.ec2.clone(), Action::RevokeSecurityGroupIngress);
+    pub async fn revoke(&mut self, fence: &Fence, group: &GroupId, rules: &[Rule]) -> Result<(), CallError> {
+        let ec2 = self.ec2.clone();
+        let action = Action::RevokeSecurityGroupIngress;
         let result = self.attempt(action, fenced(fence, ec2.revoke(group, rules, MARKER))).await;
-        result.map_err(|failure| Failed::new(action, Some(group), failure))?;
+        result.map_err(|failure| CallError::new(action, Some(group), failure))?;
         info!(%group, rules = listed(rules), "revoked security-group rules");
         Ok(())
     }
 
     /// Waits until the action has a token, without taking it.
-    pub async fn ready(&mut self, action: Action) {
+    pub async fn wait_for_token(&mut self, action: Action) {
         let now = Instant::now();
         let ready = self.bucket(action).ready_at(1, now);
         if ready > now {
@@ -105,14 +121,15 @@ impl Gateway {
         }
     }
 
-    async fn pages<T, F>(&mut self, action: Action, call: impl Fn(Option<String>) -> F) -> Result<Vec<T>, Failed>
+    async fn pages<T, F>(&mut self, action: Action, call: impl Fn(Option<String>) -> F) -> Result<Vec<T>, CallError>
     where
         F: Future<Output = Result<Page<T>, Failure>>,
     {
-        let (mut items, mut token) = (Vec::new(), None);
+        let mut items = Vec::new();
+        let mut token = None;
         loop {
-            let page = self.persist(action, || call(token.clone())).await;
-            let page = page.map_err(|failure| Failed::new(action, None, failure))?;
+            let page = self.retry_throttled(action, || call(token.clone())).await;
+            let page = page.map_err(|failure| CallError::new(action, None, failure))?;
             items.extend(page.items);
             token = page.next;
             if token.is_none() {
@@ -121,7 +138,7 @@ impl Gateway {
         }
     }
 
-    async fn persist<T, F>(&mut self, action: Action, call: impl Fn() -> F) -> Result<T, Failure>
+    async fn retry_throttled<T, F>(&mut self, action: Action, call: impl Fn() -> F) -> Result<T, Failure>
     where
         F: Future<Output = Result<T, Failure>>,
     {
@@ -140,7 +157,7 @@ impl Gateway {
         call: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
         while !self.bucket(action).take(Instant::now()) {
-            self.ready(action).await;
+            self.wait_for_token(action).await;
         }
         let sent = Instant::now();
         let result = call.await;

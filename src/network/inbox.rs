@@ -1,29 +1,57 @@
-//! The latest word on each binding. Every replica keeps it, so that a new leader starts with it.
+//! Each binding's latest request. Every replica keeps them, so that a new leader can start at once.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+};
 
 use tokio::sync::mpsc;
 
-use super::{Update, Wish};
+use super::messages::{RuleRequest, Update};
 use crate::model::ObjectKey;
 
 pub struct Inbox {
     updates: mpsc::UnboundedReceiver<Update>,
-    /// Each with its revision.
-    pub wishes: BTreeMap<ObjectKey, (u64, Wish)>,
-    /// The bindings whose latest word has not been acted on.
+    latest: BTreeMap<ObjectKey, Received>,
+    /// The bindings whose latest request the worker has not taken yet.
+    changed: BTreeSet<ObjectKey>,
+    /// The bindings that the worker has yet to forget. `None` on a standby, where nothing would empty it.
+    forgotten: Option<BTreeSet<ObjectKey>>,
+    complete: bool,
+    ever_used: bool,
+}
+
+pub struct Received {
+    pub revision: u64,
+    pub request: RuleRequest,
+}
+
+/// A binding is in both sets if it was forgotten and then came back.
+pub struct Changes {
+    pub forgotten: BTreeSet<ObjectKey>,
     pub changed: BTreeSet<ObjectKey>,
-    /// Bindings that were forgotten since this was last emptied. Only a leader collects them.
-    pub forgotten: Option<BTreeSet<ObjectKey>>,
-    pub complete: bool,
-    /// Whether any binding has ever had networking. Until one has, EC2 is left alone.
-    pub in_use: bool,
 }
 
 impl Inbox {
     pub fn new(updates: mpsc::UnboundedReceiver<Update>) -> Self {
-        let (wishes, changed) = Default::default();
-        Self { updates, wishes, changed, forgotten: None, complete: false, in_use: false }
+        Self {
+            updates,
+            latest: BTreeMap::new(),
+            changed: BTreeSet::new(),
+            forgotten: None,
+            complete: false,
+            ever_used: false,
+        }
+    }
+
+    /// A new worker knows nothing, so every request is new to it.
+    pub fn term_started(&mut self) {
+        self.changed = self.latest.keys().cloned().collect();
+        self.forgotten = Some(BTreeSet::new());
+    }
+
+    pub fn term_ended(&mut self) {
+        self.forgotten = None;
     }
 
     /// Waits for an update and takes in all that there are. `false` means that no more will come.
@@ -34,30 +62,61 @@ impl Inbox {
         true
     }
 
+    /// Takes in the updates that have arrived, without waiting.
     pub fn catch_up(&mut self) {
         while let Ok(update) = self.updates.try_recv() {
             self.apply(update);
         }
     }
 
-    pub fn has_news(&self) -> bool {
+    pub fn take_changes(&mut self) -> Changes {
+        self.catch_up();
+        Changes {
+            forgotten: self.forgotten.as_mut().map(mem::take).unwrap_or_default(),
+            changed: mem::take(&mut self.changed),
+        }
+    }
+
+    pub fn has_changes(&self) -> bool {
         !self.changed.is_empty() || self.forgotten.as_ref().is_some_and(|keys| !keys.is_empty())
     }
 
-    /// The binding's wish, unless that is yet to be acted on.
-    pub fn settled(&self, key: &ObjectKey) -> Option<&(u64, Wish)> {
-        self.wishes.get(key).filter(|_| !self.changed.contains(key))
+    /// Whether every binding in scope has been heard of. If not, any rule may still be needed.
+    pub fn is_complete(&self) -> bool {
+        self.complete
+    }
+
+    /// Whether any binding has ever had networking. Until one has, EC2 is left alone.
+    pub fn was_ever_used(&self) -> bool {
+        self.ever_used
+    }
+
+    pub fn latest(&self, key: &ObjectKey) -> Option<&RuleRequest> {
+        Some(&self.latest.get(key)?.request)
+    }
+
+    /// The binding's latest request, but only if the worker has taken it.
+    pub fn taken(&self, key: &ObjectKey) -> Option<&Received> {
+        if self.changed.contains(key) {
+            return None;
+        }
+        self.latest.get(key)
+    }
+
+    /// The requests that the worker has not taken yet.
+    pub fn waiting(&self) -> impl Iterator<Item = (&ObjectKey, &RuleRequest)> {
+        self.changed.iter().filter_map(|key| Some((key, self.latest(key)?)))
     }
 
     fn apply(&mut self, update: Update) {
         match update {
-            Update::Wish { key, revision, wish } => {
-                self.in_use = true;
+            Update::Request { key, revision, request } => {
+                self.ever_used = true;
                 self.changed.insert(key.clone());
-                self.wishes.insert(key, (revision, wish));
+                self.latest.insert(key, Received { revision, request });
             }
             Update::Forget(key) => {
-                self.wishes.remove(&key);
+                self.latest.remove(&key);
                 self.changed.remove(&key);
                 if let Some(forgotten) = &mut self.forgotten {
                     forgotten.insert(key);

@@ -7,7 +7,7 @@ use crate::ec2::{Protocol, Rule, Source};
 /// The description of the rules that tgsync may revoke. Both controllers use the same one.
 pub const MARKER: &str = "elbv2.k8s.aws/targetGroupBinding=shared";
 
-pub type Rules = BTreeSet<Rule>;
+pub type RuleSet = BTreeSet<Rule>;
 
 /// A rule without its ports.
 pub type Flow = (Protocol, Source);
@@ -31,12 +31,14 @@ pub fn overlaps(a: &Rule, b: &Rule) -> bool {
 }
 
 /// The rules that meet `needs`. `restricted` makes one range of all that share a protocol and a source group.
-pub fn merge<'a>(needs: impl IntoIterator<Item = &'a Rule>, restricted: bool) -> Rules {
-    let (mut separate, mut ranges) = (Rules::new(), BTreeMap::new());
+pub fn merge<'a>(needs: impl IntoIterator<Item = &'a Rule>, restricted: bool) -> RuleSet {
+    let mut separate = RuleSet::new();
+    let mut ranges = BTreeMap::new();
     for need in needs {
         if restricted && matches!(need.source, Source::Group(_)) {
             let range = ranges.entry(flow(need)).or_insert_with(|| need.clone());
-            (range.from, range.to) = (range.from.min(need.from), range.to.max(need.to));
+            range.from = range.from.min(need.from);
+            range.to = range.to.max(need.to);
         } else {
             separate.insert(need.clone());
         }
@@ -45,21 +47,26 @@ pub fn merge<'a>(needs: impl IntoIterator<Item = &'a Rule>, restricted: bool) ->
     separate
 }
 
-/// The rules that a group has.
+/// The rules that a group has, split by whether they carry the marker.
 #[derive(Debug, Default)]
-pub struct Present {
-    marked: Rules,
-    unmarked: Rules,
+pub struct ExistingRules {
+    marked: RuleSet,
+    unmarked: RuleSet,
 }
 
-impl Present {
+impl ExistingRules {
     pub fn new(described: Vec<(Rule, String)>) -> Self {
-        let mut present = Self::default();
+        let mut existing = Self::default();
         for (rule, description) in described {
-            if description == MARKER { &mut present.marked } else { &mut present.unmarked }.insert(rule);
+            if description == MARKER {
+                existing.marked.insert(rule);
+            } else {
+                existing.unmarked.insert(rule);
+            }
         }
-        present.marked.retain(|rule| !present.unmarked.contains(rule));
-        present
+        // Revoking ignores descriptions, so a rule that is listed both ways counts as somebody else's.
+        existing.marked.retain(|rule| !existing.unmarked.contains(rule));
+        existing
     }
 
     pub fn authorized(&mut self, rules: Vec<Rule>) {
@@ -84,22 +91,22 @@ impl Present {
     }
 
     /// The marked rules that are not wanted as they are.
-    pub fn surplus(&self, wanted: &Rules) -> Vec<Rule> {
+    pub fn surplus(&self, wanted: &RuleSet) -> Vec<Rule> {
         self.marked.difference(wanted).cloned().collect()
     }
 
     /// The wanted rules for which one of `surplus` has been standing in.
-    pub fn replacements(&self, wanted: &Rules, surplus: &[Rule]) -> Vec<Rule> {
+    pub fn replacements(&self, wanted: &RuleSet, surplus: &[Rule]) -> Vec<Rule> {
         self.absent(wanted).filter(|rule| surplus.iter().any(|wider| covers(wider, rule))).cloned().collect()
     }
 
     /// Those of `surplus` that carry no wanted traffic which lacks its own rule.
-    pub fn dispensable(&self, wanted: &Rules, mut surplus: Vec<Rule>) -> Vec<Rule> {
+    pub fn dispensable(&self, wanted: &RuleSet, mut surplus: Vec<Rule>) -> Vec<Rule> {
         surplus.retain(|rule| !self.absent(wanted).any(|absent| overlaps(rule, absent)));
         surplus
     }
 
-    fn absent<'a>(&self, wanted: &'a Rules) -> impl Iterator<Item = &'a Rule> {
+    fn absent<'a>(&self, wanted: &'a RuleSet) -> impl Iterator<Item = &'a Rule> {
         wanted.iter().filter(|rule| !self.marked.contains(rule) && !self.unmarked.contains(rule))
     }
 }
@@ -115,9 +122,9 @@ mod tests {
         Rule { protocol: Protocol::Tcp, source, from, to }
     }
 
-    fn present(marked: &[Rule], unmarked: &[Rule]) -> Present {
+    fn existing(marked: &[Rule], unmarked: &[Rule]) -> ExistingRules {
         let marked = marked.iter().map(|rule| (rule.clone(), MARKER.to_owned()));
-        Present::new(marked.chain(unmarked.iter().map(|rule| (rule.clone(), format!("{MARKER} ")))).collect())
+        ExistingRules::new(marked.chain(unmarked.iter().map(|rule| (rule.clone(), format!("{MARKER} ")))).collect())
     }
 
     #[test]
@@ -131,20 +138,20 @@ mod tests {
 
     #[test]
     fn an_unmarked_rule_satisfies_only_its_equal_and_is_never_surplus() {
-        let present = present(&[], &[tcp("sg-a", 80, 90)]);
-        assert!(!present.lacks(&tcp("sg-a", 80, 90)) && present.lacks(&tcp("sg-a", 80, 80)));
-        assert_eq!(present.surplus(&Rules::new()), []);
+        let existing = existing(&[], &[tcp("sg-a", 80, 90)]);
+        assert!(!existing.lacks(&tcp("sg-a", 80, 90)) && existing.lacks(&tcp("sg-a", 80, 80)));
+        assert_eq!(existing.surplus(&RuleSet::new()), []);
     }
 
     #[test]
     fn a_range_goes_only_once_its_replacement_is_there() {
         let (wide, narrow) = (tcp("sg-a", 80, 90), tcp("sg-a", 80, 80));
-        let (mut present, wanted) = (present(std::slice::from_ref(&wide), &[]), Rules::from([narrow.clone()]));
-        let surplus = present.surplus(&wanted);
-        assert!(!present.lacks(&narrow));
-        assert_eq!(present.dispensable(&wanted, surplus.clone()), []);
-        present.authorized(present.replacements(&wanted, &surplus));
-        assert_eq!(present.dispensable(&wanted, surplus), [wide]);
+        let (mut existing, wanted) = (existing(std::slice::from_ref(&wide), &[]), RuleSet::from([narrow.clone()]));
+        let surplus = existing.surplus(&wanted);
+        assert!(!existing.lacks(&narrow));
+        assert_eq!(existing.dispensable(&wanted, surplus.clone()), []);
+        existing.authorized(existing.replacements(&wanted, &surplus));
+        assert_eq!(existing.dispensable(&wanted, surplus), [wide]);
     }
 
     fn some_rules() -> impl Strategy<Value = Vec<Rule>> {
@@ -157,11 +164,11 @@ mod tests {
         fn revoking_never_shuts_out_a_need(
             needs in some_rules(), marked in some_rules(), unmarked in some_rules(), restricted: bool,
         ) {
-            let (mut present, wanted) = (present(&marked, &unmarked), merge(&needs, restricted));
-            let admitted: Vec<_> = needs.iter().filter(|need| present.admits(need)).collect();
-            let revoked = present.dispensable(&wanted, present.surplus(&wanted));
-            present.revoked(&revoked);
-            prop_assert!(admitted.iter().all(|need| present.admits(need)));
+            let (mut existing, wanted) = (existing(&marked, &unmarked), merge(&needs, restricted));
+            let admitted: Vec<_> = needs.iter().filter(|need| existing.admits(need)).collect();
+            let revoked = existing.dispensable(&wanted, existing.surplus(&wanted));
+            existing.revoked(&revoked);
+            prop_assert!(admitted.iter().all(|need| existing.admits(need)));
             prop_assert!(revoked.iter().all(|rule| !unmarked.contains(rule)));
         }
     }

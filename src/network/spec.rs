@@ -6,8 +6,9 @@ use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::{
-    Need, problem,
-    rules::{Flow, Rules},
+    error::problem,
+    messages::RequiredAccess,
+    rules::{Flow, RuleSet},
 };
 use crate::{
     api::binding::{IngressRule, Peer, RulePort, RuleProtocol},
@@ -19,16 +20,16 @@ use crate::{
 const MAX_RULES: usize = 1000;
 
 /// One rule for each source and port.
-pub fn expand(need: &Need) -> Result<Rules, Problem> {
-    let mut rules = Rules::new();
-    for (index, ingress) in need.rules.iter().enumerate() {
+pub fn expand(access: &RequiredAccess) -> Result<RuleSet, Problem> {
+    let mut rules = RuleSet::new();
+    for (index, ingress) in access.rules.iter().enumerate() {
         let invalid = |why: String| problem(format!("spec.networking.ingress[{index}] {why}"));
         if ingress.ports.is_empty() {
             return Err(invalid("has no ports: list them, or give one entry without `port` to open all".into()));
         }
         let sources: BTreeSet<_> = ingress.from.iter().map(source).collect::<Result<_, _>>().map_err(invalid)?;
         for port in &ingress.ports {
-            for (from, to) in ranges(port, need).map_err(invalid)? {
+            for (from, to) in ranges(port, access).map_err(invalid)? {
                 let protocol = protocol(port);
                 rules.extend(sources.iter().map(|source| Rule { protocol, source: source.clone(), from, to }));
                 if rules.len() > MAX_RULES {
@@ -75,8 +76,8 @@ fn source(peer: &Peer) -> Result<Source, String> {
     }
 }
 
-fn ranges(port: &RulePort, need: &Need) -> Result<Vec<(u16, u16)>, String> {
-    match (&port.port, &need.named_ports) {
+fn ranges(port: &RulePort, access: &RequiredAccess) -> Result<Vec<(u16, u16)>, String> {
+    match (&port.port, &access.named_ports) {
         (None, _) => Ok(vec![(0, u16::MAX)]),
         (Some(IntOrString::Int(number)), _) => match u16::try_from(*number) {
             Ok(number) => Ok(vec![(number, number)]),
@@ -87,7 +88,7 @@ fn ranges(port: &RulePort, need: &Need) -> Result<Vec<(u16, u16)>, String> {
         }
         (Some(IntOrString::String(name)), Some(named)) => {
             let ranges: Vec<_> = named.get(name.as_str()).into_iter().flatten().map(|port| (*port, *port)).collect();
-            if ranges.is_empty() && !need.hosts.is_empty() {
+            if ranges.is_empty() && !access.hosts.is_empty() {
                 return Err(format!("names port {name:?}, which no pod has: give a container port's name or a number"));
             }
             Ok(ranges)
@@ -99,14 +100,14 @@ fn ranges(port: &RulePort, need: &Need) -> Result<Vec<(u16, u16)>, String> {
 mod tests {
     use serde_json::{Value, json};
 
-    use super::*;
-    use crate::{
-        network::{Host, rules::flow},
-        parser_properties::{check, near_json},
+    use super::{
+        super::{messages::Host, rules::flow},
+        *,
     };
+    use crate::parser_properties::{check, near_json};
 
-    fn need(from: Value, ports: Value) -> Need {
-        Need {
+    fn access(from: Value, ports: Value) -> RequiredAccess {
+        RequiredAccess {
             rules: serde_json::from_value(json!([{"from": from, "ports": ports}])).unwrap(),
             hosts: [Host::Instance("i-1".into())].into(),
             named_ports: Some([("http".into(), [80, 81].into())].into()),
@@ -114,23 +115,25 @@ mod tests {
         }
     }
 
-    fn texts(need: &Need) -> Vec<String> {
-        expand(need).unwrap().iter().map(Rule::to_string).collect()
+    fn texts(access: &RequiredAccess) -> Vec<String> {
+        expand(access).unwrap().iter().map(Rule::to_string).collect()
     }
 
     #[test]
     fn each_source_gets_each_port() {
         let both = json!({"securityGroup": {"groupID": "sg-1"}, "ipBlock": {"cidr": "ignored"}});
-        let need = need(json!([both, {"ipBlock": {"cidr": "10.1.2.3/8"}}]), json!([{"protocol": "UDP"}]));
-        assert_eq!(texts(&need), ["udp 0-65535 from sg-1", "udp 0-65535 from 10.0.0.0/8"]);
+        let access = access(json!([both, {"ipBlock": {"cidr": "10.1.2.3/8"}}]), json!([{"protocol": "UDP"}]));
+        assert_eq!(texts(&access), ["udp 0-65535 from sg-1", "udp 0-65535 from 10.0.0.0/8"]);
     }
 
     #[test]
     fn a_name_stands_for_every_number_that_pods_give_it() {
-        let named = need(json!([{"ipBlock": {"cidr": "::/0"}}]), json!([{"port": "http"}]));
+        let named = access(json!([{"ipBlock": {"cidr": "::/0"}}]), json!([{"port": "http"}]));
         assert_eq!(texts(&named), ["tcp 80-80 from ::/0", "tcp 81-81 from ::/0"]);
-        assert!(texts(&Need { hosts: [].into(), named_ports: Some([].into()), ..named.clone() }).is_empty());
-        assert!(expand(&Need { named_ports: None, ..named }).unwrap_err().message.contains("only an ip binding"));
+        assert!(texts(&RequiredAccess { hosts: [].into(), named_ports: Some([].into()), ..named.clone() }).is_empty());
+        assert!(
+            expand(&RequiredAccess { named_ports: None, ..named }).unwrap_err().message.contains("only an ip binding")
+        );
     }
 
     #[test]
@@ -145,7 +148,7 @@ mod tests {
             (json!([{"ipBlock": {"cidr": "10.0.0.1"}}]), json!([{}]), "has cidr"),
             (json!([{"securityGroup": {"groupID": "sg-*"}}]), json!([{}]), "has groupID"),
         ] {
-            let message = expand(&need(from, ports)).unwrap_err().message;
+            let message = expand(&access(from, ports)).unwrap_err().message;
             assert!(message.contains(expected), "{message}");
         }
     }
@@ -157,9 +160,9 @@ mod tests {
         let ports = json!([{"port": 80, "protocol": "UDP"}, {"port": "http"}, {}]);
         check(2000, near_json(&[json!([{"from": from, "ports": ports}])]), |json| {
             let Ok(rules) = serde_json::from_str(&json) else { return false };
-            let need = Need { rules, ..need(json!([]), json!([])) };
-            let flows = flows(&need.rules);
-            let Ok(rules) = expand(&need) else { return false };
+            let access = RequiredAccess { rules, ..access(json!([]), json!([])) };
+            let flows = flows(&access.rules);
+            let Ok(rules) = expand(&access) else { return false };
             for rule in &rules {
                 assert!(rule.from <= rule.to && flows.contains(&flow(rule)), "{rule}");
                 assert!(rule.to_string().chars().all(|c| c.is_ascii_alphanumeric() || " -.:/".contains(c)), "{rule}");

@@ -1,99 +1,60 @@
-//! One term of leadership: turns wishes into needs for each group, and answers them.
+//! One term of leadership: routes requests and results between the parts, which hold the state.
 //!
 //! It makes one call at a time, so no group has two writers. All that it knows of EC2 ends with
 //! the term, since another leader may write before the next.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    mem,
-    sync::Arc,
-    time::Duration,
-};
+use std::time::Duration;
 
 use tokio::sync::mpsc;
 
 use super::{
-    Host, Need, Outcome, Setback, Settings, Wish,
-    agenda::Agenda,
+    authorize,
+    bindings::Bindings,
     gateway::Gateway,
+    group_calls::GroupCalls,
+    groups::Groups,
     inbox::Inbox,
-    ledger::Ledger,
-    locate::{Locator, Query},
-    rules::Rules,
-    spec,
-    sweep::Sweep,
+    leftovers::LeftoverSearch,
+    locator::Locator,
+    messages::{RuleReply, RuleRequest},
+    progress::Progress,
+    replies::{self, Replies},
+    revoke::Revoker,
+    settings::Settings,
 };
-use crate::{
-    cluster::requests::Requests,
-    ec2::GroupId,
-    leader::Fence,
-    model::{Instant, Name, ObjectKey, Problem},
-};
-
-type Verdict = Result<(), Problem>;
+use crate::{cluster::requests::Requests, leader::Fence, model::Instant};
 
 pub struct Worker<'a> {
-    pub settings: &'a Settings,
-    pub gateway: &'a mut Gateway,
-    pub requests: &'a Requests,
-    pub inbox: &'a mut Inbox,
-    pub fence: &'a Fence,
-    outcomes: &'a mpsc::UnboundedSender<Outcome>,
-    pub locator: Locator,
-    pub sweep: Sweep,
-    bindings: BTreeMap<ObjectKey, Served>,
-    pub groups: BTreeMap<GroupId, Ledger>,
-    to_place: Agenda<ObjectKey>,
-    pub to_open: Agenda<GroupId>,
-    pub to_tidy: Agenda<GroupId>,
-    /// Bindings whose answer may have changed.
-    pub to_answer: BTreeSet<ObjectKey>,
-    /// For each binding, the groups that keep a rule only because it might need it.
-    pub held_for: BTreeMap<ObjectKey, BTreeSet<GroupId>>,
-}
-
-#[derive(Default)]
-struct Served {
-    /// Where its hosts were found, so that an update looks up only new ones.
-    hosts: BTreeMap<Host, GroupId>,
-    /// Its hosts are to be looked up again.
-    outdated: bool,
-    /// The groups whose ledgers mention it.
-    groups: BTreeSet<GroupId>,
-    /// Its needs have been met in this term, so `groups` is everywhere that it has rules.
-    traced: bool,
-    /// Why its needs are not fully known.
-    problem: Option<Problem>,
-    answer: Option<(u64, Verdict)>,
+    gateway: &'a mut Gateway,
+    kube: &'a Requests,
+    fence: &'a Fence,
+    inbox: &'a mut Inbox,
+    locator: Locator,
+    bindings: Bindings,
+    groups: Groups,
+    leftovers: LeftoverSearch,
+    replies: Replies,
 }
 
 impl<'a> Worker<'a> {
     pub fn new(
-        settings: &'a Settings,
+        settings: &Settings,
         gateway: &'a mut Gateway,
-        requests: &'a Requests,
+        kube: &'a Requests,
         inbox: &'a mut Inbox,
-        outcomes: &'a mpsc::UnboundedSender<Outcome>,
+        replies: mpsc::UnboundedSender<RuleReply>,
         fence: &'a Fence,
     ) -> Self {
-        inbox.changed = inbox.wishes.keys().cloned().collect();
-        inbox.forgotten = Some(BTreeSet::new());
         Self {
-            settings,
             gateway,
-            requests,
-            inbox,
+            kube,
             fence,
-            outcomes,
-            locator: Locator::default(),
-            sweep: Sweep::new(),
-            bindings: BTreeMap::new(),
-            groups: BTreeMap::new(),
-            to_place: Agenda::new(),
-            to_open: Agenda::new(),
-            to_tidy: Agenda::new(),
-            to_answer: BTreeSet::new(),
-            held_for: BTreeMap::new(),
+            inbox,
+            locator: Locator::new(settings),
+            bindings: Bindings::new(&settings.retry),
+            groups: Groups::new(settings),
+            leftovers: LeftoverSearch::new(settings),
+            replies: Replies::new(replies),
         }
     }
 
@@ -102,236 +63,138 @@ impl<'a> Worker<'a> {
         let mut reread_at = Instant::now() + reread;
         loop {
             self.pass().await;
-            let removals = [self.to_tidy.next(), self.sweep.next()].map(|due| due.filter(|_| self.inbox.complete));
-            let news = self.inbox.has_news().then(Instant::now);
-            let due = [news, self.to_place.next(), self.to_open.next()].into_iter().chain(removals).flatten();
+            let wake_at = self.next_due().map_or(reread_at, |due| due.min(reread_at));
             tokio::select! {
                 biased;
                 open = self.inbox.wait() => if !open { return },
-                () = tokio::time::sleep_until(due.fold(reread_at, Instant::min)) => {}
+                () = tokio::time::sleep_until(wake_at) => {}
             }
             if reread_at <= Instant::now() {
-                self.doubt_everything();
+                self.locator.reread_due();
+                self.bindings.reread_due();
+                self.groups.reread_due();
                 reread_at = Instant::now() + reread;
             }
         }
     }
 
+    /// Does all the work that is due.
     async fn pass(&mut self) {
-        self.take_news();
-        self.place().await;
-        if self.open().await {
-            // A group is full. Its bindings hear of that only if revoking makes no room.
-            self.tidy().await;
-            self.open().await;
+        self.take_requests();
+        self.locate_hosts().await;
+        let a_group_is_full = self.authorize().await;
+        if a_group_is_full {
+            // Its bindings hear of that only if revoking makes no room.
+            self.revoke().await;
+            self.authorize().await;
         }
-        self.answer();
-        self.sweep().await;
-        self.tidy().await;
-        self.answer();
+        // Bindings that have their rules need not wait for the cleaning up.
+        self.reply();
+        self.find_leftovers().await;
+        self.revoke().await;
+        self.reply();
     }
 
-    fn doubt_everything(&mut self) {
-        self.locator.clear_cache();
-        for (key, served) in &mut self.bindings {
-            served.outdated = true;
-            self.to_place.add(key);
+    fn next_due(&self) -> Option<Instant> {
+        if self.inbox.has_changes() {
+            return Some(Instant::now());
         }
-        for (id, ledger) in &mut self.groups {
-            ledger.fresh = false;
-            self.to_open.add(id);
+        let mut due = vec![self.bindings.next_lookup(), self.groups.next_authorize()];
+        // These two wait until every binding is known, and waking for them sooner would spin.
+        if self.inbox.is_complete() {
+            due.extend([self.groups.next_revoke(), self.leftovers.next_due()]);
         }
-        self.held_for.clear();
+        due.into_iter().flatten().min()
     }
 
-    fn take_news(&mut self) {
-        self.inbox.catch_up();
-        for key in self.inbox.forgotten.replace(BTreeSet::new()).unwrap_or_default() {
-            self.withdraw(&key);
-            self.bindings.remove(&key);
+    fn take_requests(&mut self) {
+        let changes = self.inbox.take_changes();
+        for key in &changes.forgotten {
+            self.groups.binding_forgotten(key);
+            self.bindings.binding_forgotten(key);
+            self.replies.binding_forgotten(key);
         }
-        for key in mem::take(&mut self.inbox.changed) {
-            self.bindings.entry(key.clone()).or_default();
-            match self.inbox.wishes.get(&key) {
-                Some((_, Wish::Rules(_))) => self.to_place.add(&key),
-                Some((_, Wish::Withdrawn)) => self.withdraw(&key),
-                Some((_, Wish::Unknown)) | None => {}
+        for key in &changes.changed {
+            match self.inbox.latest(key) {
+                Some(RuleRequest::Rules(_)) => self.bindings.rules_requested(key),
+                Some(RuleRequest::Withdrawn) => {
+                    self.groups.request_withdrawn(key);
+                    self.bindings.request_withdrawn(key);
+                    self.replies.result_may_change(key);
+                }
+                Some(RuleRequest::Unknown) | None => {}
             }
-        }
-    }
-
-    fn withdraw(&mut self, key: &ObjectKey) {
-        self.assign(key, &BTreeSet::new(), &Arc::default());
-        self.release(key);
-        self.to_place.done(key);
-        self.to_answer.insert(key.clone());
-        if let Some(served) = self.bindings.get_mut(key) {
-            served.hosts.clear();
         }
     }
 
     /// Works out which rules the due bindings need in which groups, with their lookups batched.
-    async fn place(&mut self) {
-        let (mut valid, mut queries) = (Vec::new(), BTreeSet::new());
-        for key in self.to_place.due(usize::MAX) {
-            let (Some((_, Wish::Rules(need))), Some(served)) =
-                (self.inbox.wishes.get(&key), self.bindings.get_mut(&key))
-            else {
-                self.to_place.done(&key);
+    async fn locate_hosts(&mut self) {
+        let mut lookups = Vec::new();
+        for key in self.bindings.due_for_lookup() {
+            let Some(RuleRequest::Rules(access)) = self.inbox.latest(&key) else {
+                self.bindings.lookup_cancelled(&key);
                 continue;
             };
-            self.to_answer.insert(key.clone());
-            match spec::expand(need) {
-                Ok(rules) => {
-                    let hosts = need.hosts.iter().filter(|_| !rules.is_empty());
-                    let asked = hosts.filter(|host| served.outdated || !served.hosts.contains_key(host));
-                    let vpc = search_vpc(need, &self.locator);
-                    let asked: Vec<Query> = asked.map(|host| (host.clone(), vpc.clone())).collect();
-                    served.hosts.retain(|host, _| !rules.is_empty() && need.hosts.contains(host));
-                    queries.extend(asked.iter().cloned());
-                    valid.push((key, rules, asked));
-                }
-                // Only an update can mend it. Until then its earlier needs stand.
-                Err(problem) => {
-                    served.problem = Some(problem);
-                    self.to_place.done(&key);
-                }
+            self.replies.result_may_change(&key);
+            if let Some(lookup) = self.bindings.start_lookup(&key, access, self.locator.cluster_vpcs().first()) {
+                lookups.push(lookup);
             }
         }
-        let found = self.locator.locate(self.gateway, self.settings, queries).await;
-        for (key, rules, asked) in valid {
-            let answers = asked.iter().filter_map(|query| Some((&query.0, found.get(query)?)));
-            self.settle(&key, rules, answers);
+        let queries = lookups.iter().flat_map(|lookup| lookup.queries.iter().cloned()).collect();
+        let located = self.locator.locate(self.gateway, queries).await;
+        for lookup in lookups {
+            let needed = self.bindings.lookup_finished(&lookup, &located);
+            self.groups.needs_changed(&lookup.key, &needed, lookup.rules);
         }
     }
 
-    fn settle<'b>(
-        &mut self,
-        key: &ObjectKey,
-        rules: Rules,
-        answers: impl Iterator<Item = (&'b Host, &'b Result<GroupId, Setback>)>,
-    ) {
-        let Some(served) = self.bindings.get_mut(key) else { return };
-        (served.outdated, served.problem) = (false, None);
-        let mut retry = None;
-        for (host, answer) in answers {
-            match answer {
-                Ok(group) => drop(served.hosts.insert(host.clone(), group.clone())),
-                // A host that was found before stays where it was until the next reread.
-                Err(_) if served.hosts.contains_key(host) => {}
-                Err(setback) => retry = retry.or(Some(setback)),
-            }
+    /// Says whether a group was at its quota.
+    async fn authorize(&mut self) -> bool {
+        let mut calls = GroupCalls::new(self.gateway, self.fence);
+        let summary = authorize::due_groups(&mut calls, &mut self.groups).await;
+        for key in &summary.affected_bindings {
+            self.replies.result_may_change(key);
         }
-        match retry {
-            Some(setback) => {
-                served.problem = Some(setback.problem.clone());
-                self.to_place.failed(key, setback.clone(), &self.settings.retry);
-            }
-            None => self.to_place.done(key),
-        }
-        let groups = served.hosts.values().cloned().collect();
-        self.assign(key, &groups, &Arc::new(rules));
+        summary.a_group_is_full
     }
 
-    /// Makes the binding need `rules` in `groups`, and nothing elsewhere.
-    fn assign(&mut self, key: &ObjectKey, groups: &BTreeSet<GroupId>, rules: &Arc<Rules>) {
-        let Some(served) = self.bindings.get_mut(key) else { return };
-        served.groups.retain(|id| self.groups.contains_key(id));
-        served.groups.extend(groups.iter().cloned());
-        for id in &served.groups {
-            if self.groups.entry(id.clone()).or_default().set(key, groups.contains(id).then_some(rules)) {
-                self.to_open.add(id);
-            }
+    async fn revoke(&mut self) {
+        let calls = GroupCalls::new(self.gateway, self.fence);
+        Revoker::new(calls, self.kube, self.inbox, &self.bindings, &mut self.groups).due_groups().await;
+    }
+
+    async fn find_leftovers(&mut self) {
+        if !self.inbox.was_ever_used() {
+            return;
+        }
+        self.leftovers.plan(self.locator.cluster_vpcs());
+        if self.inbox.is_complete() {
+            self.leftovers.search(self.gateway, self.kube, &mut self.locator, &mut self.groups).await;
         }
     }
 
-    /// Lets go of the rules that were kept for the binding's sake, beyond its present needs.
-    fn release(&mut self, key: &ObjectKey) {
-        for id in self.bindings.get(key).iter().flat_map(|served| &served.groups) {
-            if self.groups.get_mut(id).and_then(|ledger| ledger.former.remove(key)).is_some() {
-                self.to_tidy.add(id);
-            }
-        }
-        for id in self.held_for.remove(key).unwrap_or_default() {
-            self.to_tidy.add(&id);
-        }
-    }
-
-    /// The binding's need, if the ledgers hold all of it and EC2 has found no fault with it.
-    pub fn resolved(&self, key: &ObjectKey) -> Option<&Need> {
-        let (Some((_, Wish::Rules(need))), Some(served)) = (self.inbox.settled(key), self.bindings.get(key)) else {
-            return None;
-        };
-        let mut refusals = served.groups.iter().filter_map(|id| self.groups.get(id)?.refusals.get(key));
-        (served.problem.is_none() && refusals.all(|refusal| refusal.for_room)).then_some(need)
-    }
-
-    fn answer(&mut self) {
+    fn reply(&mut self) {
+        // Once the term has run out, another leader may have changed the groups.
         if !self.fence.is_open(Instant::now()) {
             return;
         }
-        for key in mem::take(&mut self.to_answer) {
-            let (Some((revision, wish)), Some(served)) = (self.inbox.settled(&key), self.bindings.get(&key)) else {
-                continue;
+        for key in self.replies.take_to_check() {
+            let Some(received) = self.inbox.taken(&key) else { continue };
+            let progress = match received.request {
+                RuleRequest::Rules(_) => replies::rules_progress(&key, &self.bindings, &self.groups),
+                RuleRequest::Withdrawn => {
+                    replies::withdrawal_progress(&key, self.inbox, &self.bindings, &self.groups, &self.leftovers)
+                }
+                RuleRequest::Unknown => continue,
             };
-            let (revision, withdrawn) = (*revision, matches!(wish, Wish::Withdrawn));
-            let verdict = match wish {
-                Wish::Rules(_) => self.rules_verdict(&key, served),
-                Wish::Withdrawn => self.withdrawal_verdict(served),
-                Wish::Unknown => None,
-            };
-            let holds = verdict == Some(Ok(()));
-            if withdrawn && !holds {
-                self.to_answer.insert(key.clone());
-            } else if holds {
-                self.release(&key);
+            if progress == Progress::Done {
+                self.groups.request_met(&key);
+                self.bindings.request_met(&key);
+            } else if received.request == RuleRequest::Withdrawn {
+                // No group lists a withdrawn binding, so no event would bring it up again.
+                self.replies.result_may_change(&key);
             }
-            let (Some(result), Some(served)) = (verdict, self.bindings.get_mut(&key)) else { continue };
-            if holds {
-                served.traced = true;
-                served.groups.retain(|id| self.groups.get(id).is_some_and(|ledger| ledger.needs.contains_key(&key)));
-            }
-            let answer = Some((revision, result.clone()));
-            if mem::replace(&mut served.answer, answer.clone()) != answer {
-                // A receiver that has gone is shutting down, and closes `updates` as well.
-                let _ = self.outcomes.send(Outcome { key, revision, result });
-            }
+            self.replies.report(key, received.revision, progress);
         }
     }
-
-    /// `None` while there is neither success nor failure to report.
-    fn rules_verdict(&self, key: &ObjectKey, served: &Served) -> Option<Verdict> {
-        if let Some(problem) = &served.problem {
-            return Some(Err(problem.clone()));
-        }
-        let ledgers = served.groups.iter().filter_map(|id| Some((id, self.groups.get(id)?)));
-        verdict(ledgers.filter(|(_, ledger)| !ledger.admits(key)).map(|(id, ledger)| {
-            ledger.refusals.get(key).map(|refusal| &refusal.problem).or_else(|| self.to_open.problem(id))
-        }))
-    }
-
-    fn withdrawal_verdict(&self, served: &Served) -> Option<Verdict> {
-        if !self.inbox.complete {
-            return None;
-        }
-        if served.traced {
-            let untidy = served.groups.iter().filter(|id| self.to_tidy.contains(id));
-            return verdict(untidy.map(|id| self.to_tidy.problem(id)));
-        }
-        // Its rules are an earlier leader's, and could be in any group.
-        verdict(self.sweep.outstanding().chain(self.to_tidy.keys().map(|id| self.to_tidy.problem(id))))
-    }
-}
-
-/// Sums up unfinished jobs, each given as its problem if it has failed.
-fn verdict<'a>(unfinished: impl Iterator<Item = Option<&'a Problem>>) -> Option<Verdict> {
-    let mut unfinished = unfinished.peekable();
-    if unfinished.peek().is_none() {
-        return Some(Ok(()));
-    }
-    unfinished.flatten().next().cloned().map(Err)
-}
-
-fn search_vpc(need: &Need, locator: &Locator) -> Option<Name> {
-    need.vpc.as_deref().map(Name::from).or_else(|| locator.vpcs.first().cloned())
 }

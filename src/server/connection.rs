@@ -70,16 +70,18 @@ pub async fn run<S>(handshake: impl Future<Output = io::Result<S>>, shared: Arc<
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
-    let (limits, seen) = (shared.limits, stage.subscribe());
+    let limits = shared.limits;
+    let seen = stage.subscribe();
     let service = service_fn(move |request| {
-        let (shared, stage) = (shared.clone(), stage.clone());
+        let shared = shared.clone();
+        let stage = stage.clone();
         async move { Ok::<_, Infallible>(shared.exchange(request, &stage).await) }
     });
     let talk = async move {
         let Ok(stream) = handshake.await else { return };
         let mut http = http1::Builder::new();
         http.max_header_size(limits.head).max_buf_size(limits.head * 4).header_read_timeout(None);
-        drop(http.serve_connection(TokioIo::new(stream), service).await);
+        let _ = http.serve_connection(TokioIo::new(stream), service).await;
     };
     tokio::select! {
         () = talk => {}
@@ -133,7 +135,9 @@ impl Shared {
         if body.size_hint().lower() > most as u64 {
             return Err(too_large());
         }
-        let (mut chunks, mut bytes, mut turn) = (body.into_data_stream(), Vec::new(), None);
+        let mut chunks = body.into_data_stream();
+        let mut bytes = Vec::new();
+        let mut turn = None;
         while let Some(chunk) = chunks.try_next().await.map_err(broken)? {
             let length = bytes.len() + chunk.len();
             if length > most {

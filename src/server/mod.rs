@@ -80,7 +80,7 @@ pub async fn secure(listener: TcpListener, router: Router, certificate: RustlsCo
 fn arrivals(listener: TcpListener) -> impl Stream<Item = io::Result<TcpStream>> {
     futures::stream::poll_fn(move |context| listener.poll_accept(context).map(Some)).map_ok(|(stream, _)| {
         // A failure only makes replies a little later.
-        drop(stream.set_nodelay(true));
+        let _ = stream.set_nodelay(true);
         stream
     })
 }
@@ -91,26 +91,29 @@ where
     H: Future<Output = io::Result<S>> + Send + 'static,
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
-    let (mut arrivals, mut failing) = (pin!(arrivals), false);
-    let mut open = Open { shared: Arc::new(Shared::new(router, limits)), tasks: JoinSet::new(), seats: HashMap::new() };
+    let mut arrivals = pin!(arrivals);
+    let mut failing = false;
+    let mut open =
+        Connections { shared: Arc::new(Shared::new(router, limits)), tasks: JoinSet::new(), by_task: HashMap::new() };
     loop {
         tokio::select! {
             biased;
-            Some(ended) = open.tasks.join_next_with_id() => open.vacate(ended),
+            Some(ended) = open.tasks.join_next_with_id() => open.task_ended(ended),
             arrival = arrivals.next() => match arrival {
                 Some(Ok(handshake)) => {
                     failing = false;
                     open.make_room().await;
                     let (stage, seen) = watch::channel(Stage::begin(Phase::Receiving));
                     let task = open.tasks.spawn(connection::run(handshake, open.shared.clone(), stage));
-                    open.seats.insert(task.id(), (task, seen));
+                    open.by_task.insert(task.id(), (task, seen));
                 }
                 // The client gave up while it was in the queue.
                 Some(Err(error)) if error.kind() == io::ErrorKind::ConnectionAborted => task::yield_now().await,
                 Some(Err(error)) => {
-                    if !std::mem::replace(&mut failing, true) {
+                    if !failing {
                         warn!(error = error.to_string(), "cannot accept a connection; retrying");
                     }
+                    failing = true;
                     tokio::time::sleep(ACCEPT_PAUSE).await;
                 }
                 None => return,
@@ -120,32 +123,38 @@ where
 }
 
 /// The connections being served.
-struct Open {
+struct Connections {
     shared: Arc<Shared>,
     tasks: JoinSet<()>,
-    seats: HashMap<task::Id, (AbortHandle, watch::Receiver<Stage>)>,
+    by_task: HashMap<task::Id, (AbortHandle, watch::Receiver<Stage>)>,
 }
 
-impl Open {
+impl Connections {
     /// A panic costs one connection. Ending the process would let a request take a leader down.
-    fn vacate(&mut self, ended: Result<(task::Id, ()), JoinError>) {
-        if let Some(error) = ended.as_ref().err().filter(|error| error.is_panic()) {
-            error!(error = error.to_string(), "serving a request failed unexpectedly");
-        }
-        self.seats.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+    fn task_ended(&mut self, ended: Result<(task::Id, ()), JoinError>) {
+        let id = match ended {
+            Ok((id, ())) => id,
+            Err(error) => {
+                if error.is_panic() {
+                    error!(error = error.to_string(), "serving a request failed unexpectedly");
+                }
+                error.id()
+            }
+        };
+        self.by_task.remove(&id);
     }
 
     /// Closes the connection that has kept the server waiting longest. Busy ones close after their reply.
     async fn make_room(&mut self) {
-        while self.seats.len() >= self.shared.limits.connections {
+        while self.by_task.len() >= self.shared.limits.connections {
             self.shared.crowded.store(true, Ordering::Relaxed);
-            let stages = self.seats.values().map(|(task, stage)| (task, *stage.borrow()));
+            let stages = self.by_task.values().map(|(task, stage)| (task, *stage.borrow()));
             let waiting = stages.filter(|(_, stage)| stage.phase != Phase::Handling && stage.since.elapsed() >= GRACE);
             if let Some((task, _)) = waiting.min_by_key(|(_, stage)| stage.since) {
                 task.abort();
             }
             if let Ok(Some(ended)) = tokio::time::timeout(GRACE, self.tasks.join_next_with_id()).await {
-                self.vacate(ended);
+                self.task_ended(ended);
             }
         }
         self.shared.crowded.store(false, Ordering::Relaxed);

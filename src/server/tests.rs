@@ -63,7 +63,7 @@ impl Piped {
         let (mut client, server) = duplex(4096);
         self.0.send(server).unwrap();
         // The server may hang up before it has read it all.
-        drop(client.write_all(text.as_bytes()).await);
+        let _ = client.write_all(text.as_bytes()).await;
         client
     }
 
@@ -75,7 +75,7 @@ impl Piped {
 /// All that the server says until it hangs up.
 async fn rest(client: &mut (impl AsyncRead + Unpin)) -> String {
     let mut bytes = Vec::new();
-    drop(timeout(LIMITS.idle * 2, client.read_to_end(&mut bytes)).await.expect("the server hangs up"));
+    let _ = timeout(LIMITS.idle * 2, client.read_to_end(&mut bytes)).await.expect("the server hangs up");
     String::from_utf8_lossy(&bytes).into()
 }
 

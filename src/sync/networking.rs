@@ -49,7 +49,7 @@ impl Engine {
         };
         self.rules_revision += 1;
         let revision = self.rules_revision;
-        self.commands.push(Command::Network(Update::Wish { key: key.clone(), revision, wish: wish.clone() }));
+        self.commands.push(Command::Network(Update::Request { key: key.clone(), revision, request: wish.clone() }));
         self.bindings.entry(key.clone()).and_modify(|bound| {
             let problem = bound.rules.take().filter(|_| matches!(wish, Wish::Rules(_))).and_then(|old| old.problem);
             bound.rules = Some(Box::new(Rules { wish, revision, answered: false, problem }));

@@ -18,8 +18,8 @@ use tracing::warn;
 
 use crate::{admin::Question, config, model::Name, server};
 
-/// A pod gets no gates sooner than it waits longer than this for them.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a new pod waits for the engine. After that it is admitted without gates, so that rollouts go on.
+const ENGINE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize)]
 struct Review {
@@ -38,7 +38,10 @@ struct Request {
 impl Request {
     /// The pod being created. Gates and environments cannot be added later.
     fn new_pod(&mut self) -> Option<Pod> {
-        Pod::parse(self.object.take().filter(|_| self.operation == "CREATE")?.get())
+        if self.operation != "CREATE" {
+            return None;
+        }
+        Pod::parse(self.object.take()?.get())
     }
 
     fn allow(&self, patch: Vec<Value>) -> Json<Value> {
@@ -88,14 +91,14 @@ async fn gates(
         engine.send(Question::Gates { namespace: request.namespace.clone(), labels, reply }).await.ok()?;
         answer.await.ok()
     };
-    let bindings = tokio::time::timeout(PATIENCE, exchange).await.ok().flatten().unwrap_or_else(|| {
+    let Ok(Some(bindings)) = tokio::time::timeout(ENGINE_TIMEOUT, exchange).await else {
         warn!(namespace = request.namespace.as_str(), "a pod gets no readiness gates, as the engine did not answer");
-        Vec::new()
-    });
+        return request.allow(Vec::new());
+    };
     request.allow(mutate::gates(&pod, &bindings))
 }
 
 async fn server_ids(Json(Review { mut request }): Json<Review>) -> Json<Value> {
-    let patch = request.new_pod().map(|pod| mutate::server_ids(&pod, || fastrand::u64(..).to_be_bytes()));
-    request.allow(patch.unwrap_or_default())
+    let Some(pod) = request.new_pod() else { return request.allow(Vec::new()) };
+    request.allow(mutate::server_ids(&pod, || fastrand::u64(..).to_be_bytes()))
 }

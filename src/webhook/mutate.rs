@@ -65,7 +65,10 @@ impl Pod {
         let Spec { readiness_gates, containers, init_containers } = &pod.spec;
         let entries =
             containers.iter().chain(init_containers).flatten().count() + readiness_gates.iter().flatten().count();
-        (entries <= MAX_ENTRIES).then_some(pod)
+        if entries > MAX_ENTRIES {
+            return None;
+        }
+        Some(pod)
     }
 }
 

@@ -27,7 +27,7 @@ fn patches(review: &str) -> Option<Vec<Value>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     runtime.spawn(async move {
         while let Some(Question::Gates { reply, .. }) = questions.recv().await {
-            drop(reply.send(vec!["web".into()]));
+            let _ = reply.send(vec!["web".into()]);
         }
     });
     let (service, mut patches) = (TowerToHyperService::new(router(engine)), Vec::new());

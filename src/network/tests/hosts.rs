@@ -2,8 +2,8 @@
 
 use super::*;
 
-fn on(hosts: impl IntoIterator<Item = Host>, port: u16) -> Need {
-    Need { hosts: hosts.into_iter().collect(), ..need(BLOCK, port) }
+fn on(hosts: impl IntoIterator<Item = Host>, port: u16) -> RequiredAccess {
+    RequiredAccess { hosts: hosts.into_iter().collect(), ..need(BLOCK, port) }
 }
 
 fn ip(text: &str) -> IpAddr {
@@ -66,7 +66,7 @@ async fn lookups_are_batched_and_only_new_hosts_are_looked_up() -> Result<()> {
 #[tokio::test]
 async fn tags_choose_among_groups_and_a_lost_host_holds_up_no_other() -> Result<()> {
     let tags = [("role".into(), "pods".into())].into();
-    let mut rig = Rig::start_with(REREAD, |network| network.settings.group_tags = tags).await?;
+    let mut rig = Rig::start_with(REREAD, |task| task.settings.group_tags = tags).await?;
     let chosen = rig.aws.create_security_group("pods", &[(CLUSTER_TAG, ""), ("role", "pods")]);
     rig.interface(Some(("i-2", 0)), &["10.0.0.2"], &[&rig.nodes, &chosen]);
     rig.interface(Some(("i-3", 0)), &["10.0.0.3"], &[&rig.nodes, &rig.balancer]);

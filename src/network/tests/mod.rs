@@ -1,8 +1,15 @@
-//! The actor against a real API server and the simulated EC2.
+//! The task against a real API server and the simulated EC2.
 
+mod authorizing;
 mod hosts;
-mod opening;
 mod revoking;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    num::NonZeroU32,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use kube::{
@@ -16,12 +23,15 @@ use testbed::{
     wait::{TIMEOUT, until},
     workload::binding_resource,
 };
+use tokio::sync::{mpsc, watch};
 
-use super::{rules::MARKER, *};
+use super::{rules::MARKER, task::REREAD, *};
 use crate::{
     api::binding::{FINALIZER, TargetGroupBinding},
-    leader::Fence,
-    model::{Instant, Term},
+    cluster::requests::Requests,
+    ec2,
+    leader::{Fence, Leadership},
+    model::{Instant, ObjectKey, Term},
 };
 
 const AUTHORIZE: Action = Action::AuthorizeSecurityGroupIngress;
@@ -29,7 +39,7 @@ const REVOKE: Action = Action::RevokeSecurityGroupIngress;
 const CLUSTER_TAG: &str = "kubernetes.io/cluster/test";
 const BLOCK: &str = "10.1.0.0/16";
 
-/// An actor that leads and has been told that it knows every binding.
+/// A task that leads and has been told that it knows every binding.
 struct Rig {
     cluster: ControlPlane,
     aws: Aws,
@@ -38,9 +48,9 @@ struct Rig {
     /// A group to name as a source.
     balancer: String,
     updates: mpsc::UnboundedSender<Update>,
-    outcomes: mpsc::UnboundedReceiver<Outcome>,
+    replies: mpsc::UnboundedReceiver<RuleReply>,
     leadership: watch::Sender<Option<Leadership>>,
-    actor: tokio::task::JoinHandle<()>,
+    task: tokio::task::JoinHandle<()>,
     revision: u64,
 }
 
@@ -49,17 +59,18 @@ impl Rig {
         Self::start_with(REREAD, |_| {}).await
     }
 
-    async fn start_with(reread: Duration, edit: impl FnOnce(&mut Network)) -> Result<Self> {
+    async fn start_with(reread: Duration, edit: impl FnOnce(&mut SecurityGroupTask)) -> Result<Self> {
         let cluster = ControlPlane::start().await?;
         cluster.apply_yaml(&serde_json::to_string(&TargetGroupBinding::crd())?).await?;
         cluster.apply_yaml(r#"{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop"}}"#).await?;
         let aws = Aws::start(Default::default()).await?;
         let nodes = aws.create_security_group("nodes", &[(CLUSTER_TAG, "owned")]);
         let balancer = aws.create_security_group("balancer", &[]);
-        let ((updates, heard), (answers, outcomes)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let (updates, heard) = mpsc::unbounded_channel();
+        let (answers, replies) = mpsc::unbounded_channel();
         let leadership = watch::Sender::new(None);
         let quota = (20.0, NonZeroU32::new(50).unwrap());
-        let mut network = Network {
+        let mut task = SecurityGroupTask {
             settings: Settings {
                 cluster_name: "test".into(),
                 restricted_rules: true,
@@ -69,15 +80,15 @@ impl Rig {
                 retry: Default::default(),
             },
             ec2: ec2::tests::client(&aws.url(), TIMEOUT),
-            requests: Requests { client: cluster.client(), timeout: TIMEOUT },
+            kube: Requests { client: cluster.client(), timeout: TIMEOUT },
             updates: heard,
-            outcomes: answers,
+            replies: answers,
             leadership: leadership.subscribe(),
             observe: Box::new(|_, _, _| {}),
         };
-        edit(&mut network);
-        let actor = tokio::spawn(network.run_rereading(reread));
-        let rig = Self { cluster, aws, nodes, balancer, updates, outcomes, leadership, actor, revision: 0 };
+        edit(&mut task);
+        let task = tokio::spawn(task.run_rereading(reread));
+        let rig = Self { cluster, aws, nodes, balancer, updates, replies, leadership, task, revision: 0 };
         rig.interface(Some(("i-1", 0)), &["10.0.0.1"], &[&rig.nodes]);
         rig.lead(1);
         rig.updates.send(Update::Complete(true))?;
@@ -106,8 +117,8 @@ impl Rig {
         Api::namespaced_with(self.cluster.client(), "shop", &binding_resource())
     }
 
-    /// Writes a binding to the API server, without telling the actor.
-    async fn store(&self, name: &str, need: &Need) -> Result<()> {
+    /// Writes a binding to the API server, without telling the task.
+    async fn store(&self, name: &str, need: &RequiredAccess) -> Result<()> {
         let spec = json!({"serviceRef": {"name": name, "port": 80}, "networking": {"ingress": need.rules}});
         let mut binding = DynamicObject::new(name, &binding_resource()).data(json!({"spec": spec}));
         binding.metadata.finalizers = Some(vec![FINALIZER.into()]);
@@ -115,30 +126,32 @@ impl Rig {
         Ok(())
     }
 
-    fn send(&mut self, name: &str, wish: Wish) {
+    fn send(&mut self, name: &str, request: RuleRequest) {
         self.revision += 1;
-        self.updates.send(Update::Wish { key: ObjectKey::new("shop", name), revision: self.revision, wish }).unwrap();
+        self.updates
+            .send(Update::Request { key: ObjectKey::new("shop", name), revision: self.revision, request })
+            .unwrap();
     }
 
-    /// The next answer to the latest wish, with a problem as an error.
+    /// The next answer to the latest request, with a problem as an error.
     async fn answer(&mut self) -> Result<()> {
         loop {
-            let outcome = tokio::time::timeout(TIMEOUT, self.outcomes.recv()).await?.context("the actor ended")?;
-            if outcome.revision == self.revision {
-                return outcome.result.map_err(|problem| anyhow::anyhow!(problem.message));
+            let reply = tokio::time::timeout(TIMEOUT, self.replies.recv()).await?.context("the task ended")?;
+            if reply.revision == self.revision {
+                return reply.result.map_err(|problem| anyhow::anyhow!(problem.message));
             }
         }
     }
 
-    async fn bind(&mut self, name: &str, need: Need) -> Result<()> {
+    async fn bind(&mut self, name: &str, need: RequiredAccess) -> Result<()> {
         self.store(name, &need).await?;
-        self.send(name, Wish::Rules(need));
+        self.send(name, RuleRequest::Rules(need));
         self.answer().await
     }
 
     async fn delete(&mut self, name: &str) -> Result<()> {
         self.bindings().delete(name, &Default::default()).await?;
-        self.send(name, Wish::Withdrawn);
+        self.send(name, RuleRequest::Withdrawn);
         self.answer().await
     }
 
@@ -158,12 +171,13 @@ impl Rig {
 }
 
 /// TCP from a group or a block to the instance `i-1`.
-fn need(source: &str, port: u16) -> Need {
-    let peer: Value = match source.starts_with("sg-") {
-        true => json!({"securityGroup": {"groupID": source}}),
-        false => json!({"ipBlock": {"cidr": source}}),
+fn need(source: &str, port: u16) -> RequiredAccess {
+    let peer: Value = if source.starts_with("sg-") {
+        json!({"securityGroup": {"groupID": source}})
+    } else {
+        json!({"ipBlock": {"cidr": source}})
     };
-    Need {
+    RequiredAccess {
         rules: serde_json::from_value(json!([{"from": [peer], "ports": [{"port": port, "protocol": "TCP"}]}])).unwrap(),
         hosts: [Host::Instance("i-1".into())].into(),
         named_ports: None,

@@ -25,7 +25,7 @@ async fn rules_stay_for_bindings_that_are_out_of_scope_or_unknown() -> Result<()
         rig.store(name, &need(source, 80)).await?;
         rig.aws.add_rule(&rig.nodes, marked(source, 1, 1));
     }
-    rig.send("unknown", Wish::Unknown);
+    rig.send("unknown", RuleRequest::Unknown);
     rig.bind("forgotten", need(forgotten, 1)).await?;
     rig.updates.send(Update::Forget(ObjectKey::new("shop", "forgotten")))?;
     rig.bind("web", need(BLOCK, 80)).await?;
@@ -43,10 +43,10 @@ async fn a_need_that_arrives_during_the_last_read_saves_its_rule() -> Result<()>
     rig.bind("other", need("10.2.0.0/16", 80)).await?;
     let held = rig.aws.inject(Fault::new(Effect::HoldReply).action(Action::DescribeSecurityGroups));
     rig.bindings().delete("old", &Default::default()).await?;
-    rig.send("old", Wish::Withdrawn);
+    rig.send("old", RuleRequest::Withdrawn);
     until("the group is being read", async || held.hits() > 0).await?;
     rig.store("new", &need(BLOCK, 80)).await?;
-    rig.send("new", Wish::Rules(need(BLOCK, 80)));
+    rig.send("new", RuleRequest::Rules(need(BLOCK, 80)));
     held.release();
     rig.answer().await?;
     assert_eq!(rig.calls(0, &[AUTHORIZE, REVOKE]), [AUTHORIZE, AUTHORIZE]);
@@ -101,7 +101,7 @@ async fn nothing_is_revoked_without_a_list_and_only_a_forbidden_one_ends_a_withd
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let config = kube::Config::new(format!("http://{}", listener.local_addr()?).parse()?);
     tokio::spawn(axum::serve(listener, axum::Router::new().fallback(refuse)).into_future());
-    let mut rig = Rig::start_with(REREAD, |network| network.requests.client = config.try_into().unwrap()).await?;
+    let mut rig = Rig::start_with(REREAD, |task| task.kube.client = config.try_into().unwrap()).await?;
 
     rig.bind("web", need(BLOCK, 80)).await?;
     fails_with(rig.delete("web").await, "cannot be listed")?;

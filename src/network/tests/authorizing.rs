@@ -84,7 +84,7 @@ async fn only_a_leader_with_a_networking_binding_calls_ec2() -> Result<()> {
     tokio::time::sleep(quiet).await;
     rig.leadership.send_replace(None);
     rig.store("web", &need(BLOCK, 80)).await?;
-    rig.send("web", Wish::Rules(need(BLOCK, 80)));
+    rig.send("web", RuleRequest::Rules(need(BLOCK, 80)));
     tokio::time::sleep(quiet).await;
     assert_eq!(rig.aws.journal_len(), 0);
 
@@ -99,5 +99,5 @@ async fn only_a_leader_with_a_networking_binding_calls_ec2() -> Result<()> {
     rig.lead(3);
     rig.answer().await?;
     drop(rig.updates);
-    Ok(tokio::time::timeout(TIMEOUT, rig.actor).await??)
+    Ok(tokio::time::timeout(TIMEOUT, rig.task).await??)
 }

@@ -1,0 +1,137 @@
+//! Adds the rules that groups lack.
+
+use ipnet::IpNet;
+use tracing::warn;
+
+use super::{
+    error::RetryableError,
+    group::{Group, Refusal},
+    group_calls::GroupCalls,
+    groups::Groups,
+    rules::RuleSet,
+};
+use crate::{
+    ec2::{Code, GroupId, MAX_FILTER_VALUES, Rule, Source},
+    model::ObjectKey,
+    schedule::Pace,
+};
+
+/// How many groups are served before the worker looks for new requests. One call can read this many.
+const GROUPS_AT_ONCE: usize = MAX_FILTER_VALUES;
+
+#[derive(Default)]
+pub struct Summary {
+    /// The bindings that need rules in the groups that were served.
+    pub affected_bindings: Vec<ObjectKey>,
+    pub a_group_is_full: bool,
+}
+
+pub async fn due_groups(calls: &mut GroupCalls<'_>, groups: &mut Groups) -> Summary {
+    let due = groups.due_to_authorize(GROUPS_AT_ONCE);
+    let stale: Vec<_> = due.iter().filter(|id| groups.get(id).is_some_and(Group::is_stale)).cloned().collect();
+    let read = calls.read_many(&stale, groups).await;
+    let mut summary = Summary::default();
+    for id in due {
+        let Some(group) = groups.get_mut(&id) else {
+            groups.authorize_finished(&id, Ok(()));
+            continue;
+        };
+        let result = match &read {
+            Err(error) if group.is_stale() => Err(error.clone().into()),
+            _ => serve_group(calls, &id, group).await,
+        };
+        if let Err(error) = &result {
+            warn!(group = %id, "a security group may lack rules: {}", error.problem.message);
+        }
+        summary.a_group_is_full |= group.is_full();
+        summary.affected_bindings.extend(group.bindings().cloned());
+        groups.authorize_finished(&id, result);
+    }
+    summary
+}
+
+/// Each binding's rules go in a call of their own, because EC2 refuses a call as a whole.
+async fn serve_group(calls: &mut GroupCalls<'_>, id: &GroupId, group: &mut Group) -> Result<(), RetryableError> {
+    let wanted = group.wanted();
+    let mut keys: Vec<_> = group.bindings().cloned().collect();
+    // Bindings that were refused before go last, so that they do not delay the others.
+    keys.sort_by_key(|key| group.refusal(key).is_some());
+    let mut refused = RefusedCalls::default();
+    for key in keys {
+        match serve_binding(calls, id, group, &key, &wanted, &mut refused).await? {
+            Some(refusal) => group.binding_refused(key, refusal),
+            None => group.binding_served(&key),
+        }
+    }
+    match refused.first() {
+        Some(refusal) => Err(RetryableError { problem: refusal.problem().clone(), pace: Pace::Slow }),
+        None => Ok(()),
+    }
+}
+
+/// Returns EC2's refusal, if any. That concerns this binding alone, whereas an error stops the whole group.
+async fn serve_binding(
+    calls: &mut GroupCalls<'_>,
+    id: &GroupId,
+    group: &mut Group,
+    key: &ObjectKey,
+    wanted: &RuleSet,
+    refused: &mut RefusedCalls,
+) -> Result<Option<Refusal>, RetryableError> {
+    let mut reread = false;
+    loop {
+        let rules = group.missing_for(key, wanted);
+        if rules.is_empty() {
+            return Ok(None);
+        }
+        if let Some(refusal) = refused.predict(&rules) {
+            return Ok(Some(refusal.clone()));
+        }
+        let Err(error) = calls.authorize(id, group, rules.clone()).await else { return Ok(None) };
+        // Somebody else may have added these very rules since the last read.
+        if matches!(error.code, Some(Code::DuplicateRule | Code::TooManyRules)) && !reread {
+            calls.read(id, group).await?;
+            reread = true;
+            continue;
+        }
+        if !error.is_refusal() {
+            return Err(error.into());
+        }
+        let refusal = match error.code {
+            Some(Code::TooManyRules) => Refusal::GroupFull(error.problem),
+            _ => Refusal::BadRules(error.problem),
+        };
+        refused.record(rules, refusal.clone());
+        return Ok(Some(refusal));
+    }
+}
+
+/// The calls that EC2 has just refused for one group, so that ones bound to fail alike are not made.
+#[derive(Default)]
+struct RefusedCalls(Vec<(Vec<Rule>, Refusal)>);
+
+impl RefusedCalls {
+    fn record(&mut self, rules: Vec<Rule>, refusal: Refusal) {
+        self.0.push((rules, refusal));
+    }
+
+    fn first(&self) -> Option<&Refusal> {
+        self.0.first().map(|(_, refusal)| refusal)
+    }
+
+    fn predict(&self, rules: &[Rule]) -> Option<&Refusal> {
+        for (refused, refusal) in &self.0 {
+            if refused == rules || (refusal.is_group_full() && quota_used(refused) == quota_used(rules)) {
+                return Some(refusal);
+            }
+        }
+        None
+    }
+}
+
+/// The quota counts IPv4 and IPv6 apart, and a rule from a group in both.
+fn quota_used(rules: &[Rule]) -> (usize, usize) {
+    let v4 = rules.iter().filter(|rule| !matches!(rule.source, Source::Block(IpNet::V6(_))));
+    let v6 = rules.iter().filter(|rule| !matches!(rule.source, Source::Block(IpNet::V4(_))));
+    (v4.count(), v6.count())
+}

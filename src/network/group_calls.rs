@@ -1,0 +1,76 @@
+//! Reads and writes a security group's rules, and records in its `Group` what each call shows.
+
+use std::{collections::BTreeMap, slice};
+
+use super::{
+    gateway::{CallError, Gateway},
+    group::Group,
+    groups::Groups,
+    rules::ExistingRules,
+};
+use crate::{
+    ec2::{Action, Filter, GroupId, Rule},
+    leader::Fence,
+};
+
+pub struct GroupCalls<'a> {
+    gateway: &'a mut Gateway,
+    fence: &'a Fence,
+}
+
+impl<'a> GroupCalls<'a> {
+    pub fn new(gateway: &'a mut Gateway, fence: &'a Fence) -> Self {
+        Self { gateway, fence }
+    }
+
+    /// A group that no longer exists has no rules.
+    pub async fn read(&mut self, id: &GroupId, group: &mut Group) -> Result<(), CallError> {
+        let mut found = self.describe(slice::from_ref(id)).await?;
+        group.was_read(found.remove(id).unwrap_or_default());
+        Ok(())
+    }
+
+    /// Like `read`, for many groups in one call.
+    pub async fn read_many(&mut self, ids: &[GroupId], groups: &mut Groups) -> Result<(), CallError> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let mut found = self.describe(ids).await?;
+        for id in ids {
+            if let Some(group) = groups.get_mut(id) {
+                group.was_read(found.remove(id).unwrap_or_default());
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn authorize(&mut self, id: &GroupId, group: &mut Group, rules: Vec<Rule>) -> Result<(), CallError> {
+        let result = self.gateway.authorize(self.fence, id, &rules).await;
+        match &result {
+            Ok(()) => group.rules_authorized(rules),
+            Err(error) if error.is_refusal() => {}
+            // Unlike a refused call, this one may have been applied.
+            Err(_) => group.became_stale(),
+        }
+        result
+    }
+
+    pub async fn wait_for_revoke_token(&mut self) {
+        self.gateway.wait_for_token(Action::RevokeSecurityGroupIngress).await;
+    }
+
+    pub async fn revoke(&mut self, id: &GroupId, group: &mut Group, rules: &[Rule]) -> Result<(), CallError> {
+        let result = self.gateway.revoke(self.fence, id, rules).await;
+        // Even a failed call may have been applied, so nothing may count on these rules now.
+        group.rules_revoked(rules);
+        if result.is_err() {
+            group.became_stale();
+        }
+        result
+    }
+
+    async fn describe(&mut self, ids: &[GroupId]) -> Result<BTreeMap<GroupId, ExistingRules>, CallError> {
+        let found = self.gateway.groups(&[Filter::new("group-id", ids)]).await?;
+        Ok(found.into_iter().map(|group| (group.id, ExistingRules::new(group.rules))).collect())
+    }
+}

@@ -1,0 +1,115 @@
+//! Finds, once in a term, the cluster's groups in which an earlier leader may have left rules.
+//!
+//! A cluster of the same name in another VPC has the same tag. So the search keeps to VPCs in
+//! which this cluster's own targets or nodes were found. A binding's `vpcID` is not enough.
+
+use std::collections::BTreeSet;
+
+use tracing::warn;
+
+use super::{
+    error::RetryableError, gateway::Gateway, groups::Groups, kube_lists, locator::Locator, progress::Progress,
+    retry_queue::RetryQueue, rules::ExistingRules, settings::Settings,
+};
+use crate::{
+    cluster::requests::Requests,
+    ec2::Filter,
+    model::{Instant, Name},
+};
+
+pub struct LeftoverSearch {
+    cluster_tag: String,
+    /// Every step that this term has queued, finished or not.
+    planned: BTreeSet<Step>,
+    queue: RetryQueue<Step>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Step {
+    /// Needed only when no target has shown the cluster's VPC.
+    FindVpc,
+    FindGroupsIn(Name),
+}
+
+impl LeftoverSearch {
+    pub fn new(settings: &Settings) -> Self {
+        Self { cluster_tag: settings.cluster_tag(), planned: BTreeSet::new(), queue: RetryQueue::new(&settings.retry) }
+    }
+
+    /// Queues a search of each VPC that has had none.
+    pub fn plan(&mut self, cluster_vpcs: &BTreeSet<Name>) {
+        if cluster_vpcs.is_empty() {
+            self.queue_once(Step::FindVpc);
+        }
+        for vpc in cluster_vpcs {
+            self.queue_once(Step::FindGroupsIn(vpc.clone()));
+        }
+    }
+
+    /// Takes the steps that are due. The VPCs that it finds go to `locator`, and the groups to `groups`.
+    pub async fn search(&mut self, gateway: &mut Gateway, kube: &Requests, locator: &mut Locator, groups: &mut Groups) {
+        let due: Vec<_> = self.queue.due().collect();
+        for step in due {
+            let result = match &step {
+                Step::FindVpc => find_vpc(gateway, kube, locator).await,
+                Step::FindGroupsIn(vpc) => self.find_groups(gateway, vpc, groups).await,
+            };
+            match result {
+                Ok(()) => self.queue.remove(&step),
+                Err(error) => {
+                    warn!("cannot look for leftover security-group rules: {}", error.problem.message);
+                    self.queue.failed(&step, error);
+                }
+            }
+        }
+        // The search must not look finished between finding a VPC and searching it.
+        self.plan(locator.cluster_vpcs());
+    }
+
+    pub fn next_due(&self) -> Option<Instant> {
+        self.queue.next_due()
+    }
+
+    pub fn progress(&self) -> Progress {
+        if self.planned.is_empty() {
+            return Progress::Pending;
+        }
+        self.queue.overall_progress()
+    }
+
+    fn queue_once(&mut self, step: Step) {
+        if self.planned.insert(step.clone()) {
+            self.queue.add(&step);
+        }
+    }
+
+    async fn find_groups(&self, gateway: &mut Gateway, vpc: &Name, groups: &mut Groups) -> Result<(), RetryableError> {
+        let tag = format!("tag:{}", self.cluster_tag);
+        let filters = [Filter::new("vpc-id", [vpc]), Filter::new(&tag, ["owned", "shared"])];
+        for group in gateway.groups(&filters).await? {
+            groups.cluster_group_found(group.id, ExistingRules::new(group.rules));
+        }
+        Ok(())
+    }
+}
+
+async fn find_vpc(gateway: &mut Gateway, kube: &Requests, locator: &mut Locator) -> Result<(), RetryableError> {
+    if !locator.cluster_vpcs().is_empty() {
+        return Ok(());
+    }
+    let ids = match kube_lists::some_node_instances(kube).await {
+        Ok(ids) => ids,
+        Err(error) if error.has_code(403) => {
+            warn!("cannot look for leftover security-group rules, since no node shows the VPC: {error}");
+            return Ok(());
+        }
+        Err(error) => {
+            return Err(RetryableError::temporary(format!("cannot list nodes to learn the cluster's VPC: {error}")));
+        }
+    };
+    if !ids.is_empty() {
+        let instances = gateway.instances(&[Filter::new("instance-id", ids)]).await?;
+        locator.nodes_found(&instances);
+    }
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! What the engine and the security-group task say to each other.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use crate::{
+    api::binding::IngressRule,
+    model::{Name, ObjectKey, Problem},
+};
+
+/// A message from the engine.
+#[derive(Debug)]
+pub enum Update {
+    /// Replaces the binding's earlier request. The reply repeats `revision`.
+    Request { key: ObjectKey, revision: u64, request: RuleRequest },
+    /// The binding is gone or out of scope, and gets no reply.
+    Forget(ObjectKey),
+    /// Whether every binding in scope has been sent and the watches are current. Nothing is revoked while false.
+    Complete(bool),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum RuleRequest {
+    Rules(RequiredAccess),
+    /// The binding has networking, but what it needs cannot be worked out now.
+    Unknown,
+    /// Networking was removed or the binding is being deleted: revoke what only it needed, then reply.
+    Withdrawn,
+}
+
+/// The traffic that must reach a binding's targets.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RequiredAccess {
+    pub rules: Arc<[IngressRule]>,
+    pub hosts: BTreeSet<Host>,
+    /// `None` for an instance binding, where a port's name is an error.
+    pub named_ports: Option<BTreeMap<Name, BTreeSet<u16>>>,
+    /// Where Fargate and HyperPod addresses are searched for.
+    pub vpc: Option<Box<str>>,
+}
+
+/// A target, described by what it takes to find its network interface.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Host {
+    Instance(Name),
+    Pod { address: IpAddr, instance: Name },
+    PodInterface { address: IpAddr, interface: Name },
+    Fargate { address: IpAddr },
+    HyperPod { address: IpAddr, node_address: Option<IpAddr> },
+}
+
+/// The result of a request. Another follows whenever the result changes.
+#[derive(Debug)]
+pub struct RuleReply {
+    pub key: ObjectKey,
+    pub revision: u64,
+    pub result: Result<(), Problem>,
+}
