@@ -14,11 +14,11 @@ mod ec2;
 mod leader;
 mod metrics;
 mod model;
-mod network;
 #[cfg(test)]
 mod parser_properties;
 mod plan;
 mod schedule;
+mod security_groups;
 mod server;
 #[cfg(test)]
 mod simulation;

@@ -12,8 +12,8 @@ use crate::{
     cluster::{requests::Requests, watch::Error},
     leader::{Fitness, Leadership, lbc::Presence},
     model::Now,
-    network,
     schedule::Cursor,
+    security_groups,
     sync::{Command, Engine, Input},
 };
 
@@ -26,8 +26,8 @@ pub struct Driver {
     pub kube: Requests,
     pub calls: JoinSet<Input>,
     pub events: mpsc::Receiver<Input>,
-    pub rule_updates: mpsc::UnboundedSender<network::Update>,
-    pub rule_outcomes: mpsc::UnboundedReceiver<network::Outcome>,
+    pub rule_updates: mpsc::UnboundedSender<security_groups::Update>,
+    pub rule_outcomes: mpsc::UnboundedReceiver<security_groups::RuleReply>,
     pub questions: mpsc::Receiver<Question>,
     pub leadership: watch::Receiver<Option<Leadership>>,
     pub lease_cursor: watch::Receiver<Option<Cursor>>,

@@ -33,7 +33,7 @@ use crate::{
     },
     metrics::Metrics,
     model::Instant,
-    network::{self, Network},
+    security_groups::{self, SecurityGroupTask},
     server,
     sync::{Engine, Input, Purpose},
     webhook,
@@ -107,7 +107,7 @@ async fn serve(config: Arc<Config>) -> anyhow::Result<()> {
     let kube = Requests { client, timeout: *config.kubernetes.request_timeout };
     let ((rule_updates, updates), (outcomes, rule_outcomes)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let observer = metrics.clone();
-    let network = Network {
+    let network = SecurityGroupTask {
         settings: network_settings(&config),
         ec2: aws.ec2.clone(),
         kube: kube.clone(),
@@ -156,8 +156,8 @@ async fn serve(config: Arc<Config>) -> anyhow::Result<()> {
     Ok(elector.await?)
 }
 
-fn network_settings(config: &Config) -> network::Settings {
-    network::Settings {
+fn network_settings(config: &Config) -> security_groups::Settings {
+    security_groups::Settings {
         cluster_name: config.cluster_name.0.clone(),
         restricted_rules: config.networking.restricted_rules,
         group_tags: config.networking.security_group_tags.clone(),

@@ -58,8 +58,8 @@ use crate::{
     leader::{Fence, Fitness, Leadership, lbc::LbcLease},
     metrics::Metrics,
     model::{AccountId, Arn, Instant, Name, Now, ObjectKey, Relation, Term},
-    network,
     schedule::{Audit, Cursor, Queue},
+    security_groups,
 };
 
 #[derive(Debug)]
@@ -72,7 +72,7 @@ pub enum Input {
     Lbc(LbcLease),
     Aws(AwsJob, Result<aws::Reply, aws::Error>),
     Kube(KubeJob, Result<Answer, watch::Error>),
-    Network(network::Outcome),
+    Network(security_groups::RuleReply),
     /// Start nothing new, and close the open intents.
     Stop,
 }
@@ -82,7 +82,7 @@ pub enum Input {
 pub enum Command {
     Aws(AwsJob),
     Kube(KubeJob, Ask, Fence),
-    Network(network::Update),
+    Network(security_groups::Update),
 }
 
 pub struct Engine {

@@ -6,14 +6,14 @@ use super::{Command, Engine, bound::Bound, duty::Duty};
 use crate::{
     cluster::{binding::Binding, pod::Pod},
     model::{InstanceId, Name, ObjectKey, Operation, Problem, Target, TargetId, TargetType},
-    network::{Host, Need, Outcome, Update, Wish},
     plan::View,
+    security_groups::{Host, RequiredAccess, RuleReply, RuleRequest, Update},
 };
 
 /// A binding's last wish, and the answer to it.
 #[derive(Debug)]
 pub struct Rules {
-    wish: Wish,
+    wish: RuleRequest,
     revision: u64,
     answered: bool,
     /// Kept until the next answer, so that churn does not hide a lasting fault.
@@ -22,15 +22,15 @@ pub struct Rules {
 
 impl Rules {
     pub fn are_settled(&self) -> bool {
-        self.wish == Wish::Unknown || (self.answered && self.problem.is_none())
+        self.wish == RuleRequest::Unknown || (self.answered && self.problem.is_none())
     }
 
     pub fn are_withdrawn(&self) -> bool {
-        self.wish == Wish::Withdrawn && self.are_settled()
+        self.wish == RuleRequest::Withdrawn && self.are_settled()
     }
 
     pub fn await_an_answer(&self) -> bool {
-        self.wish != Wish::Unknown && !self.answered
+        self.wish != RuleRequest::Unknown && !self.answered
     }
 }
 
@@ -51,7 +51,8 @@ impl Engine {
         let revision = self.rules_revision;
         self.commands.push(Command::Network(Update::Request { key: key.clone(), revision, request: wish.clone() }));
         self.bindings.entry(key.clone()).and_modify(|bound| {
-            let problem = bound.rules.take().filter(|_| matches!(wish, Wish::Rules(_))).and_then(|old| old.problem);
+            let problem =
+                bound.rules.take().filter(|_| matches!(wish, RuleRequest::Rules(_))).and_then(|old| old.problem);
             bound.rules = Some(Box::new(Rules { wish, revision, answered: false, problem }));
         });
     }
@@ -70,7 +71,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn on_rules(&mut self, Outcome { key, revision, result }: Outcome) {
+    pub(super) fn on_rules(&mut self, RuleReply { key, revision, result }: RuleReply) {
         let rules = self.bindings.get_mut(&key).and_then(|bound| bound.rules.as_mut());
         if let Some(rules) = rules.filter(|rules| rules.revision == revision) {
             (rules.answered, rules.problem) = (true, result.err());
@@ -78,7 +79,7 @@ impl Engine {
         }
     }
 
-    fn wish(&self, key: &ObjectKey, binding: &Binding, bound: &Bound) -> Option<Wish> {
+    fn wish(&self, key: &ObjectKey, binding: &Binding, bound: &Bound) -> Option<RuleRequest> {
         let rules = binding.spec.as_ref().map(|spec| spec.ingress.as_ref());
         if bound.rules.is_none() && !rules.is_ok_and(|rules| rules.is_some()) {
             return None;
@@ -86,11 +87,15 @@ impl Engine {
         let rules = match rules {
             // Its rules stay for as long as its targets do.
             _ if binding.deleting => {
-                return Some(if self.has_cleaned_up(key, bound) { Wish::Withdrawn } else { Wish::Unknown });
+                return Some(if self.has_cleaned_up(key, bound) {
+                    RuleRequest::Withdrawn
+                } else {
+                    RuleRequest::Unknown
+                });
             }
-            Ok(None) => return Some(Wish::Withdrawn),
+            Ok(None) => return Some(RuleRequest::Withdrawn),
             Ok(Some(rules)) if self.managed_group(key, bound).is_some() => rules.clone(),
-            _ => return Some(Wish::Unknown),
+            _ => return Some(RuleRequest::Unknown),
         };
         let desired = bound.desired();
         let pods = || {
@@ -104,7 +109,7 @@ impl Engine {
         for (name, port) in pods().flat_map(|(_, pod)| &pod.named_ports) {
             named_ports.entry(name.clone()).or_default().insert(*port);
         }
-        let mut need = Need {
+        let mut need = RequiredAccess {
             rules,
             hosts: pods().filter_map(|(target, pod)| self.host(target, pod)).chain(instances).collect(),
             named_ports: (bound.target_type() == Some(TargetType::Ip)).then_some(named_ports),
@@ -113,15 +118,15 @@ impl Engine {
         // A target keeps its rules until it is out of the group, which may yet be called off.
         let group = self.group_of(bound)?;
         if group.members.known().is_none() || !group.diff.pending(Operation::Deregister).is_empty() {
-            let Some(Wish::Rules(earlier)) = bound.rules.as_ref().map(|rules| &rules.wish) else {
-                return Some(Wish::Unknown);
+            let Some(RuleRequest::Rules(earlier)) = bound.rules.as_ref().map(|rules| &rules.wish) else {
+                return Some(RuleRequest::Unknown);
             };
             need.hosts.extend(earlier.hosts.iter().cloned());
             for (name, ports) in earlier.named_ports.iter().flatten() {
                 need.named_ports.iter_mut().for_each(|named| named.entry(name.clone()).or_default().extend(ports));
             }
         }
-        Some(Wish::Rules(need))
+        Some(RuleRequest::Rules(need))
     }
 
     /// Where to find a pod's network interface. Hybrid nodes have none in AWS.

@@ -165,7 +165,10 @@ impl Rig {
             match command {
                 Command::Kube(job, ask, _) if (self.delays)(&ask) => self.delayed.push((job, ask)),
                 Command::Aws(job) if matches!(job.call, Call::Page(..)) => {}
-                Command::Network(network::Update::Request { request: network::Wish::Rules(need), .. }) => {
+                Command::Network(security_groups::Update::Request {
+                    request: security_groups::RuleRequest::Rules(need),
+                    ..
+                }) => {
                     self.hosts = need.hosts.len();
                     self.fewest_hosts = self.fewest_hosts.min(self.hosts);
                 }

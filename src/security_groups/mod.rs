@@ -39,5 +39,3 @@ mod worker;
 pub use messages::{Host, RequiredAccess, RuleReply, RuleRequest, Update};
 pub use settings::Settings;
 pub use task::SecurityGroupTask;
-
-pub use self::{RequiredAccess as Need, RuleReply as Outcome, RuleRequest as Wish, SecurityGroupTask as Network};
