@@ -10,7 +10,6 @@ mod cli;
 mod cluster;
 mod config;
 mod daemon;
-mod ec2;
 mod leader;
 mod metrics;
 mod model;

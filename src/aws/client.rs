@@ -8,11 +8,8 @@ use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvid
 use aws_sdk_elasticloadbalancingv2::{self as elb, config::IdentityCache};
 use aws_sdk_resourcegroupstagging as tagging;
 
-use super::{Call, Error, Reply, Source, Topic, translate};
-use crate::{
-    ec2,
-    model::{Access, Arn, GroupRef, Operation, Role},
-};
+use super::{Call, Error, Reply, Source, Topic, ec2, translate};
+use crate::model::{Access, Arn, GroupRef, IamRole, Operation};
 
 /// Listings are large and nothing unsafe follows from a slow one, so they get more time.
 const LISTING_PATIENCE: u32 = 5;
@@ -31,7 +28,7 @@ pub struct Client {
     session_name: Arc<str>,
     own: Elb,
     /// Each keeps its credentials, and renews them shortly before they expire.
-    assumed: moka::sync::Cache<Arc<Role>, Elb>,
+    assumed: moka::sync::Cache<Arc<IamRole>, Elb>,
     tagging: tagging::Client,
     pub ec2: ec2::Client,
 }

@@ -2,6 +2,7 @@
 
 mod cache;
 mod client;
+pub mod ec2;
 mod error;
 mod translate;
 mod warmer;

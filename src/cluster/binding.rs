@@ -11,7 +11,7 @@ use super::objects::{Compact, Meta};
 use crate::{
     api::binding::{BindingSpec, BindingStatus, BindingTargetType, FINALIZER, GroupProtocol, IngressRule},
     model::{
-        Access, Arn, Family, GroupName, GroupRef, Name, Problem, Reason, Role, TargetType, Timestamp, Uid, Version,
+        Access, Arn, Family, GroupName, GroupRef, IamRole, Name, Problem, Reason, TargetType, Timestamp, Uid, Version,
     },
 };
 
@@ -161,7 +161,7 @@ fn group_of(wire: &BindingSpec) -> Result<GroupRef, Problem> {
 
 fn access_of(wire: &BindingSpec) -> Result<Access, Problem> {
     let Some(arn) = given(&wire.iam_role_arn_to_assume) else { return Ok(None) };
-    let role = Role::parse(arn, given(&wire.assume_role_external_id)).map(Arc::new);
+    let role = IamRole::parse(arn, given(&wire.assume_role_external_id)).map(Arc::new);
     role.map(Some).ok_or_else(|| {
         invalid(format!("iamRoleArnToAssume must look like arn:aws:iam::ACCOUNT:role/NAME, not {arn:?}"))
     })

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::values::{Scalar, deserialize_scalar};
-use crate::model::{Name, Role};
+use crate::model::{IamRole, Name};
 
 /// In a tag's value, stands for the binding's namespace.
 const NAMESPACE: &str = "{namespace}";
@@ -69,7 +69,7 @@ impl Scalar for RoleArn {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        Role::parse(text, None).map(|role| Self(role.arn))
+        IamRole::parse(text, None).map(|role| Self(role.arn))
     }
 }
 deserialize_scalar!(RoleArn);

@@ -1,21 +1,21 @@
 //! Small value types that every layer shares.
 
 mod group;
+mod iam_role;
 mod names;
 mod problem;
 mod relation;
-mod role;
 mod safeguard;
 mod target;
 
 use std::time::{Duration, SystemTime};
 
 pub use group::{Arn, Family, GroupInfo, GroupName, GroupRef, TargetType};
+pub use iam_role::{Access, AccountId, IamRole};
 pub use k8s_openapi::jiff::Timestamp;
 pub use names::{Name, ObjectKey, Term, Uid, Version};
 pub use problem::{Problem, Reason};
 pub use relation::Relation;
-pub use role::{Access, AccountId, Role};
 pub use safeguard::Safeguard;
 pub use target::{InstanceId, Operation, QuicId, Target, TargetId, Targets};
 pub use tokio::time::Instant;

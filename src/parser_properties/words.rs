@@ -6,8 +6,8 @@ use proptest::prelude::*;
 
 use super::{check, near};
 use crate::{
-    ec2,
-    model::{Arn, GroupName, InstanceId, Name, QuicId, Role, Target, TargetId, Version},
+    aws::ec2,
+    model::{Arn, GroupName, IamRole, InstanceId, Name, QuicId, Target, TargetId, Version},
     schedule::Cursor,
 };
 
@@ -59,7 +59,7 @@ fn names_and_ids_carry_no_syntax() {
 #[test]
 fn a_role_is_one_printable_line_that_never_shows_its_external_id() {
     check(CASES, near(&["arn:aws:iam::123456789012:role/path/shop"]), |text| {
-        let Some(role) = Role::parse(&text, Some("hush hush")) else { return false };
+        let Some(role) = IamRole::parse(&text, Some("hush hush")) else { return false };
         assert!(text.bytes().all(|byte| byte.is_ascii_graphic()));
         assert!(text.contains(&format!(":iam::{}:role/", role.account.0)));
         assert_eq!(format!("{role:?}"), text);

@@ -11,7 +11,7 @@ use super::{
     rules::RuleSet,
 };
 use crate::{
-    ec2::{Code, GroupId, MAX_FILTER_VALUES, Rule, Source},
+    aws::ec2::{Code, GroupId, MAX_FILTER_VALUES, Rule, Source},
     model::ObjectKey,
     schedule::Pace,
 };

@@ -10,8 +10,8 @@ use super::{
     spec,
 };
 use crate::{
+    aws::ec2::GroupId,
     config,
-    ec2::GroupId,
     model::{Instant, Name, ObjectKey, Problem},
 };
 

@@ -10,8 +10,10 @@ use super::{
     settings::Settings,
 };
 use crate::{
-    aws::{Error, ErrorKind},
-    ec2::{Action, Client, Code, Failure, Filter, GroupId, Instance, Interface, Page, Rule, SecurityGroup},
+    aws::{
+        Error, ErrorKind,
+        ec2::{Action, Client, Code, Failure, Filter, GroupId, Instance, Interface, Page, Rule, SecurityGroup},
+    },
     leader::Fence,
     model::{Instant, Problem},
     schedule::Bucket,

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::rules::{self, ExistingRules, RuleSet};
 use crate::{
-    ec2::Rule,
+    aws::ec2::Rule,
     model::{ObjectKey, Problem},
 };
 

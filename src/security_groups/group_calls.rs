@@ -9,7 +9,7 @@ use super::{
     rules::ExistingRules,
 };
 use crate::{
-    ec2::{Action, Filter, GroupId, Rule},
+    aws::ec2::{Action, Filter, GroupId, Rule},
     leader::Fence,
 };
 

@@ -14,7 +14,7 @@ use super::{
     settings::Settings,
 };
 use crate::{
-    ec2::GroupId,
+    aws::ec2::GroupId,
     model::{Instant, ObjectKey},
 };
 

@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use crate::{
     api::binding::{FINALIZER, IngressRule, Networking},
+    aws::ec2::is_id,
     cluster::{
         feeds::Kind,
         requests::{Requests, path},
         watch::Error,
     },
-    ec2::is_id,
     model::{Name, ObjectKey},
 };
 

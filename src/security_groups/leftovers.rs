@@ -12,8 +12,8 @@ use super::{
     retry_queue::RetryQueue, rules::ExistingRules, settings::Settings,
 };
 use crate::{
+    aws::ec2::Filter,
     cluster::requests::Requests,
-    ec2::Filter,
     model::{Instant, Name},
 };
 

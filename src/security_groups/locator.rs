@@ -7,7 +7,7 @@ use std::{
 
 use super::{error::RetryableError, gateway::Gateway, messages::Host, settings::Settings};
 use crate::{
-    ec2::{Filter, GroupId, Instance, Interface, MAX_FILTER_VALUES, is_id},
+    aws::ec2::{Filter, GroupId, Instance, Interface, MAX_FILTER_VALUES, is_id},
     model::Name,
 };
 

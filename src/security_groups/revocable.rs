@@ -12,7 +12,7 @@ use super::{
     rules::{self, Flow},
     spec,
 };
-use crate::{api::binding::IngressRule, ec2::Rule, model::ObjectKey};
+use crate::{api::binding::IngressRule, aws::ec2::Rule, model::ObjectKey};
 
 /// A view of all that is known about who needs rules.
 pub struct RevokeCheck<'a> {

@@ -13,8 +13,8 @@ use super::{
     revocable::RevokeCheck,
 };
 use crate::{
+    aws::ec2::{Code, GroupId, Rule},
     cluster::requests::Requests,
-    ec2::{Code, GroupId, Rule},
 };
 
 /// How many groups one list of bindings serves. This bounds the list's age, and how long new requests wait.

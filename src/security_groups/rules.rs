@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ec2::{Protocol, Rule, Source};
+use crate::aws::ec2::{Protocol, Rule, Source};
 
 /// The description of the rules that tgsync may revoke. Both controllers use the same one.
 pub const MARKER: &str = "elbv2.k8s.aws/targetGroupBinding=shared";

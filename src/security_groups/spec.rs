@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::binding::{IngressRule, Peer, RulePort, RuleProtocol},
-    ec2::{Protocol, Rule, Source, is_id},
+    aws::ec2::{Protocol, Rule, Source, is_id},
     model::Problem,
 };
 

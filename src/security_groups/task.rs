@@ -11,7 +11,7 @@ use super::{
     settings::Settings,
     worker::Worker,
 };
-use crate::{cluster::requests::Requests, ec2, leader::Leadership};
+use crate::{aws::ec2, cluster::requests::Requests, leader::Leadership};
 
 /// How often interfaces and groups are read again, which bounds how long drift lasts.
 pub const REREAD: Duration = Duration::from_secs(300);

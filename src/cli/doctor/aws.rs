@@ -7,13 +7,12 @@ use std::{
 
 use super::{Check, Subject};
 use crate::{
-    aws::{Call, Client, Error, ErrorKind, Reply, Source, Topic},
+    aws::{Call, Client, Error, ErrorKind, Reply, Source, Topic, ec2::Filter},
     cli::{
         output::{self, count, joined},
         session::{Bindings, Session},
     },
     config::{Config, Mode},
-    ec2::Filter,
     model::{Access, GroupInfo, GroupRef},
 };
 

@@ -28,8 +28,8 @@ use tokio::sync::{mpsc, watch};
 use super::{rules::MARKER, task::REREAD, *};
 use crate::{
     api::binding::{FINALIZER, TargetGroupBinding},
+    aws::ec2,
     cluster::requests::Requests,
-    ec2,
     leader::{Fence, Leadership},
     model::{Instant, ObjectKey, Term},
 };

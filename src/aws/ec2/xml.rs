@@ -181,7 +181,7 @@ pub fn failure(status: u16, body: &str) -> Failure {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ec2::Code;
+    use crate::aws::ec2::Code;
 
     #[test]
     fn an_instance_has_its_interfaces_with_addresses_and_prefixes() {

@@ -5,20 +5,20 @@ use std::{fmt, sync::Arc};
 use super::Name;
 
 /// `None` is tgsync's own identity.
-pub type Access = Option<Arc<Role>>;
+pub type Access = Option<Arc<IamRole>>;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AccountId(pub Name);
 
 /// A role to assume.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Role {
+pub struct IamRole {
     pub arn: Box<str>,
     pub account: AccountId,
     pub external_id: Option<Box<str>>,
 }
 
-impl Role {
+impl IamRole {
     pub fn parse(arn: &str, external_id: Option<&str>) -> Option<Self> {
         let ["arn", _, "iam", "", account, resource] = arn.split(':').collect::<Vec<_>>()[..] else { return None };
         let well_formed = arn.len() <= 2048
@@ -35,7 +35,7 @@ impl Role {
 }
 
 /// Leaves out the external id, which is a secret of sorts.
-impl fmt::Debug for Role {
+impl fmt::Debug for IamRole {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.arn)
     }
