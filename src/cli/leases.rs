@@ -6,7 +6,7 @@ use std::{fmt, time::Duration};
 
 use futures::future::try_join_all;
 use k8s_openapi::api::coordination::v1 as api;
-use kube::{Resource, core::Request};
+use kube::Resource;
 use serde::Serialize;
 
 use super::{
@@ -155,8 +155,8 @@ impl Session {
     }
 
     async fn search(&self, fields: &str) -> Result<Vec<(ObjectKey, Lease)>, Failed> {
-        let leases = Request::new(api::Lease::url_path(&(), None));
-        let found = self.kube.pages(self.list_params().fields(fields), |params| leases.list(params)).await;
+        let leases = self.kube.pager(&api::Lease::url_path(&(), None), self.list_params().fields(fields));
+        let found = leases.objects().await;
         found.map_err(failed("list Leases in all namespaces"))
     }
 

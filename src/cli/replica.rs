@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use http::{Uri, uri::Scheme};
 use serde::de::DeserializeOwned;
 
-use crate::cluster::watch::Error;
+use crate::cluster::Error;
 
 #[derive(Clone)]
 pub struct Replica(Uri);

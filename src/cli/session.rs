@@ -15,11 +15,11 @@ use crate::{
     api::record::Record,
     aws,
     cluster::{
+        Error,
         binding::Binding,
         feeds::Kind,
         objects::{Compact, StoredRecord},
         requests::{self, Requests},
-        watch::Error,
     },
     config::Config,
     model::{Name, ObjectKey},
@@ -187,9 +187,8 @@ impl Session {
         let label_selector = if kind == Kind::Binding { self.config.scope.binding_selector.query() } else { None };
         let mut all = BTreeMap::new();
         for namespace in coverage.parts() {
-            let collection = Request::new(requests::path(kind, namespace));
             let params = ListParams { label_selector: label_selector.clone(), ..self.list_params() };
-            let listed = self.kube.pages(params, |params| collection.list(params)).await;
+            let listed = self.kube.pager(&requests::path(kind, namespace), params).objects().await;
             all.extend(listed.map_err(failed(format!("list {what}")))?);
         }
         Ok(all)

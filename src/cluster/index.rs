@@ -9,12 +9,12 @@ use super::{
     objects::{Service, Slice, StoredRecord},
     pod::Pod,
     table::Table,
+    view::View,
     watch::Event,
 };
 use crate::{
     api::record::Record,
     model::{Name, ObjectKey, Relation, Safeguard, Version},
-    plan::View,
 };
 
 #[derive(Debug)]

@@ -2,6 +2,7 @@
 
 pub mod binding;
 mod connect;
+mod error;
 pub mod feeds;
 #[cfg(test)]
 pub mod fixtures;
@@ -9,9 +10,13 @@ pub mod index;
 pub mod ledger;
 pub mod node;
 pub mod objects;
+pub mod pager;
 pub mod pod;
 pub mod requests;
 mod table;
+mod view;
 pub mod watch;
 
 pub use connect::connect;
+pub use error::Error;
+pub use view::View;

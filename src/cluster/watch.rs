@@ -9,14 +9,18 @@ use futures::{AsyncBufReadExt, StreamExt};
 use kube::{
     Client,
     api::{ListParams, WatchParams},
-    core::{Request, Status},
+    core::Request,
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::{sync::mpsc, time::timeout};
 use tracing::{info, warn};
 
-use super::objects::{Compact, Meta};
+use super::{
+    Error,
+    objects::{Compact, Meta},
+    pager::Pager,
+};
 use crate::model::{ObjectKey, Version};
 
 /// Allowed for a list page.
@@ -50,107 +54,6 @@ pub struct Source {
     pub path: String,
     pub labels: Option<String>,
     pub fields: Option<String>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("the API server answered {}: {}{}", .0.code, .0.message, advice(.0))]
-    Refused(Box<Status>),
-    #[error("{0}")]
-    Transport(String),
-    #[error("the API server did not answer in time")]
-    TimedOut,
-    #[error("the API server dropped part of what was written (is the CRD out of date? See `tgsync crds --help`)")]
-    Pruned,
-    #[error("this replica no longer leads")]
-    Fenced,
-    #[error("the API server's answer does not parse: {0}")]
-    Malformed(#[from] serde_json::Error),
-}
-
-fn advice(status: &Status) -> &'static str {
-    match status.code {
-        403 => " (grant this to tgsync's service account)",
-        404 => " (are the CRDs installed? See `tgsync crds --help`)",
-        _ => "",
-    }
-}
-
-impl From<kube::Error> for Error {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => Self::Refused(status),
-            other => Self::Transport(format!("{:#}", anyhow::Error::from(other))),
-        }
-    }
-}
-
-impl From<kube::core::request::Error> for Error {
-    fn from(error: kube::core::request::Error) -> Self {
-        Self::Transport(error.to_string())
-    }
-}
-
-impl From<std::io::Error> for Error {
-    fn from(error: std::io::Error) -> Self {
-        Self::Transport(error.to_string())
-    }
-}
-
-impl From<tokio::time::error::Elapsed> for Error {
-    fn from(_: tokio::time::error::Elapsed) -> Self {
-        Self::TimedOut
-    }
-}
-
-impl Error {
-    pub fn has_code(&self, code: u16) -> bool {
-        matches!(self, Self::Refused(status) if status.code == code)
-    }
-
-    /// The watch cannot resume: its version is too old, or, after a restore of etcd, too new.
-    fn needs_relist(&self) -> bool {
-        self.has_code(410)
-            || matches!(self, Self::Refused(status) if status.message.contains("Too large resource version"))
-    }
-}
-
-#[derive(Deserialize)]
-pub struct Page<'a> {
-    metadata: PageMeta,
-    #[serde(borrow)]
-    pub items: Vec<&'a RawValue>,
-}
-
-impl<'a> Page<'a> {
-    /// Reads one page into `buffer`. Pages set the peak of memory, and `request_text` would hold each one twice.
-    pub async fn fetch(
-        client: &Client,
-        request: http::Request<Vec<u8>>,
-        patience: Duration,
-        buffer: &'a mut Vec<u8>,
-    ) -> Result<Self, Error> {
-        buffer.clear();
-        let read = async {
-            let body = client.request_stream(request).await?;
-            futures::io::copy_buf(body, buffer).await.map_err(Error::from)
-        };
-        timeout(patience, read).await??;
-        Ok(serde_json::from_slice(buffer)?)
-    }
-
-    /// The token for the next page, unless this is the last.
-    pub fn next(&self) -> Option<String> {
-        self.metadata.next.clone().filter(|token| !token.is_empty())
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PageMeta {
-    resource_version: Version,
-    #[serde(rename = "continue")]
-    next: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -212,7 +115,7 @@ impl<M, F> Watch<M, F> {
                 continue;
             };
             self.send(if error.has_code(403) { Event::Forbidden } else { Event::Failed }).await;
-            if error.needs_relist() {
+            if needs_relist(&error) {
                 info!(path, "the watch expired; listing again");
                 position = None;
             } else if failures % 16 == 0 {
@@ -247,17 +150,16 @@ impl<M, F> Watch<M, F> {
     where
         F: Fn(Event<T>) -> M,
     {
-        let mut params = ListParams {
+        let params = ListParams {
             label_selector: self.source.labels.clone(),
             field_selector: self.source.fields.clone(),
             limit: Some(self.page_size),
             ..ListParams::default()
         };
-        let mut buffer = Vec::new();
-        loop {
-            let request = Request::new(&self.source.path).list(&params)?;
-            let page = Page::fetch(&self.client, request, PATIENCE, &mut buffer).await?;
-            if params.continue_token.is_none() {
+        let mut pager = Pager::new(self.client.clone(), &self.source.path, params, PATIENCE);
+        let mut version = Version::default();
+        while let Some(page) = pager.next_page().await? {
+            if page.is_first {
                 self.send(Event::Relisting).await;
             }
             for item in &page.items {
@@ -266,12 +168,10 @@ impl<M, F> Watch<M, F> {
                     self.send(Event::Listed(meta.key(), object)).await;
                 }
             }
-            params.continue_token = page.next();
-            if params.continue_token.is_none() {
-                self.send(Event::Relisted).await;
-                return Ok(page.metadata.resource_version);
-            }
+            version = page.version;
         }
+        self.send(Event::Relisted).await;
+        Ok(version)
     }
 
     async fn follow<T: Compact>(&self, position: &mut Version, term: Duration, trusted: bool) -> Result<(), Error>
@@ -315,6 +215,12 @@ impl<M, F> Watch<M, F> {
         }
         Ok(())
     }
+}
+
+/// The watch cannot resume: its version is too old, or, after a restore of etcd, too new.
+fn needs_relist(error: &Error) -> bool {
+    error.has_code(410)
+        || matches!(error, Error::Refused(status) if status.message.contains("Too large resource version"))
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use tokio::{
 use crate::{
     admin::Question,
     aws::{self, Call},
-    cluster::{requests::Requests, watch::Error},
+    cluster::{Error, requests::Requests},
     leader::{Fitness, Leadership, lbc::Presence},
     model::Now,
     schedule::Cursor,

@@ -14,9 +14,10 @@ use super::{
 };
 use crate::{
     cluster::{
+        Error,
         objects::{Compact, Meta},
         requests::{Requests, patch_params, post_params},
-        watch::{Error, Event, Source, Watch},
+        watch::{Event, Source, Watch},
     },
     config,
     metrics::Metrics,

@@ -6,23 +6,13 @@ use super::brake::{Braking, Holder};
 use crate::{
     api::{record::SliceVersion, view::Candidate},
     cluster::{
+        View,
         binding::PortRef,
-        node::Node,
         objects::{Endpoint, Port, Service, Slice, Truth},
         pod::Pod,
     },
     model::{Family, Name, ObjectKey, Target, TargetId, Targets, Timestamp, Uid},
 };
-
-/// The part of the cluster that the planner reads.
-pub trait View {
-    fn service(&self, key: &ObjectKey) -> Option<&Service>;
-    fn slices(&self, service: &ObjectKey) -> Vec<&Slice>;
-    fn pod(&self, namespace: &Name, name: &Name) -> Option<&Pod>;
-    fn pod_at(&self, namespace: &Name, address: IpAddr) -> Option<(&Name, &Pod)>;
-    fn node(&self, name: &Name) -> Option<&Node>;
-    fn nodes(&self) -> Vec<(&Name, &Node)>;
-}
 
 /// Whose idea of the right targets counts, where tgsync and LBC differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,8 +8,9 @@ use std::{
 use kube::core::{Selector, SelectorExt};
 
 use super::{
+    View,
     brake::Holder,
-    desired::{Backend, Desired, Query, Rules, View, service_port, some_of},
+    desired::{Backend, Desired, Query, Rules, service_port, some_of},
 };
 use crate::{
     api::view::Candidate,

@@ -13,9 +13,11 @@ mod skip;
 mod tests;
 
 pub use brake::{Brake, Cause, Scene};
-pub use desired::{Backend, Desired, Query, Rules, View, desired, explain_endpoints};
+pub use desired::{Backend, Desired, Query, Rules, desired, explain_endpoints};
 pub use diff::Diff;
 pub use fit::{Permit, check_group, ignored, permit};
 pub use instances::{explain_nodes, instances};
 pub use members::Members;
 pub use skip::{Pass, Skip, Verdict, is_behind, verdict};
+
+pub use crate::cluster::View;

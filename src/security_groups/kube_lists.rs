@@ -1,16 +1,17 @@
 //! Lists read straight from the API server, because the watches can lag and may cover only some namespaces.
 
-use kube::{api::ListParams, core::Request};
-use serde::{Deserialize, de::DeserializeOwned};
+use kube::api::ListParams;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
     api::binding::{FINALIZER, IngressRule, Networking},
     aws::ec2::is_id,
     cluster::{
+        Error,
         feeds::Kind,
+        pager::Pager,
         requests::{Requests, path},
-        watch::Error,
     },
     model::{Name, ObjectKey},
 };
@@ -25,17 +26,6 @@ pub struct ListedBinding {
     pub deleting: bool,
     /// `None` if they do not parse, and so could be anything.
     pub rules: Option<Vec<IngressRule>>,
-}
-
-#[derive(Deserialize)]
-struct List<T> {
-    metadata: ListMeta,
-    items: Vec<T>,
-}
-
-#[derive(Deserialize)]
-struct ListMeta {
-    r#continue: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -72,40 +62,40 @@ struct NodeSpec {
 
 /// Every binding in the cluster that may need rules, whether or not this install serves it.
 pub async fn bindings_with_networking(kube: &Requests) -> Result<Vec<ListedBinding>, Error> {
-    list_all(kube, Kind::Binding, listed_binding).await
+    let mut pager = all_namespaces(kube, Kind::Binding, PAGE_SIZE);
+    let mut listed = Vec::new();
+    while let Some(page) = pager.next_page().await? {
+        for item in page.items {
+            if let Some(binding) = listed_binding(serde_json::from_str(item.get())?) {
+                listed.push(binding);
+            }
+        }
+    }
+    Ok(listed)
 }
 
 /// The EC2 instance ids of the first few nodes.
 pub async fn some_node_instances(kube: &Requests) -> Result<Vec<String>, Error> {
-    let nodes: List<Node> = list_page(kube, Kind::Node, &ListParams::default().limit(NODE_SAMPLE)).await?;
-    let providers = nodes.items.iter().filter_map(|node| node.spec.as_ref()?.provider_id.as_deref());
-    let ids = providers.filter_map(|provider| provider.rsplit('/').next());
-    Ok(ids.filter(|id| is_id(id, "i-")).map(String::from).collect())
-}
-
-/// Every page of a kind, from all namespaces. Only what `keep` returns is held between pages.
-async fn list_all<T: DeserializeOwned, U>(
-    kube: &Requests,
-    kind: Kind,
-    keep: fn(T) -> Option<U>,
-) -> Result<Vec<U>, Error> {
-    let mut kept = Vec::new();
-    let mut params = ListParams::default().limit(PAGE_SIZE);
-    loop {
-        let page: List<T> = list_page(kube, kind, &params).await?;
-        kept.extend(page.items.into_iter().filter_map(keep));
-        params.continue_token = page.metadata.r#continue.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(kept);
+    let mut pager = all_namespaces(kube, Kind::Node, NODE_SAMPLE);
+    let mut ids = Vec::new();
+    if let Some(page) = pager.next_page().await? {
+        for item in page.items {
+            if let Some(id) = instance_id(serde_json::from_str(item.get())?) {
+                ids.push(id);
+            }
         }
     }
+    Ok(ids)
 }
 
-/// One page of a kind, from all namespaces.
-async fn list_page<T: DeserializeOwned>(kube: &Requests, kind: Kind, params: &ListParams) -> Result<List<T>, Error> {
-    let request = Request::new(path(kind, None)).list(params)?;
-    let text = tokio::time::timeout(kube.timeout, kube.client.request_text(request)).await??;
-    Ok(serde_json::from_str(&text)?)
+/// A page gets only the usual timeout, since every other request for rules waits meanwhile.
+fn all_namespaces(kube: &Requests, kind: Kind, page_size: u32) -> Pager {
+    Pager::new(kube.client.clone(), &path(kind, None), ListParams::default().limit(page_size), kube.timeout)
+}
+
+fn instance_id(node: Node) -> Option<String> {
+    let provider = node.spec?.provider_id?;
+    provider.rsplit('/').next().filter(|id| is_id(id, "i-")).map(String::from)
 }
 
 fn listed_binding(RawBinding { metadata, spec }: RawBinding) -> Option<ListedBinding> {
@@ -138,8 +128,7 @@ mod tests {
                 return false;
             };
             let item = json!({"metadata": {"namespace": "shop", "name": "web"}, "spec": {"networking": networking}});
-            let mut page: List<RawBinding> = serde_json::from_value(json!({"metadata": {}, "items": [item]})).unwrap();
-            listed_binding(page.items.remove(0)).unwrap().rules.is_some()
+            listed_binding(serde_json::from_value(item).unwrap()).unwrap().rules.is_some()
         });
     }
 }

@@ -13,11 +13,11 @@ use super::{
 use crate::{
     api::record::Record,
     cluster::{
+        Error,
         ledger::{Ledger, LedgerAsk},
         objects::{StoredRecord, Truth},
         pod::Gate,
         requests::{Answer, Ask, Snapshot},
-        watch::Error,
     },
     leader::Fence,
     model::{Name, ObjectKey, Uid, Version},

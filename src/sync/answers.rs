@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     cluster::{
+        Error,
         requests::{Answer, Notice, NoticeReason},
-        watch::Error,
     },
     model::{Now, ObjectKey, Problem, Reason, Uid},
     schedule::{Backoff, Pace},

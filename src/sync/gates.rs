@@ -14,10 +14,10 @@ use super::{
 use crate::{
     aws::{Health, Member},
     cluster::{
+        Error,
         objects::Truth,
         pod::Gate,
         requests::{Answer, Ask},
-        watch::Error,
     },
     leader::Leadership,
     model::{Arn, Instant, Name, Now, ObjectKey, Reason, Target, TargetType, Uid, Version},

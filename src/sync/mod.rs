@@ -49,6 +49,7 @@ pub use report::Report;
 use crate::{
     aws::{self, Cache, Warmer},
     cluster::{
+        self,
         feeds::Feed,
         index::{Change, Index},
         requests::{Answer, Ask},
@@ -71,7 +72,7 @@ pub enum Input {
     Cursor(Cursor),
     Lbc(LbcLease),
     Aws(AwsJob, Result<aws::Reply, aws::Error>),
-    Kube(KubeJob, Result<Answer, watch::Error>),
+    Kube(KubeJob, Result<Answer, cluster::Error>),
     Network(security_groups::RuleReply),
     /// Start nothing new, and close the open intents.
     Stop,

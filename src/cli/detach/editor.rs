@@ -10,11 +10,11 @@ use super::steps::{Disposal, Step};
 use crate::{
     cli::session::{Session, failed},
     cluster::{
+        Error,
         feeds::Kind,
         ledger,
         objects::Compact,
         requests::{self, patch_params},
-        watch::Error,
     },
     model::{Name, ObjectKey},
 };

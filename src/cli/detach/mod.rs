@@ -8,7 +8,6 @@ use std::collections::BTreeSet;
 use anyhow::{Context, bail};
 use editor::{Editor, ObjectKind, Row, config_maps};
 use futures::{StreamExt, stream};
-use kube::core::Request;
 use serde::Serialize;
 use steps::{Course, Disposal, Step, Successor};
 
@@ -206,8 +205,8 @@ async fn ledgers<'a>(
     let _spinner = output::spinner("Looking for ownership ConfigMaps");
     let mut owners: BTreeSet<ObjectKey> = sharers.cloned().collect();
     for namespace in coverage.parts() {
-        let maps = Request::new(config_maps(namespace));
-        let listed = match session.kube.pages::<Ledger>(session.list_params(), |it| maps.list_metadata(it)).await {
+        let maps = session.kube.pager(&config_maps(namespace), session.list_params()).metadata_only();
+        let listed = match maps.objects::<Ledger>().await {
             // The daemon's own rights include no listing. The ConfigMaps of known bindings are still read below.
             Err(error) if error.has_code(403) => continue,
             listed => listed.map_err(failed("list ConfigMaps"))?,

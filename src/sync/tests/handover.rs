@@ -27,7 +27,7 @@ fn a_request_that_was_fenced_costs_the_next_term_no_write() {
     rig.wait(1000);
     for command in commands {
         if let Command::Kube(job, ..) = command {
-            rig.give(Input::Kube(job, Err(watch::Error::Fenced)));
+            rig.give(Input::Kube(job, Err(cluster::Error::Fenced)));
         }
     }
     assert!(rig.engine.bindings.values().all(|bound| bound.notices.is_empty()));
@@ -143,7 +143,7 @@ fn a_removal_that_is_called_off_takes_its_failed_snapshots_with_it() {
     for _ in 0..3 {
         rig.wait(1000);
         let job = rig.snapshots.remove(0);
-        rig.give(Input::Kube(job, Err(watch::Error::TimedOut)));
+        rig.give(Input::Kube(job, Err(cluster::Error::TimedOut)));
     }
     assert!(!is_ready(&rig));
     rig.see(applied(Change::Slice, &slice("web", 3, [1, 2])));

@@ -176,7 +176,7 @@ impl Rig {
                 Command::Aws(job) => self.calls.push(job),
                 Command::Kube(job, Ask::Snapshot { .. }, _) => self.snapshots.push(job),
                 Command::Kube(job, Ask::PutRecord { .. }, _) if self.records_fail => {
-                    self.give(Input::Kube(job, Err(watch::Error::TimedOut)));
+                    self.give(Input::Kube(job, Err(cluster::Error::TimedOut)));
                 }
                 Command::Kube(job, Ask::PutRecord { record, .. }, _) => {
                     self.version += 1;

@@ -1,0 +1,14 @@
+//! Single requests to the API server, as opposed to watches.
+//!
+//! The engine states what it wants as an `Ask`, and `send` hands each to the file that makes the request.
+
+mod events;
+mod ledger;
+mod protocol;
+mod send;
+mod snapshot;
+mod transport;
+mod writes;
+
+pub use protocol::{Answer, Ask, Notice, NoticeReason, Snapshot};
+pub use transport::{Requests, patch_params, path, post_params};

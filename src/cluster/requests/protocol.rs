@@ -1,0 +1,106 @@
+//! What the engine can ask of the API server, and what it gets back. No I/O.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    api::record::Record,
+    cluster::{
+        binding::Binding,
+        ledger::{Ledger, LedgerAsk},
+        node::Node,
+        objects::{Service, Slice, StoredRecord},
+        pod::{Gate, Pod},
+    },
+    model::{Name, Version},
+};
+
+/// A request about one binding.
+#[derive(Clone, Debug)]
+pub enum Ask {
+    /// Replaces the record if it is still at `over`, or creates it.
+    PutRecord {
+        record: Box<Record>,
+        over: Option<Version>,
+    },
+    /// Replaces the binding's finalizers if it is still at `over`.
+    SetFinalizers {
+        finalizers: Vec<Box<str>>,
+        over: Version,
+    },
+    /// Applies if the binding with the request's UID still exists.
+    GetBinding,
+    EmptyCheckpoint,
+    SetObservedGeneration(i64),
+    ReportFailedCleanup(Box<str>),
+    Publish(Notice),
+    /// Reads the binding, and what its targets come from, past every cache.
+    Snapshot {
+        service: Option<Name>,
+        pods: Vec<Name>,
+        nodes: bool,
+    },
+    Ledger(LedgerAsk),
+    /// Sets this binding's condition on the pod with the request's UID.
+    SetGate {
+        pod: Name,
+        gate: Gate,
+        is_transition: bool,
+        /// If given, the pod must still be at this version.
+        over: Option<Version>,
+    },
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    /// `applied` is false when someone else wrote first; `current` is then what they left.
+    Record {
+        applied: bool,
+        current: Option<StoredRecord>,
+    },
+    Binding {
+        applied: bool,
+        current: Option<Box<Binding>>,
+    },
+    Ledger {
+        applied: bool,
+        current: Ledger,
+    },
+    /// `stored_at` is `None` if the pod has changed or gone, so that nothing was written.
+    Gate {
+        stored_at: Option<Version>,
+    },
+    Done,
+    Snapshot(Box<Snapshot>),
+}
+
+#[derive(Debug, Default)]
+pub struct Snapshot {
+    pub binding: Option<Binding>,
+    pub service: Option<Service>,
+    pub slices: Vec<Slice>,
+    pub pods: Vec<(Name, Option<Pod>)>,
+    pub nodes: Option<BTreeMap<Name, Node>>,
+}
+
+/// An Event on a binding.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Notice {
+    pub reason: NoticeReason,
+    pub message: Box<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
+pub enum NoticeReason {
+    SuccessfullyReconciled,
+    BackendNotFound,
+    FailedReconcile,
+    FailedNetworkReconcile,
+    FailedCleanup,
+    FailedAddFinalizer,
+    FailedRemoveFinalizer,
+    FailedUpdateStatus,
+    RepeatedDrift,
+    FieldIgnored,
+    TargetsSkipped,
+    BrakeEngaged,
+}

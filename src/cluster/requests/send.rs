@@ -1,0 +1,41 @@
+//! Routes each `Ask` to the function that makes its request, under one timeout.
+
+use super::{
+    events, ledger,
+    protocol::{Answer, Ask},
+    snapshot,
+    transport::{LIST_PATIENCE, Requests},
+    writes,
+};
+use crate::{
+    cluster::{Error, binding::Binding, feeds::Kind},
+    model::{ObjectKey, Timestamp, Uid},
+};
+
+impl Requests {
+    pub async fn send(&self, key: &ObjectKey, uid: Uid, ask: Ask, now: Timestamp) -> Result<Answer, Error> {
+        let patience = if matches!(ask, Ask::Snapshot { nodes: true, .. }) { LIST_PATIENCE } else { 1 };
+        tokio::time::timeout(self.timeout * patience, self.answer(key, uid, ask, now)).await?
+    }
+
+    async fn answer(&self, key: &ObjectKey, uid: Uid, ask: Ask, now: Timestamp) -> Result<Answer, Error> {
+        match ask {
+            Ask::PutRecord { record, over } => writes::put_record(self, key, &record, over).await,
+            Ask::SetFinalizers { finalizers, over } => writes::set_finalizers(self, key, &finalizers, over).await,
+            Ask::GetBinding => {
+                let current = self.get::<Binding>(Kind::Binding, key).await?.map(Box::new);
+                Ok(Answer::Binding { applied: current.as_ref().is_some_and(|it| it.uid == uid), current })
+            }
+            Ask::EmptyCheckpoint => writes::empty_checkpoint(self, key, uid).await,
+            Ask::SetObservedGeneration(generation) => writes::set_observed_generation(self, key, uid, generation).await,
+            Ask::ReportFailedCleanup(message) => writes::report_failed_cleanup(self, key, uid, &message, now).await,
+            Ask::Publish(notice) => events::publish(self, key, uid, &notice, now).await,
+            Ask::Snapshot { service, pods, nodes } => snapshot::take(self, key, service, pods, nodes).await,
+            Ask::Ledger(ask) => ledger::answer(self, key, ask).await,
+            Ask::SetGate { pod, gate, is_transition, over } => {
+                let condition = writes::gate_condition(&key.name, &gate, is_transition, now);
+                writes::set_pod_condition(self, &key.sibling(&pod), uid, condition, over).await
+            }
+        }
+    }
+}

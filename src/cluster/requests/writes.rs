@@ -1,0 +1,145 @@
+//! Writes to records, bindings and pods. Each names a version or a UID, which keeps it off a newer object.
+
+use kube::{Resource, api::Patch};
+use serde_json::{Value, json};
+
+use super::{
+    protocol::Answer,
+    transport::{Requests, collection, patch_params, post_params, whole_seconds},
+};
+use crate::{
+    api::{
+        binding::{CHECKPOINT, TargetGroupBinding},
+        record::{Record, TargetGroupSync},
+    },
+    cluster::{
+        Error,
+        binding::Binding,
+        feeds::Kind,
+        objects::StoredRecord,
+        pod::{GATE_PREFIX, Gate},
+    },
+    model::{Name, ObjectKey, Timestamp, Uid, Version},
+};
+
+pub async fn put_record(
+    kube: &Requests,
+    key: &ObjectKey,
+    record: &Record,
+    over: Option<Version>,
+) -> Result<Answer, Error> {
+    let owner = json!({
+        "apiVersion": TargetGroupBinding::api_version(&()), "kind": TargetGroupBinding::kind(&()),
+        "name": key.name, "uid": record.spec.binding_uid, "controller": true,
+    });
+    let body = serde_json::to_vec(&json!({
+        "apiVersion": TargetGroupSync::api_version(&()), "kind": TargetGroupSync::kind(&()),
+        "metadata": {"name": key.name, "resourceVersion": over, "ownerReferences": [owner]},
+        "spec": record.spec, "status": record.status,
+    }))?;
+    let records = collection(Kind::Record, key);
+    let write = match over {
+        Some(_) => records.replace(key.name.as_str(), &post_params(), body)?,
+        None => records.create(&post_params(), body)?,
+    };
+    let (applied, current) = kube.swap::<StoredRecord>(&records, &key.name, write).await?;
+    if applied && current.as_ref().and_then(|stored| stored.record.as_deref()) != Some(record) {
+        return Err(Error::Pruned);
+    }
+    Ok(Answer::Record { applied, current })
+}
+
+pub async fn set_finalizers(
+    kube: &Requests,
+    key: &ObjectKey,
+    finalizers: &[Box<str>],
+    over: Version,
+) -> Result<Answer, Error> {
+    let patch = json!({"metadata": {"resourceVersion": over, "finalizers": finalizers}});
+    patch_binding(kube, key, patch, |it| it.deleting || it.has_finalizer()).await
+}
+
+pub async fn empty_checkpoint(kube: &Requests, key: &ObjectKey, uid: Uid) -> Result<Answer, Error> {
+    let patch = json!({"metadata": {"uid": uid, "annotations": {CHECKPOINT: ""}}});
+    patch_binding(kube, key, patch, |it| !it.checkpointed).await
+}
+
+pub async fn set_observed_generation(
+    kube: &Requests,
+    key: &ObjectKey,
+    uid: Uid,
+    generation: i64,
+) -> Result<Answer, Error> {
+    let patch = status_patch(uid, json!({"observedGeneration": generation}));
+    patch_binding(kube, key, patch, |it| it.observed_generation == Some(generation)).await
+}
+
+pub async fn report_failed_cleanup(
+    kube: &Requests,
+    key: &ObjectKey,
+    uid: Uid,
+    message: &str,
+    now: Timestamp,
+) -> Result<Answer, Error> {
+    let condition = json!({
+        "type": "Ready", "status": "False", "reason": "FailedCleanup",
+        "message": message, "lastTransitionTime": whole_seconds(now),
+    });
+    let patch = status_patch(uid, json!({"conditions": [condition]}));
+    patch_binding(kube, key, patch, |it| it.cleanup_failed).await
+}
+
+pub fn gate_condition(binding: &Name, gate: &Gate, is_transition: bool, now: Timestamp) -> Value {
+    let mut condition = json!({
+        "type": format!("{GATE_PREFIX}{binding}"), "status": <&str>::from(gate.status),
+        "reason": gate.reason, "message": gate.message,
+    });
+    if is_transition {
+        condition["lastTransitionTime"] = json!(whole_seconds(now));
+    }
+    condition
+}
+
+pub async fn set_pod_condition(
+    kube: &Requests,
+    pod: &ObjectKey,
+    uid: Uid,
+    condition: Value,
+    over: Option<Version>,
+) -> Result<Answer, Error> {
+    let mut patch = status_patch(uid, json!({"conditions": [condition]}));
+    if let Some(version) = over {
+        patch["metadata"]["resourceVersion"] = json!(version);
+    }
+    let pods = collection(Kind::Pod, pod);
+    let write = pods.patch_subresource("status", pod.name.as_str(), &patch_params(), &Patch::Strategic(patch))?;
+    match kube.fetch(write).await {
+        Ok(stored_at) => Ok(Answer::Gate { stored_at }),
+        Err(error) if error.has_code(409) => Ok(Answer::Gate { stored_at: None }),
+        Err(error) => Err(error),
+    }
+}
+
+fn status_patch(uid: Uid, status: Value) -> Value {
+    json!({"metadata": {"uid": uid}, "status": status})
+}
+
+/// `took` says whether the stored binding shows the patch. An outdated CRD drops fields without an error.
+async fn patch_binding(
+    kube: &Requests,
+    key: &ObjectKey,
+    patch: Value,
+    took: impl Fn(&Binding) -> bool,
+) -> Result<Answer, Error> {
+    let bindings = collection(Kind::Binding, key);
+    let name = key.name.as_str();
+    let write = match patch.get("status") {
+        Some(_) => bindings.patch_subresource("status", name, &patch_params(), &Patch::Merge(patch))?,
+        None => bindings.patch(name, &patch_params(), &Patch::Merge(patch))?,
+    };
+    let (applied, current) = kube.swap(&bindings, &key.name, write).await?;
+    if applied && !current.as_ref().is_some_and(took) {
+        return Err(Error::Pruned);
+    }
+    Ok(Answer::Binding { applied, current: current.map(Box::new) })
+}
