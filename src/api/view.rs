@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     config::Mode,
-    model::{Arn, Name, Target, Timestamp},
+    model::{Arn, Name, Reason, Target, Timestamp},
 };
 
 /// `GET /v1/bindings`
@@ -52,6 +52,13 @@ pub struct BindingView {
     /// Why the brake keeps targets, while it does.
     pub brake: Option<Box<str>>,
     pub last_pass: Option<LastPass>,
+}
+
+impl BindingView {
+    /// `None` for a reason that only a later daemon has.
+    pub fn known_reason(&self) -> Option<Reason> {
+        self.reason.parse().ok()
+    }
 }
 
 /// The skip rule's latest decision, made at takeover and whenever the binding's inputs change.

@@ -14,10 +14,7 @@ use super::{
     session::{Failed, Session, failed},
 };
 use crate::{
-    cluster::{
-        objects::{Compact, Meta},
-        requests::post_params,
-    },
+    cluster::lease::Lease,
     model::{Instant, Name, Now, ObjectKey, Timestamp},
 };
 
@@ -28,28 +25,6 @@ const LONGEST_WATCH: Duration = Duration::from_secs(30);
 const HANDOVER: Duration = Duration::from_secs(1);
 /// Clocks that are further apart than this cannot sign a request to AWS either.
 const SKEW: Duration = Duration::from_secs(15 * 60);
-
-#[derive(Clone, PartialEq)]
-struct Lease {
-    holder: Option<String>,
-    duration: Duration,
-    renewed_at: Option<Timestamp>,
-    written_by_tgsync: bool,
-}
-
-impl Compact for Lease {
-    fn parse(_: &Meta, json: &str) -> serde_json::Result<Self> {
-        let api::Lease { metadata, spec } = serde_json::from_str(json)?;
-        let (spec, ours) = (spec.unwrap_or_default(), post_params().field_manager);
-        let seconds = spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());
-        Ok(Self {
-            holder: spec.holder_identity.filter(|holder| !holder.is_empty()),
-            duration: seconds.map_or(LONGEST_WATCH, Duration::from_secs),
-            renewed_at: spec.renew_time.map(|time| time.0),
-            written_by_tgsync: metadata.managed_fields.iter().flatten().any(|fields| fields.manager == ours),
-        })
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -182,28 +157,69 @@ impl Session {
         let held = first.as_ref().filter(|lease| lease.holder.is_some());
         let is_long_past = |lease: &Lease| {
             let age = lease.renewed_at.and_then(|at| Duration::try_from(Now::read().wall.duration_since(at)).ok());
-            age.is_some_and(|age| age > lease.duration + SKEW)
+            age.is_some_and(|age| age > duration(lease) + SKEW)
         };
         let watch = match held {
             Some(lease) if care == Care::Quick && is_long_past(lease) => Duration::ZERO,
-            Some(lease) => lease.duration.min(LONGEST_WATCH) + HANDOVER,
+            Some(lease) => duration(lease).min(LONGEST_WATCH) + HANDOVER,
             None if care == Care::Quick => Duration::ZERO,
             None => HANDOVER,
         };
-        let (until, mut last) = (Instant::now() + watch, first.clone());
-        let is_renewed = |last: &Option<Lease>| *last != first && last.as_ref().is_some_and(|it| it.holder.is_some());
-        while !is_renewed(&last) && Instant::now() < until {
+        let until = Instant::now() + watch;
+        let mut last = first.clone();
+        while !was_renewed(first.as_ref(), last.as_ref()) && Instant::now() < until {
             tokio::time::sleep(POLL).await;
             last = self.lease(key).await?;
         }
         let state = match &last {
             None => State::Missing,
             Some(Lease { holder: None, .. }) => State::Released,
-            Some(_) if is_renewed(&last) => State::Live,
-            Some(lease) if lease.duration > LONGEST_WATCH && !is_long_past(lease) => State::Silent,
+            Some(_) if was_renewed(first.as_ref(), last.as_ref()) => State::Live,
+            Some(lease) if duration(lease) > LONGEST_WATCH && !is_long_past(lease) => State::Silent,
             Some(_) => State::Expired,
         };
         let (holder, renewed_at) = last.map(|lease| (lease.holder, lease.renewed_at)).unwrap_or_default();
         Ok(Sighting { namespace: key.namespace.clone(), name: key.name.clone(), state, holder, renewed_at })
+    }
+}
+
+fn duration(lease: &Lease) -> Duration {
+    lease.duration.unwrap_or(LONGEST_WATCH)
+}
+
+/// A new version alone is no sign of life, since anyone who edits a label makes one.
+fn was_renewed(before: Option<&Lease>, after: Option<&Lease>) -> bool {
+    let Some(after) = after else { return false };
+    if after.holder.is_none() {
+        return false;
+    }
+    let Some(before) = before else { return true };
+    after.holder != before.holder
+        || after.renewed_at != before.renewed_at
+        || duration(after) != duration(before)
+        || after.written_by_tgsync != before.written_by_tgsync
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::cluster::fixtures::parse;
+
+    fn lease(version: &str, holder: &str, second: u8) -> Lease {
+        let spec = json!({"holderIdentity": holder, "renewTime": format!("2026-01-01T00:00:{second:02}.000000Z")});
+        parse(&json!({"metadata": {"resourceVersion": version}, "spec": spec})).1
+    }
+
+    #[test]
+    fn neither_an_edit_nor_a_release_is_a_renewal() {
+        let first = lease("1", "a", 0);
+        assert!(was_renewed(None, Some(&first)));
+        assert!(was_renewed(Some(&first), Some(&lease("2", "a", 1))));
+        assert!(was_renewed(Some(&first), Some(&lease("2", "b", 0))));
+        assert!(!was_renewed(Some(&first), Some(&lease("2", "a", 0))));
+        assert!(!was_renewed(Some(&first), Some(&lease("2", "", 1))));
+        assert!(!was_renewed(Some(&first), None));
     }
 }

@@ -37,19 +37,6 @@ const HOPELESS: usize = 3;
 /// Up to so many namespaces are listed one by one, which spares listing every pod of the cluster.
 const FEW_NAMESPACES: usize = 10;
 
-/// With one of these the engine has no diff to show, or only part of one.
-const BLOCKING: [Reason; 9] = [
-    Reason::InvalidSpec,
-    Reason::Forbidden,
-    Reason::NoNodePort,
-    Reason::TargetGroupNotFound,
-    Reason::TargetGroupMismatch,
-    Reason::TargetGroupInUse,
-    Reason::AccessDenied,
-    Reason::AwsError,
-    Reason::KubernetesError,
-];
-
 pub enum Subject<'a> {
     All(&'a Coverage),
     /// These bindings, out of those namespaces.
@@ -126,22 +113,24 @@ impl Survey {
 
     /// Why the binding's view is not the whole of what a sync would do, if it is not.
     pub fn gap(&self, view: &BindingView) -> Option<String> {
-        let has_reason = |reason: Reason| *view.reason == *<&str>::from(reason);
         let binding = self.binding(view)?;
-        let named = binding.group.as_ref().filter(|_| !binding.deleting);
-        let moving_to = named.filter(|named| view.target_group.as_ref().is_some_and(|arn| !named.matches(arn)));
-        // Whatever its group holds, tgsync would do nothing for it.
-        let is_idle = has_reason(Reason::LeftToLbc)
-            || has_reason(Reason::Conflict)
-            || (binding.deleting && binding.keeps_targets);
-        match moving_to {
-            _ if BLOCKING.into_iter().any(has_reason) => Some(output::headed(&view.reason, &view.message)),
-            Some(group) => Some(format!("it is moving to {}, and only the old group is shown", group.as_str())),
-            None if view.registered.is_none() && !is_idle => {
-                Some("its group was not read in time: is AWS throttling, or --timeout too short?".into())
-            }
-            None => None,
+        let reason = view.known_reason();
+        if reason.is_some_and(Reason::blocks_plan) {
+            return Some(output::headed(&view.reason, &view.message));
         }
+        if !binding.deleting
+            && let (Some(named), Some(current)) = (&binding.group, &view.target_group)
+            && !named.matches(current)
+        {
+            return Some(format!("it is moving to {}, and only the old group is shown", named.as_str()));
+        }
+        // Whatever its group holds, tgsync would do nothing for it.
+        let is_idle =
+            matches!(reason, Some(Reason::LeftToLbc | Reason::Conflict)) || (binding.deleting && binding.keeps_targets);
+        if view.registered.is_none() && !is_idle {
+            return Some("its group was not read in time: is AWS throttling, or --timeout too short?".into());
+        }
+        None
     }
 
     /// In the order in which each kind refers to the next, so that nothing is missed for being too new.

@@ -11,8 +11,7 @@ use crate::{
     aws::{self, Call},
     cluster::{Error, requests::Requests},
     leader::{Fitness, Leadership, lbc::Presence},
-    model::Now,
-    schedule::Cursor,
+    model::{Cursor, Now},
     security_groups,
     sync::{Command, Engine, Input},
 };

@@ -4,24 +4,12 @@ use std::time::Duration;
 
 use super::{Fence, Leadership};
 use crate::{
+    cluster::lease::Lease,
     config,
-    model::{Instant, Term, Timestamp, Version},
-    schedule::Cursor,
+    model::{Instant, Term, Version},
 };
 
 const LONGEST_PATIENCE: Duration = Duration::from_secs(300);
-
-/// The parts of the Lease that the election reads.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Lease {
-    pub version: Version,
-    pub holder: Option<String>,
-    pub duration: Option<Duration>,
-    pub transitions: i32,
-    pub acquired_at: Option<Timestamp>,
-    pub renewed_at: Option<Timestamp>,
-    pub cursor: Option<Cursor>,
-}
 
 /// How well this replica could do a leader's work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -213,6 +201,7 @@ mod tests {
             acquired_at: None,
             renewed_at: None,
             cursor: None,
+            written_by_tgsync: true,
         }
     }
 

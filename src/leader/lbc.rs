@@ -6,9 +6,9 @@ use anyhow::bail;
 use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
 
-use super::{election::Lease, lease::watch_one};
+use super::lease::watch_one;
 use crate::{
-    cluster::watch::Event,
+    cluster::{lease::Lease, watch::Event},
     config::{Config, Mode},
     model::{Instant, Now, ObjectKey},
 };
@@ -191,6 +191,7 @@ mod tests {
             acquired_at: None,
             renewed_at: Some(now.wall - SECOND * age),
             cursor: None,
+            written_by_tgsync: false,
         }
     }
 

@@ -10,37 +10,21 @@ use tracing::{info, warn};
 
 use super::{
     Leadership,
-    election::{Election, Fitness, Lease, Next},
+    election::{Election, Fitness, Next},
 };
 use crate::{
     cluster::{
         Error,
-        objects::{Compact, Meta},
+        lease::Lease,
         requests::{Requests, patch_params, post_params},
         watch::{Event, Source, Watch},
     },
     config,
     metrics::Metrics,
-    model::{Instant, Now, ObjectKey},
-    schedule::Cursor,
+    model::{Cursor, Instant, Now, ObjectKey},
 };
 
 const CURSOR: &str = "tgsync.dev/audit-cursor";
-
-impl Compact for Lease {
-    fn parse(meta: &Meta, json: &str) -> serde_json::Result<Self> {
-        let spec = serde_json::from_str::<api::Lease>(json)?.spec.unwrap_or_default();
-        Ok(Self {
-            version: meta.resource_version,
-            holder: spec.holder_identity.filter(|holder| !holder.is_empty()),
-            duration: spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok()).map(Duration::from_secs),
-            transitions: spec.lease_transitions.unwrap_or_default(),
-            acquired_at: spec.acquire_time.map(|time| time.0),
-            renewed_at: spec.renew_time.map(|time| time.0),
-            cursor: meta.annotations.audit_cursor.as_deref().and_then(Cursor::parse),
-        })
-    }
-}
 
 fn collection(key: &ObjectKey) -> Request {
     Request::new(api::Lease::url_path(&(), Some(key.namespace.as_str())))

@@ -1,5 +1,6 @@
 //! Small value types that every layer shares.
 
+mod cursor;
 mod group;
 mod iam_role;
 mod names;
@@ -10,6 +11,7 @@ mod target;
 
 use std::time::{Duration, SystemTime};
 
+pub use cursor::Cursor;
 pub use group::{Arn, Family, GroupInfo, GroupName, GroupRef, TargetType};
 pub use iam_role::{Access, AccountId, IamRole};
 pub use k8s_openapi::jiff::Timestamp;

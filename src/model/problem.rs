@@ -1,7 +1,7 @@
 //! Why a binding is not in sync, in the words that its record and events use.
 
 /// The `reason` of a condition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
 pub enum Reason {
     Synced,
     Syncing,
@@ -25,6 +25,36 @@ pub enum Reason {
     TooFewReady,
     BackendMissing,
     LeftToLbc,
+}
+
+impl Reason {
+    /// Whether a binding in this state has no diff to show, or only part of one.
+    pub fn blocks_plan(self) -> bool {
+        match self {
+            Self::InvalidSpec
+            | Self::Forbidden
+            | Self::NoNodePort
+            | Self::TargetGroupNotFound
+            | Self::TargetGroupMismatch
+            | Self::TargetGroupInUse
+            | Self::AccessDenied
+            | Self::AwsError
+            | Self::KubernetesError => true,
+            Self::Synced
+            | Self::Syncing
+            | Self::Conflict
+            | Self::BackendNotFound
+            | Self::NoEligibleNodes
+            | Self::NetworkingFailed
+            | Self::NoEffect
+            | Self::Unusable
+            | Self::TargetsRefused
+            | Self::RepeatedDrift
+            | Self::TooFewReady
+            | Self::BackendMissing
+            | Self::LeftToLbc => false,
+        }
+    }
 }
 
 /// A reason with its cause and fix.

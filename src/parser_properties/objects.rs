@@ -9,6 +9,7 @@ use crate::{
     cluster::{
         binding::Binding,
         fixtures,
+        lease::Lease,
         ledger::Ledger,
         node::Node,
         objects::{Compact, Service, Slice},
@@ -17,7 +18,7 @@ use crate::{
     config,
     leader::{
         Fitness,
-        election::{Election, Lease, Next},
+        election::{Election, Next},
     },
     model::{Name, Now, Timestamp},
 };

@@ -7,8 +7,7 @@ use proptest::prelude::*;
 use super::{check, near};
 use crate::{
     aws::ec2,
-    model::{Arn, GroupName, IamRole, InstanceId, Name, QuicId, Target, TargetId, Version},
-    schedule::Cursor,
+    model::{Arn, Cursor, GroupName, IamRole, InstanceId, Name, QuicId, Target, TargetId, Version},
 };
 
 const CASES: u32 = 2000;

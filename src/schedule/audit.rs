@@ -1,29 +1,9 @@
 //! The background audit's rota: every group in ARN order, from a cursor that outlives a leader.
 
-use std::{collections::BTreeSet, fmt, ops::Bound, time::Duration};
+use std::{collections::BTreeSet, ops::Bound, time::Duration};
 
 use super::Queue;
-use crate::model::{Arn, Instant};
-
-/// The last group audited, and a count of audits. Without the count, a full round would look like no progress.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Cursor {
-    count: u64,
-    arn: Arn,
-}
-
-impl Cursor {
-    pub fn parse(text: &str) -> Option<Self> {
-        let (count, arn) = text.split_once(' ')?;
-        Some(Self { count: count.parse().ok()?, arn: Arn::parse(arn)? })
-    }
-}
-
-impl fmt::Display for Cursor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.count, self.arn)
-    }
-}
+use crate::model::{Arn, Cursor, Instant};
 
 #[derive(Debug)]
 pub struct Audit {

@@ -7,7 +7,7 @@ mod queue;
 mod quota;
 mod rank;
 
-pub use audit::{Audit, Cursor};
+pub use audit::Audit;
 pub use backoff::{Backoff, Pace};
 pub use bucket::Bucket;
 pub use queue::Queue;

@@ -10,12 +10,12 @@ use super::{Sim, clock::Time, watches::Watched};
 use crate::{
     cluster::{
         binding::Binding,
+        lease::Lease,
         ledger::Ledger,
         node::Node,
         objects::{Compact, Service, Slice, StoredRecord},
         pod::Pod,
     },
-    leader::election::Lease,
     model::{ObjectKey, Uid, Version},
 };
 

@@ -10,11 +10,10 @@ use super::{
     tally::Count,
 };
 use crate::{
-    cluster::watch::Event,
+    cluster::{lease::Lease, watch::Event},
     config,
-    leader::election::{Election, Fitness, Lease, Next},
-    model::{Instant, ObjectKey, Term},
-    schedule::Cursor,
+    leader::election::{Election, Fitness, Next},
+    model::{Cursor, Instant, ObjectKey, Term},
     sync::Input,
 };
 
@@ -191,6 +190,7 @@ impl Sim {
                 acquired_at: None,
                 renewed_at: Some(renewed_at),
                 cursor: cursor.or(current.as_ref().and_then(|lease| lease.cursor.clone())),
+                written_by_tgsync: true,
             };
             if current.is_none_or(|current| current.holder != lease.holder) {
                 note!(sim, "the Lease names {:?}", lease.holder);

@@ -15,8 +15,7 @@ use super::{
     world::{Kind, node_target, pod_target},
 };
 use crate::{
-    cluster::objects::StoredRecord,
-    leader::election::Lease,
+    cluster::{lease::Lease, objects::StoredRecord},
     model::{Operation, TargetId},
 };
 

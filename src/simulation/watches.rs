@@ -16,12 +16,12 @@ use crate::{
     cluster::{
         binding::Binding,
         index::Change,
+        lease::Lease,
         node::Node,
         objects::{Service, Slice, StoredRecord},
         pod::Pod,
         watch::Event,
     },
-    leader::election::Lease,
     model::ObjectKey,
     sync::Input,
 };

@@ -58,8 +58,8 @@ use crate::{
     config::Config,
     leader::{Fence, Fitness, Leadership, lbc::LbcLease},
     metrics::Metrics,
-    model::{AccountId, Arn, Instant, Name, Now, ObjectKey, Relation, Term},
-    schedule::{Audit, Cursor, Queue},
+    model::{AccountId, Arn, Cursor, Instant, Name, Now, ObjectKey, Relation, Term},
+    schedule::{Audit, Queue},
     security_groups,
 };
 

@@ -11,4 +11,4 @@ mod transport;
 mod writes;
 
 pub use protocol::{Answer, Ask, Notice, NoticeReason, Snapshot};
-pub use transport::{Requests, patch_params, path, post_params};
+pub use transport::{FIELD_MANAGER, Requests, patch_params, path, post_params};

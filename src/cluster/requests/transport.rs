@@ -15,6 +15,8 @@ use crate::{
     model::{Name, ObjectKey, Timestamp},
 };
 
+/// The name under which the API server records tgsync's writes.
+pub const FIELD_MANAGER: &str = "tgsync";
 /// How many times the usual timeout a long list gets. Every node of a large cluster is tens of megabytes.
 pub(super) const LIST_PATIENCE: u32 = 6;
 
@@ -84,11 +86,11 @@ pub(super) fn collection(kind: Kind, key: &ObjectKey) -> Request {
 }
 
 pub fn post_params() -> PostParams {
-    PostParams { field_manager: Some("tgsync".into()), ..PostParams::default() }
+    PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() }
 }
 
 pub fn patch_params() -> PatchParams {
-    PatchParams { field_manager: Some("tgsync".into()), ..PatchParams::default() }
+    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
 }
 
 pub(super) fn whole_seconds(time: Timestamp) -> String {
