@@ -78,10 +78,10 @@ async fn readyz(State(admin): State<Admin>) -> Result<&'static str, Unavailable>
     if !*admin.watching_lease.borrow() {
         blockers.push("the lease watch".into());
     }
-    match blockers.is_empty() {
-        true => Ok("ok\n"),
-        false => Err((StatusCode::SERVICE_UNAVAILABLE, format!("waiting for {}\n", blockers.join(", ")))),
+    if !blockers.is_empty() {
+        return Err((StatusCode::SERVICE_UNAVAILABLE, format!("waiting for {}\n", blockers.join(", "))));
     }
+    Ok("ok\n")
 }
 
 async fn metrics(State(admin): State<Admin>) -> Result<Response, Unavailable> {
@@ -92,8 +92,10 @@ async fn metrics(State(admin): State<Admin>) -> Result<Response, Unavailable> {
 
 /// Before its lists are complete a replica knows no binding, which must not read as there being none.
 async fn require_synced(admin: &Admin) -> Result<(), Unavailable> {
-    let synced = admin.ask(Question::Synced).await?;
-    synced.then_some(()).ok_or_else(|| (StatusCode::SERVICE_UNAVAILABLE, "still listing; see /readyz\n".into()))
+    if !admin.ask(Question::Synced).await? {
+        return Err((StatusCode::SERVICE_UNAVAILABLE, "still listing; see /readyz\n".into()));
+    }
+    Ok(())
 }
 
 async fn overview(State(admin): State<Admin>) -> Result<Json<Overview>, Unavailable> {

@@ -17,18 +17,31 @@ pub fn definitions(with_binding: bool) -> Vec<CustomResourceDefinition> {
     for version in &mut records.spec.versions {
         version.subresources = None;
     }
-    let bindings = with_binding.then(|| rules::complete(binding::TargetGroupBinding::crd()));
-    let mut all: Vec<_> = std::iter::once(records).chain(bindings).collect();
-    let versions = all.iter_mut().flat_map(|crd| &mut crd.spec.versions);
-    versions.filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut()).for_each(forbid_null);
+    let mut all = vec![records];
+    if with_binding {
+        all.push(rules::complete(binding::TargetGroupBinding::crd()));
+    }
+    for version in all.iter_mut().flat_map(|crd| &mut crd.spec.versions) {
+        if let Some(validation) = &mut version.schema
+            && let Some(schema) = &mut validation.open_api_v3_schema
+        {
+            forbid_null(schema);
+        }
+    }
     all
 }
 
 /// An optional field is absent, never null. The API server then drops a null, as templates leave them.
 fn forbid_null(schema: &mut JSONSchemaProps) {
     schema.nullable = None;
-    schema.enum_.iter_mut().for_each(|choices| choices.retain(|choice| !choice.0.is_null()));
-    schema.properties.iter_mut().flat_map(|fields| fields.values_mut()).for_each(forbid_null);
+    if let Some(choices) = &mut schema.enum_ {
+        choices.retain(|choice| !choice.0.is_null());
+    }
+    if let Some(fields) = &mut schema.properties {
+        for field in fields.values_mut() {
+            forbid_null(field);
+        }
+    }
     if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
         forbid_null(items);
     }

@@ -71,9 +71,16 @@ impl Cache {
 
     /// How many groups are described, and how many have their tags.
     pub fn sizes(&self) -> (usize, usize) {
-        let by_arn = self.0.iter().filter(|(key, _)| matches!(key.1, GroupRef::Arn(_)));
-        by_arn.fold((0, 0), |(described, tagged), (_, entry)| {
-            (described + usize::from(entry.info.is_some()), tagged + usize::from(entry.tags.is_some()))
-        })
+        let mut described = 0;
+        let mut tagged = 0;
+        for (_, entry) in self.0.iter().filter(|(key, _)| matches!(key.1, GroupRef::Arn(_))) {
+            if entry.info.is_some() {
+                described += 1;
+            }
+            if entry.tags.is_some() {
+                tagged += 1;
+            }
+        }
+        (described, tagged)
     }
 }

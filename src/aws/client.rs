@@ -119,10 +119,13 @@ impl Client {
                 translate::members(output.target_health_descriptions())
             }
             Call::Lookup(Topic::Group, references) => {
-                let request = references.iter().fold(listings.describe_target_groups(), |request, each| match each {
-                    GroupRef::Arn(_) => request.target_group_arns(each.as_str()),
-                    GroupRef::Name(_) => request.names(each.as_str()),
-                });
+                let mut request = listings.describe_target_groups();
+                for reference in references {
+                    request = match reference {
+                        GroupRef::Arn(_) => request.target_group_arns(reference.as_str()),
+                        GroupRef::Name(_) => request.names(reference.as_str()),
+                    };
+                }
                 Ok(translate::groups(&request.send().await?))
             }
             Call::Lookup(Topic::Tags, references) => {

@@ -82,7 +82,10 @@ impl Error {
             return Self { kind: ErrorKind::RoleDenied, message };
         }
         let from_sts = matches!(self.kind, ErrorKind::Credentials | ErrorKind::RoleDenied);
-        if let Some(id) = access.as_ref().and_then(|role| role.external_id.as_deref()).filter(|_| from_sts) {
+        if from_sts
+            && let Some(role) = access
+            && let Some(id) = role.external_id.as_deref()
+        {
             self.message = self.message.replace(id, "<assumeRoleExternalId>");
         }
         if let Some(at) = self.message.to_ascii_lowercase().find("x-amz-security-token") {
@@ -111,7 +114,8 @@ where
     fn from(error: SdkError<E, HttpResponse>) -> Self {
         match error {
             SdkError::ServiceError(refusal) => {
-                let (code, status) = (refusal.err().code().unwrap_or_default(), refusal.raw().status().as_u16());
+                let code = refusal.err().code().unwrap_or_default();
+                let status = refusal.raw().status().as_u16();
                 let message = refusal.err().message().unwrap_or_default();
                 Self { kind: ErrorKind::of(code, status), message: format!("{code} (HTTP {status}): {message}") }
             }
@@ -122,10 +126,12 @@ where
                 let error = anyhow::Error::from(other);
                 let message = format!("{error:#}");
                 // Without credentials nothing was sent. STS's refusal of a role is only in the text.
-                let kind = match error.chain().any(|cause| cause.is::<CredentialsError>()) {
-                    true if message.contains("AccessDenied") => ErrorKind::RoleDenied,
-                    true => ErrorKind::Credentials,
-                    false => ErrorKind::Unavailable,
+                let kind = if !error.chain().any(|cause| cause.is::<CredentialsError>()) {
+                    ErrorKind::Unavailable
+                } else if message.contains("AccessDenied") {
+                    ErrorKind::RoleDenied
+                } else {
+                    ErrorKind::Credentials
                 };
                 Self { kind, message: message.split(" (ServiceError").next().unwrap_or_default().into() }
             }

@@ -31,7 +31,8 @@ pub fn members(entries: &[TargetHealthDescription]) -> Result<Reply, Error> {
 }
 
 fn member(entry: &TargetHealthDescription) -> Option<(Target, Member)> {
-    let (described, health) = (entry.target()?, entry.target_health());
+    let described = entry.target()?;
+    let health = entry.target_health();
     let target = Target {
         id: TargetId::parse(described.id()?)?,
         port: described.port()?.try_into().ok()?,

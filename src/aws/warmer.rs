@@ -97,7 +97,7 @@ impl Warmer {
         }
         // Nothing waits on a sweep, so even an outage is retried slowly.
         sweep.backoff.fail(now, Pace::Slow, retry);
-        sweep.due = sweep.backoff.waiting(now).or(Some(now));
+        sweep.due = Some(sweep.backoff.waiting(now).unwrap_or(now));
         sweep.backoff.failures() == 1
     }
 }
@@ -113,7 +113,8 @@ mod tests {
 
     #[test]
     fn groups_are_described_again_only_when_tagging_shows_a_new_one() {
-        let (cache, mut now) = (config::Cache::default(), Instant::now());
+        let cache = config::Cache::default();
+        let mut now = Instant::now();
         let mut warmer = Warmer::new(&cache, now);
         warmer.heard_of_new_group();
         sweep(&mut warmer, Source::Tagging, now);
@@ -130,7 +131,8 @@ mod tests {
 
     #[test]
     fn without_tagging_groups_are_described_every_interval() {
-        let (cache, now) = (config::Cache { tagging_api: false, ..Default::default() }, Instant::now());
+        let cache = config::Cache { tagging_api: false, ..Default::default() };
+        let now = Instant::now();
         let mut warmer = Warmer::new(&cache, now);
         sweep(&mut warmer, Source::Describe, now);
         assert_eq!(warmer.due(Source::Tagging), None);

@@ -98,8 +98,11 @@ impl Session {
     /// Where tgsync's Lease is known to be, without a search.
     pub fn named_lease(&self, flag: Option<&ObjectKey>) -> Option<ObjectKey> {
         let leader = &self.config.leader;
-        let in_config = leader.namespace.as_ref().and_then(|_| leader.lease(self.namespace.as_str()).ok());
-        flag.cloned().or(in_config)
+        match flag {
+            Some(key) => Some(key.clone()),
+            None if leader.namespace.is_some() => leader.lease(self.namespace.as_str()).ok(),
+            None => None,
+        }
     }
 
     /// The Leases of every install of tgsync.

@@ -271,15 +271,20 @@ impl Reach {
             matches!(kind, ErrorKind::Credentials | ErrorKind::Refused | ErrorKind::Unavailable | ErrorKind::TimedOut)
         };
         match result {
-            Err(error) if is_general(error.kind) => self.failures.extend(own_identity.then(|| error.clone())),
+            Err(error) if is_general(error.kind) => {
+                if own_identity {
+                    self.failures.push(error.clone());
+                }
+            }
             _ => self.answered = true,
         }
     }
 
     fn ensure(&self, aws: &aws::Client, limit: usize) -> anyhow::Result<()> {
-        let Some(error) = self.failures.last().filter(|_| !self.answered && self.failures.len() >= limit) else {
+        if self.answered || self.failures.len() < limit {
             return Ok(());
-        };
+        }
+        let Some(error) = self.failures.last() else { return Ok(()) };
         let fix = match error.kind {
             ErrorKind::Credentials | ErrorKind::Refused => "check or renew the AWS credentials",
             _ => "check the network, AWS_REGION and AWS_ENDPOINT_URL",

@@ -105,7 +105,9 @@ impl Compact for Binding {
         let mut ignored = wire.as_ref().map(ignored).unwrap_or_default();
         let mut switch = |value: &Option<String>, note| {
             let is = |word: &str| value.as_ref().is_some_and(|value| value.eq_ignore_ascii_case(word));
-            ignored.extend((value.is_some() && !is("true") && !is("false")).then_some(note));
+            if value.is_some() && !is("true") && !is("false") {
+                ignored.push(note);
+            }
             is("true")
         };
         let keeps_targets = switch(
@@ -171,11 +173,14 @@ fn ignored(wire: &BindingSpec) -> Vec<&'static str> {
     let lone_id = given(&wire.assume_role_external_id).is_some() && given(&wire.iam_role_arn_to_assume).is_none();
     let both = given(&wire.target_group_arn).zip(given(&wire.target_group_name));
     let other_name = both.is_some_and(|(arn, name)| !arn.contains(&format!("/{name}/")));
-    let notes = [
-        (lone_id, "assumeRoleExternalId has no effect without iamRoleArnToAssume: set both or neither"),
-        (other_name, "targetGroupName is not the name in targetGroupARN, which is what counts: remove it"),
-    ];
-    notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect()
+    let mut notes = Vec::new();
+    if lone_id {
+        notes.push("assumeRoleExternalId has no effect without iamRoleArnToAssume: set both or neither");
+    }
+    if other_name {
+        notes.push("targetGroupName is not the name in targetGroupARN, which is what counts: remove it");
+    }
+    notes
 }
 
 fn check(wire: BindingSpec) -> Result<Spec, Problem> {

@@ -80,7 +80,9 @@ impl Feeds {
     pub fn set(&mut self, feed: &Feed, health: Health) -> bool {
         let state = self.scopes.get_mut(&feed.namespace).and_then(|kinds| kinds.get_mut(&feed.kind));
         let Some(state) = state.filter(|state| state.health != health) else { return false };
-        self.outages += u64::from(state.health == Health::Live && !Safeguard::RelistGuard.is_removed());
+        if state.health == Health::Live && !Safeguard::RelistGuard.is_removed() {
+            self.outages += 1;
+        }
         *state = State { listed_once: state.listed_once || health == Health::Live, health };
         // A namespace that tgsync has lost the right to, as when it is deleted, must not stop the rest.
         let usable = self.scopes.iter().filter(|(namespace, kinds)| {

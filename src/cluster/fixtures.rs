@@ -1,4 +1,4 @@
-//! Objects for unit tests and micro-benchmarks, parsed from JSON as the watches parse them.
+//! Test-only: objects for unit tests and micro-benchmarks, parsed from JSON as the watches parse them.
 
 use serde_json::{Value, json};
 

@@ -148,7 +148,9 @@ impl Index {
             Event::Relisted => {
                 self.sweep::<T>(namespace);
                 // A namespace that was forbidden at first joins late.
-                if let Some(namespace) = namespace.filter(|namespace| !self.feeds.has_listed(namespace)) {
+                if let Some(namespace) = namespace
+                    && !self.feeds.has_listed(namespace)
+                {
                     self.touched.bindings.extend(self.bindings.keys(namespace));
                 }
                 self.touched.feed_came_back |= self.feeds.set(&feed(), Health::Live);
@@ -158,8 +160,12 @@ impl Index {
             Event::Deleted(key, _) if T::KIND == Kind::Binding => self.set::<T>(&key, None),
             Event::Deleted(key, version) => self.advance::<T>(&key, Some(version), None),
             Event::Live => self.touched.feed_came_back |= self.feeds.set(&feed(), Health::Live),
-            Event::Failed => drop(self.feeds.set(&feed(), Health::Down)),
-            Event::Forbidden => drop(self.feeds.set(&feed(), Health::Forbidden)),
+            Event::Failed => {
+                self.feeds.set(&feed(), Health::Down);
+            }
+            Event::Forbidden => {
+                self.feeds.set(&feed(), Health::Forbidden);
+            }
         }
     }
 

@@ -195,10 +195,11 @@ struct TargetRef {
 
 impl WireEndpoint {
     fn compact(self, namespace: &Name) -> Option<Endpoint> {
-        let local = |to: &TargetRef| to.namespace.is_empty() || to.namespace == namespace.as_str();
+        let is_local = |to: &TargetRef| to.namespace.is_empty() || to.namespace == namespace.as_str();
         let pod = self.target_ref.filter(|to| to.kind == "Pod");
         let name = match &pod {
-            Some(pod) => Some(Name::subdomain(&pod.name).filter(|_| local(pod))?),
+            Some(pod) if is_local(pod) => Some(Name::subdomain(&pod.name)?),
+            Some(_) => return None,
             None => None,
         };
         Some(Endpoint {

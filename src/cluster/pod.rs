@@ -170,14 +170,17 @@ impl Compact for Pod {
                 reason: it.reason.as_str().into(),
                 message: it.message.as_str().into(),
             });
-            condition.as_ref().is_none_or(|it| it.status != Truth::True).then_some((binding, condition))
+            if condition.as_ref().is_some_and(|it| it.status == Truth::True) {
+                return None;
+            }
+            Some((binding, condition))
         };
         let interfaces = meta.annotations.pod_interfaces.as_ref().and_then(|text| serde_json::from_str(text).ok());
         let ending = meta.deletion_timestamp.is_some() || matches!(&*status.phase, "Succeeded" | "Failed");
-        let addresses = || status.pod_ips.iter().map(|it| &it.ip).chain([&status.pod_ip]).filter(|_| !ending);
+        let addresses = || status.pod_ips.iter().map(|it| &it.ip).chain([&status.pod_ip]);
         let closed_gates: Vec<_> = spec.readiness_gates.iter().filter_map(closed).collect();
         let extras = Extras {
-            ipv6: addresses().find_map(|text| text.parse().ok()),
+            ipv6: if ending { None } else { addresses().find_map(|text| text.parse().ok()) },
             version: (!closed_gates.is_empty()).then_some(meta.resource_version),
             closed_gates,
             quic: if meta.annotations.quic_containers.is_some() { quic_servers(json)? } else { Vec::new() },
@@ -187,7 +190,7 @@ impl Compact for Pod {
         Ok(Self {
             uid: meta.uid,
             created_at: meta.creation_timestamp.and_then(|time| time.as_second().try_into().ok()).unwrap_or_default(),
-            ipv4: addresses().find_map(|text| text.parse().ok()),
+            ipv4: if ending { None } else { addresses().find_map(|text| text.parse().ok()) },
             containers_ready: status.truth("ContainersReady") == Truth::True,
             named_ports: ports.filter_map(|port| Some((port.name.clone()?, port.container_port))).collect(),
             extras: (extras != Extras::default()).then(|| Box::new(extras)),
@@ -206,7 +209,8 @@ mod tests {
     #[test]
     fn the_quic_id_is_that_of_the_container_with_the_port_or_else_the_first() {
         let container = |byte: u8, port: u16| json!({"ports": [{"containerPort": port}], "env": [{"name": QUIC_VARIABLE, "value": BASE64_STANDARD.encode([byte; 8])}]});
-        let (mut json, mut sidecar) = (pod(1), container(3, 3));
+        let mut json = pod(1);
+        let mut sidecar = container(3, 3);
         sidecar["restartPolicy"] = json!("Always");
         json["spec"]["containers"] =
             json!([{"env": [{"name": QUIC_VARIABLE, "value": "short"}]}, container(1, 1), container(2, 2)]);

@@ -60,7 +60,9 @@ impl<T> Table<T> {
     pub fn mark_stale(&mut self, only: Option<&Name>) {
         for (namespace, rows) in &mut self.namespaces {
             if only.is_none_or(|only| only == namespace) {
-                rows.values_mut().for_each(|row| row.stale = true);
+                for row in rows.values_mut() {
+                    row.stale = true;
+                }
             }
         }
     }

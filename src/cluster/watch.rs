@@ -92,9 +92,11 @@ impl<M, F> Watch<M, F> {
     {
         let path = &self.source.path;
         let mut position = None;
-        let (mut failures, mut on_trial) = (0, false);
+        let mut failures = 0;
+        let mut on_trial = false;
         while !self.sink.is_closed() {
-            let (began, from) = (tokio::time::Instant::now(), position);
+            let began = tokio::time::Instant::now();
+            let from = position;
             let term = if on_trial { TRIAL } else { term.mul_f64(1.0 + fastrand::f64() / 3.0) };
             let mut outcome = match &mut position {
                 None => self.list().await.map(|version| position = Some(version)),
@@ -103,9 +105,10 @@ impl<M, F> Watch<M, F> {
             // Whatever broke one watch may let the next open too, so that must show that it works.
             let lasted = began.elapsed() >= TRIAL / 2;
             let worked = outcome.is_ok() && (lasted || position != from);
-            if std::mem::replace(&mut on_trial, !worked) && !worked {
-                outcome = outcome.and(Err(Error::Transport("the watch ended at once".into())));
+            if on_trial && !worked && outcome.is_ok() {
+                outcome = Err(Error::Transport("the watch ended at once".into()));
             }
+            on_trial = !worked;
             if worked && lasted && from.is_some() {
                 failures = 0;
             }
@@ -137,12 +140,15 @@ impl<M, F> Watch<M, F> {
 
     /// One object that does not parse must not hide the others.
     fn parse<T: Compact>(&self, meta: &Meta, json: &str) -> Option<T> {
-        T::parse(meta, json)
-            .inspect_err(|error| {
-                let (path, object) = (&self.source.path, meta.key().to_string());
+        match T::parse(meta, json) {
+            Ok(object) => Some(object),
+            Err(error) => {
+                let path = &self.source.path;
+                let object = meta.key().to_string();
                 warn!(path, object, error = error.to_string(), "ignoring an object that does not parse");
-            })
-            .ok()
+                None
+            }
+        }
     }
 
     /// One full list, without a watch.
@@ -231,7 +237,6 @@ mod tests {
     };
 
     use axum::{Router, body::Body, http::Uri};
-    use futures::FutureExt;
 
     use super::*;
     use crate::cluster::objects::Service;
@@ -246,10 +251,15 @@ mod tests {
         for fault in faults {
             let broken = Arc::new(AtomicBool::new(true));
             let is_broken = broken.clone();
-            let server = Router::new().fallback(async move |uri: Uri| match uri.to_string().contains("watch=true") {
-                true if is_broken.load(Relaxed) => fault(),
-                true => tokio::time::sleep(TRIAL).map(|()| Body::empty()).await,
-                false => r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#.into(),
+            let server = Router::new().fallback(async move |uri: Uri| {
+                if !uri.to_string().contains("watch=true") {
+                    r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#.into()
+                } else if is_broken.load(Relaxed) {
+                    fault()
+                } else {
+                    tokio::time::sleep(TRIAL).await;
+                    Body::empty()
+                }
             });
             let (sink, mut events) = mpsc::channel::<Event<Service>>(1);
             let source = Source { path: "/api/v1/services".into(), ..Source::default() };

@@ -120,7 +120,10 @@ impl fmt::Display for Target {
             TargetId::Ip(IpAddr::V6(address)) if !f.alternate() => write!(f, "[{address}]:{}", self.port)?,
             id => write!(f, "{id}:{}", self.port)?,
         }
-        self.quic.map_or(Ok(()), |quic| write!(f, ":{quic}"))
+        if let Some(quic) = self.quic {
+            write!(f, ":{quic}")?;
+        }
+        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Admission reviews from anyone who can reach the port.
+//! Property tests: admission reviews from anyone who can reach the port.
 
 use axum::{body::Body, http::Request};
 use hyper::service::Service;

@@ -1,4 +1,4 @@
-//! Replies that are damaged, or are not from EC2 at all.
+//! Property tests: replies that are damaged, or are not from EC2 at all.
 
 use super::{Failure, xml};
 use crate::{

@@ -32,7 +32,8 @@ async fn moto_understands_every_action() -> Result<()> {
     assert!(matches!(blocks[..], [v4, ipnet::IpNet::V6(_)] if v4.to_string() == "10.0.0.0/16"), "{blocks:?}");
     assert_eq!(ec2.vpc_cidrs("vpc-00000000").await.unwrap(), None);
 
-    let (nodes, balancer) = (create_group(&moto, &vpc, "nodes").await?, create_group(&moto, &vpc, "lb").await?);
+    let nodes = create_group(&moto, &vpc, "nodes").await?;
+    let balancer = create_group(&moto, &vpc, "lb").await?;
     finds_interfaces(&moto, &ec2, &vpc, &nodes).await?;
     changes_rules(&moto, &ec2, &vpc, nodes.as_str().into(), balancer.as_str().into()).await
 }
