@@ -10,15 +10,14 @@ mod cli;
 mod cluster;
 mod config;
 mod daemon;
-mod ec2;
 mod leader;
 mod metrics;
 mod model;
-mod network;
 #[cfg(test)]
 mod parser_properties;
 mod plan;
 mod schedule;
+mod security_groups;
 mod server;
 #[cfg(test)]
 mod simulation;

@@ -8,11 +8,8 @@ use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvid
 use aws_sdk_elasticloadbalancingv2::{self as elb, config::IdentityCache};
 use aws_sdk_resourcegroupstagging as tagging;
 
-use super::{Call, Error, Reply, Source, Topic, translate};
-use crate::{
-    ec2,
-    model::{Access, Arn, GroupRef, Operation, Role},
-};
+use super::{Call, Error, Reply, Source, Topic, ec2, translate};
+use crate::model::{Access, Arn, GroupRef, IamRole, Operation};
 
 /// Listings are large and nothing unsafe follows from a slow one, so they get more time.
 const LISTING_PATIENCE: u32 = 5;
@@ -31,7 +28,7 @@ pub struct Client {
     session_name: Arc<str>,
     own: Elb,
     /// Each keeps its credentials, and renews them shortly before they expire.
-    assumed: moka::sync::Cache<Arc<Role>, Elb>,
+    assumed: moka::sync::Cache<Arc<IamRole>, Elb>,
     tagging: tagging::Client,
     pub ec2: ec2::Client,
 }
@@ -122,10 +119,13 @@ impl Client {
                 translate::members(output.target_health_descriptions())
             }
             Call::Lookup(Topic::Group, references) => {
-                let request = references.iter().fold(listings.describe_target_groups(), |request, each| match each {
-                    GroupRef::Arn(_) => request.target_group_arns(each.as_str()),
-                    GroupRef::Name(_) => request.names(each.as_str()),
-                });
+                let mut request = listings.describe_target_groups();
+                for reference in references {
+                    request = match reference {
+                        GroupRef::Arn(_) => request.target_group_arns(reference.as_str()),
+                        GroupRef::Name(_) => request.names(reference.as_str()),
+                    };
+                }
                 Ok(translate::groups(&request.send().await?))
             }
             Call::Lookup(Topic::Tags, references) => {

@@ -2,16 +2,22 @@
 
 pub mod binding;
 mod connect;
+mod error;
 pub mod feeds;
 #[cfg(test)]
 pub mod fixtures;
 pub mod index;
+pub mod lease;
 pub mod ledger;
 pub mod node;
 pub mod objects;
+pub mod pager;
 pub mod pod;
 pub mod requests;
 mod table;
+mod view;
 pub mod watch;
 
 pub use connect::connect;
+pub use error::Error;
+pub use view::View;

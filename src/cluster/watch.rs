@@ -9,14 +9,18 @@ use futures::{AsyncBufReadExt, StreamExt};
 use kube::{
     Client,
     api::{ListParams, WatchParams},
-    core::{Request, Status},
+    core::Request,
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::{sync::mpsc, time::timeout};
 use tracing::{info, warn};
 
-use super::objects::{Compact, Meta};
+use super::{
+    Error,
+    objects::{Compact, Meta},
+    pager::Pager,
+};
 use crate::model::{ObjectKey, Version};
 
 /// Allowed for a list page.
@@ -50,107 +54,6 @@ pub struct Source {
     pub path: String,
     pub labels: Option<String>,
     pub fields: Option<String>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("the API server answered {}: {}{}", .0.code, .0.message, advice(.0))]
-    Refused(Box<Status>),
-    #[error("{0}")]
-    Transport(String),
-    #[error("the API server did not answer in time")]
-    TimedOut,
-    #[error("the API server dropped part of what was written (is the CRD out of date? See `tgsync crds --help`)")]
-    Pruned,
-    #[error("this replica no longer leads")]
-    Fenced,
-    #[error("the API server's answer does not parse: {0}")]
-    Malformed(#[from] serde_json::Error),
-}
-
-fn advice(status: &Status) -> &'static str {
-    match status.code {
-        403 => " (grant this to tgsync's service account)",
-        404 => " (are the CRDs installed? See `tgsync crds --help`)",
-        _ => "",
-    }
-}
-
-impl From<kube::Error> for Error {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => Self::Refused(status),
-            other => Self::Transport(format!("{:#}", anyhow::Error::from(other))),
-        }
-    }
-}
-
-impl From<kube::core::request::Error> for Error {
-    fn from(error: kube::core::request::Error) -> Self {
-        Self::Transport(error.to_string())
-    }
-}
-
-impl From<std::io::Error> for Error {
-    fn from(error: std::io::Error) -> Self {
-        Self::Transport(error.to_string())
-    }
-}
-
-impl From<tokio::time::error::Elapsed> for Error {
-    fn from(_: tokio::time::error::Elapsed) -> Self {
-        Self::TimedOut
-    }
-}
-
-impl Error {
-    pub fn has_code(&self, code: u16) -> bool {
-        matches!(self, Self::Refused(status) if status.code == code)
-    }
-
-    /// The watch cannot resume: its version is too old, or, after a restore of etcd, too new.
-    fn needs_relist(&self) -> bool {
-        self.has_code(410)
-            || matches!(self, Self::Refused(status) if status.message.contains("Too large resource version"))
-    }
-}
-
-#[derive(Deserialize)]
-pub struct Page<'a> {
-    metadata: PageMeta,
-    #[serde(borrow)]
-    pub items: Vec<&'a RawValue>,
-}
-
-impl<'a> Page<'a> {
-    /// Reads one page into `buffer`. Pages set the peak of memory, and `request_text` would hold each one twice.
-    pub async fn fetch(
-        client: &Client,
-        request: http::Request<Vec<u8>>,
-        patience: Duration,
-        buffer: &'a mut Vec<u8>,
-    ) -> Result<Self, Error> {
-        buffer.clear();
-        let read = async {
-            let body = client.request_stream(request).await?;
-            futures::io::copy_buf(body, buffer).await.map_err(Error::from)
-        };
-        timeout(patience, read).await??;
-        Ok(serde_json::from_slice(buffer)?)
-    }
-
-    /// The token for the next page, unless this is the last.
-    pub fn next(&self) -> Option<String> {
-        self.metadata.next.clone().filter(|token| !token.is_empty())
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PageMeta {
-    resource_version: Version,
-    #[serde(rename = "continue")]
-    next: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -189,9 +92,11 @@ impl<M, F> Watch<M, F> {
     {
         let path = &self.source.path;
         let mut position = None;
-        let (mut failures, mut on_trial) = (0, false);
+        let mut failures = 0;
+        let mut on_trial = false;
         while !self.sink.is_closed() {
-            let (began, from) = (tokio::time::Instant::now(), position);
+            let began = tokio::time::Instant::now();
+            let from = position;
             let term = if on_trial { TRIAL } else { term.mul_f64(1.0 + fastrand::f64() / 3.0) };
             let mut outcome = match &mut position {
                 None => self.list().await.map(|version| position = Some(version)),
@@ -200,9 +105,10 @@ impl<M, F> Watch<M, F> {
             // Whatever broke one watch may let the next open too, so that must show that it works.
             let lasted = began.elapsed() >= TRIAL / 2;
             let worked = outcome.is_ok() && (lasted || position != from);
-            if std::mem::replace(&mut on_trial, !worked) && !worked {
-                outcome = outcome.and(Err(Error::Transport("the watch ended at once".into())));
+            if on_trial && !worked && outcome.is_ok() {
+                outcome = Err(Error::Transport("the watch ended at once".into()));
             }
+            on_trial = !worked;
             if worked && lasted && from.is_some() {
                 failures = 0;
             }
@@ -212,7 +118,7 @@ impl<M, F> Watch<M, F> {
                 continue;
             };
             self.send(if error.has_code(403) { Event::Forbidden } else { Event::Failed }).await;
-            if error.needs_relist() {
+            if needs_relist(&error) {
                 info!(path, "the watch expired; listing again");
                 position = None;
             } else if failures % 16 == 0 {
@@ -234,12 +140,15 @@ impl<M, F> Watch<M, F> {
 
     /// One object that does not parse must not hide the others.
     fn parse<T: Compact>(&self, meta: &Meta, json: &str) -> Option<T> {
-        T::parse(meta, json)
-            .inspect_err(|error| {
-                let (path, object) = (&self.source.path, meta.key().to_string());
+        match T::parse(meta, json) {
+            Ok(object) => Some(object),
+            Err(error) => {
+                let path = &self.source.path;
+                let object = meta.key().to_string();
                 warn!(path, object, error = error.to_string(), "ignoring an object that does not parse");
-            })
-            .ok()
+                None
+            }
+        }
     }
 
     /// One full list, without a watch.
@@ -247,17 +156,16 @@ impl<M, F> Watch<M, F> {
     where
         F: Fn(Event<T>) -> M,
     {
-        let mut params = ListParams {
+        let params = ListParams {
             label_selector: self.source.labels.clone(),
             field_selector: self.source.fields.clone(),
             limit: Some(self.page_size),
             ..ListParams::default()
         };
-        let mut buffer = Vec::new();
-        loop {
-            let request = Request::new(&self.source.path).list(&params)?;
-            let page = Page::fetch(&self.client, request, PATIENCE, &mut buffer).await?;
-            if params.continue_token.is_none() {
+        let mut pager = Pager::new(self.client.clone(), &self.source.path, params, PATIENCE);
+        let mut version = Version::default();
+        while let Some(page) = pager.next_page().await? {
+            if page.is_first {
                 self.send(Event::Relisting).await;
             }
             for item in &page.items {
@@ -266,12 +174,10 @@ impl<M, F> Watch<M, F> {
                     self.send(Event::Listed(meta.key(), object)).await;
                 }
             }
-            params.continue_token = page.next();
-            if params.continue_token.is_none() {
-                self.send(Event::Relisted).await;
-                return Ok(page.metadata.resource_version);
-            }
+            version = page.version;
         }
+        self.send(Event::Relisted).await;
+        Ok(version)
     }
 
     async fn follow<T: Compact>(&self, position: &mut Version, term: Duration, trusted: bool) -> Result<(), Error>
@@ -317,6 +223,12 @@ impl<M, F> Watch<M, F> {
     }
 }
 
+/// The watch cannot resume: its version is too old, or, after a restore of etcd, too new.
+fn needs_relist(error: &Error) -> bool {
+    error.has_code(410)
+        || matches!(error, Error::Refused(status) if status.message.contains("Too large resource version"))
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::{
@@ -325,7 +237,6 @@ mod tests {
     };
 
     use axum::{Router, body::Body, http::Uri};
-    use futures::FutureExt;
 
     use super::*;
     use crate::cluster::objects::Service;
@@ -340,10 +251,15 @@ mod tests {
         for fault in faults {
             let broken = Arc::new(AtomicBool::new(true));
             let is_broken = broken.clone();
-            let server = Router::new().fallback(async move |uri: Uri| match uri.to_string().contains("watch=true") {
-                true if is_broken.load(Relaxed) => fault(),
-                true => tokio::time::sleep(TRIAL).map(|()| Body::empty()).await,
-                false => r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#.into(),
+            let server = Router::new().fallback(async move |uri: Uri| {
+                if !uri.to_string().contains("watch=true") {
+                    r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#.into()
+                } else if is_broken.load(Relaxed) {
+                    fault()
+                } else {
+                    tokio::time::sleep(TRIAL).await;
+                    Body::empty()
+                }
             });
             let (sink, mut events) = mpsc::channel::<Event<Service>>(1);
             let source = Source { path: "/api/v1/services".into(), ..Source::default() };

@@ -9,15 +9,14 @@ use tokio::{
 use crate::{
     admin::Question,
     aws::{self, Call},
-    cluster::{requests::Requests, watch::Error},
+    cluster::{Error, requests::Requests},
     leader::{
         Fitness, Leadership,
         elector::{PULSE_INTERVAL, Pulse},
         lbc::Presence,
     },
-    model::{Instant, Now},
-    network,
-    schedule::Cursor,
+    model::{Cursor, Instant, Now},
+    security_groups,
     sync::{Command, Engine, Input},
 };
 
@@ -30,8 +29,8 @@ pub struct Driver {
     pub kube: Requests,
     pub calls: JoinSet<Input>,
     pub events: mpsc::Receiver<Input>,
-    pub rule_updates: mpsc::UnboundedSender<network::Update>,
-    pub rule_outcomes: mpsc::UnboundedReceiver<network::Outcome>,
+    pub rule_updates: mpsc::UnboundedSender<security_groups::Update>,
+    pub rule_outcomes: mpsc::UnboundedReceiver<security_groups::RuleReply>,
     pub questions: mpsc::Receiver<Question>,
     pub leadership: watch::Receiver<Option<Leadership>>,
     pub lease_cursor: watch::Receiver<Option<Cursor>>,

@@ -35,7 +35,7 @@ use crate::{
     },
     metrics::Metrics,
     model::Instant,
-    network::{self, Network},
+    security_groups::{self, SecurityGroupTask},
     server,
     sync::{Engine, Input, Purpose},
     webhook,
@@ -110,12 +110,12 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
     let kube = Requests { client, timeout: *config.kubernetes.request_timeout };
     let ((rule_updates, updates), (outcomes, rule_outcomes)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let observer = metrics.clone();
-    let network = Network {
+    let network = SecurityGroupTask {
         settings: network_settings(&config),
         ec2: aws.ec2.clone(),
-        requests: kube.clone(),
+        kube: kube.clone(),
         updates,
-        outcomes,
+        replies: outcomes,
         leadership: leadership_out.clone(),
         observe: Box::new(move |action, error, took| observer.called_aws(action, Purpose::Networking, error, took)),
     };
@@ -158,8 +158,8 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
     Ok(elector.await?)
 }
 
-fn network_settings(config: &Config) -> network::Settings {
-    network::Settings {
+fn network_settings(config: &Config) -> security_groups::Settings {
+    security_groups::Settings {
         cluster_name: config.cluster_name.0.clone(),
         restricted_rules: config.networking.restricted_rules,
         group_tags: config.networking.security_group_tags.clone(),

@@ -7,13 +7,12 @@ use std::{collections::VecDeque, time::Duration};
 
 use super::{
     Fitness, Leadership,
-    election::{Election, Lease, Next},
+    election::{Election, Next},
 };
 use crate::{
-    cluster::watch::Event,
+    cluster::{lease::Lease, watch::Event},
     config,
-    model::{Instant, Now, Term, Timestamp, Version},
-    schedule::Cursor,
+    model::{Cursor, Instant, Now, Term, Timestamp, Version},
 };
 
 /// How often an idle engine gives a [`Pulse`].

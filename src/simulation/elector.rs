@@ -8,9 +8,9 @@ use super::{
     tally::Count,
 };
 use crate::{
+    cluster::lease::Lease,
     leader::{
         Leadership,
-        election::Lease,
         elector::{Action, LeaseWrite, News, WriteOutcome},
     },
     model::ObjectKey,

@@ -49,6 +49,7 @@ pub use report::Report;
 use crate::{
     aws::{self, Cache, Warmer},
     cluster::{
+        self,
         feeds::Feed,
         index::{Change, Index},
         requests::{Answer, Ask},
@@ -57,9 +58,9 @@ use crate::{
     config::Config,
     leader::{Fence, Fitness, Leadership, lbc::LbcLease},
     metrics::Metrics,
-    model::{AccountId, Arn, Instant, Name, Now, ObjectKey, Relation, Term},
-    network,
-    schedule::{Audit, Cursor, Queue},
+    model::{AccountId, Arn, Cursor, Instant, Name, Now, ObjectKey, Relation, Term},
+    schedule::{Audit, Queue},
+    security_groups,
 };
 
 #[derive(Debug)]
@@ -71,8 +72,8 @@ pub enum Input {
     Cursor(Cursor),
     Lbc(LbcLease),
     Aws(AwsJob, Result<aws::Reply, aws::Error>),
-    Kube(KubeJob, Result<Answer, watch::Error>),
-    Network(network::Outcome),
+    Kube(KubeJob, Result<Answer, cluster::Error>),
+    Network(security_groups::RuleReply),
     /// Start nothing new, and close the open intents.
     Stop,
 }
@@ -82,7 +83,7 @@ pub enum Input {
 pub enum Command {
     Aws(AwsJob),
     Kube(KubeJob, Ask, Fence),
-    Network(network::Update),
+    Network(security_groups::Update),
 }
 
 pub struct Engine {

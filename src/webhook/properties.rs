@@ -1,4 +1,4 @@
-//! Admission reviews from anyone who can reach the port.
+//! Property tests: admission reviews from anyone who can reach the port.
 
 use axum::{body::Body, http::Request};
 use hyper::service::Service;
@@ -27,7 +27,7 @@ fn patches(review: &str) -> Option<Vec<Value>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     runtime.spawn(async move {
         while let Some(Question::Gates { reply, .. }) = questions.recv().await {
-            drop(reply.send(vec!["web".into()]));
+            let _ = reply.send(vec!["web".into()]);
         }
     });
     let (service, mut patches) = (TowerToHyperService::new(router(engine)), Vec::new());

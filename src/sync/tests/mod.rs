@@ -165,7 +165,10 @@ impl Rig {
             match command {
                 Command::Kube(job, ask, _) if (self.delays)(&ask) => self.delayed.push((job, ask)),
                 Command::Aws(job) if matches!(job.call, Call::Page(..)) => {}
-                Command::Network(network::Update::Wish { wish: network::Wish::Rules(need), .. }) => {
+                Command::Network(security_groups::Update::Request {
+                    request: security_groups::RuleRequest::Rules(need),
+                    ..
+                }) => {
                     self.hosts = need.hosts.len();
                     self.fewest_hosts = self.fewest_hosts.min(self.hosts);
                 }
@@ -173,7 +176,7 @@ impl Rig {
                 Command::Aws(job) => self.calls.push(job),
                 Command::Kube(job, Ask::Snapshot { .. }, _) => self.snapshots.push(job),
                 Command::Kube(job, Ask::PutRecord { .. }, _) if self.records_fail => {
-                    self.give(Input::Kube(job, Err(watch::Error::TimedOut)));
+                    self.give(Input::Kube(job, Err(cluster::Error::TimedOut)));
                 }
                 Command::Kube(job, Ask::PutRecord { record, .. }, _) => {
                     self.version += 1;

@@ -1,0 +1,41 @@
+//! `spec.networking`: the security-group rules that let a load balancer reach its targets.
+//!
+//! One task hears what each binding needs and, while this replica leads, is the only writer of
+//! every group. Start at `worker`, which takes a request through these steps:
+//!
+//! 1. `inbox` holds it until the worker is free.
+//! 2. `spec` turns it into rules, and `locator` finds the security group of each host.
+//! 3. `groups` records who needs what in each group.
+//! 4. `authorize` adds the missing rules, and `revoke` removes those that `revocable` allows.
+//! 5. `replies` reports the result.
+//!
+//! `docs/security-groups.md` describes the behaviour.
+
+mod authorize;
+mod bindings;
+mod error;
+mod gateway;
+mod group;
+mod group_calls;
+mod groups;
+mod inbox;
+mod kube_lists;
+mod leftovers;
+mod locator;
+mod messages;
+mod progress;
+mod replies;
+mod retry_queue;
+mod revocable;
+mod revoke;
+mod rules;
+mod settings;
+mod spec;
+mod task;
+#[cfg(test)]
+mod tests;
+mod worker;
+
+pub use messages::{Host, RequiredAccess, RuleReply, RuleRequest, Update};
+pub use settings::Settings;
+pub use task::SecurityGroupTask;
