@@ -48,7 +48,7 @@ fn events(criterion: &mut Criterion) {
         fail_open: true,
         podless: false,
         quic: false,
-        rules: plan::Rules::Own,
+        rules: plan::TargetRules::Own,
     };
     let plan = |index: &Index| plan::desired(index, &query);
     for services in [1_500, 15_000] {

@@ -10,6 +10,8 @@ mod cli;
 mod cluster;
 mod config;
 mod daemon;
+#[cfg(test)]
+mod layers;
 mod leader;
 mod metrics;
 mod model;

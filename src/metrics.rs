@@ -13,13 +13,13 @@ use strum::IntoEnumIterator;
 
 use crate::{
     api::view::BindingState,
-    aws::{Action, ErrorKind},
+    aws::{self, ErrorKind},
     cluster::feeds::Kind,
     leader::lbc::LbcLease,
     model::Operation,
-    plan::{Cause, Pass, Skip, Verdict},
+    plan::Cause,
     schedule::{Class, Lane},
-    sync::{Ender, Excuse, Purpose, Report},
+    sync::{Action, AssistReason, Measurement, Purpose, Report, SyncedBy},
 };
 
 const SECONDS: &[f64] = &[0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0];
@@ -41,6 +41,7 @@ pub struct Metrics {
     lag: HistogramVec,
     queue_depth: GaugeVec,
     queue_oldest: GaugeVec,
+    decisions: IntCounterVec,
     skips: IntCounterVec,
     passes: IntCounterVec,
     aws_calls: IntCounterVec,
@@ -132,6 +133,11 @@ impl Metrics {
                 &["class"],
                 "How long the oldest work of the class has waited.",
             )?,
+            decisions: new.counters(
+                "decisions_total",
+                &["decision", "reason"],
+                "What the engine has decided, and why.",
+            )?,
             skips: new.counters("skips_total", &["reason"], "Bindings that were looked at and needed nothing.")?,
             passes: new.counters(
                 "passes_total",
@@ -182,18 +188,37 @@ impl Metrics {
             ))?),
             registry: new.0,
         };
-        // A series that exists from the start lets `rate()` see its first increase.
-        Skip::iter().for_each(|reason| drop(metrics.skips.with_label_values(&label(reason))));
-        Pass::iter().for_each(|reason| drop(metrics.passes.with_label_values(&label(reason))));
-        Operation::iter().for_each(|operation| drop(metrics.lag.with_label_values(&label(operation))));
-        Excuse::iter().for_each(|excuse| drop(metrics.assists.with_label_values(&label(excuse))));
-        Ender::iter().for_each(|ender| drop(metrics.out_of_sync_seconds.with_label_values(&label(ender))));
-        Lane::iter().for_each(|lane| drop(metrics.token_wait.with_label_values(&label(lane))));
-        ["hit", "miss"].iter().for_each(|result| drop(metrics.cache_lookups.with_label_values(&[result])));
-        for (action, outcome) in Operation::iter().map(Action::from).flat_map(|it| [(it, "ok"), (it, "throttled")]) {
-            metrics.aws_calls.with_label_values(&[action.into(), outcome, Purpose::Change.into()]);
-        }
+        metrics.start_series();
         Ok(metrics)
+    }
+
+    /// A series that exists from the start lets `rate()` see its first increase.
+    fn start_series(&self) {
+        for action in Action::all() {
+            self.count_decision(action, 0);
+        }
+        for operation in Operation::iter() {
+            self.lag.with_label_values(&label(operation));
+            for outcome in ["ok", "throttled"] {
+                self.aws_calls.with_label_values(&[
+                    aws::Action::from(operation).into(),
+                    outcome,
+                    Purpose::Change.into(),
+                ]);
+            }
+        }
+        for reason in AssistReason::iter() {
+            self.assists.with_label_values(&label(reason));
+        }
+        for by in SyncedBy::iter() {
+            self.out_of_sync_seconds.with_label_values(&label(by));
+        }
+        for lane in Lane::iter() {
+            self.token_wait.with_label_values(&label(lane));
+        }
+        for result in ["hit", "miss"] {
+            self.cache_lookups.with_label_values(&[result]);
+        }
     }
 
     pub fn took_over(&self, gap: Option<Duration>) {
@@ -201,48 +226,48 @@ impl Metrics {
         self.takeover.set(gap.unwrap_or_default().as_secs_f64());
     }
 
-    pub fn applied(&self, operation: Operation, lag: Duration) {
-        self.lag.with_label_values(&label(operation)).observe(lag.as_secs_f64());
+    pub fn decided(&self, action: Action) {
+        self.count_decision(action, 1);
     }
 
-    pub fn assisted(&self, excuse: Excuse) {
-        self.assists.with_label_values(&label(excuse)).inc();
+    fn count_decision(&self, action: Action, times: u64) {
+        self.decisions.with_label_values(&[action.name(), action.reason()]).inc_by(times);
+        match action {
+            Action::Skip(reason) => self.skips.with_label_values(&label(reason)).inc_by(times),
+            Action::Pass(reason) => self.passes.with_label_values(&label(reason)).inc_by(times),
+            Action::Hold(_) | Action::Write(_) | Action::Retry(_) => {}
+        }
     }
 
-    pub fn back_in_sync(&self, ender: Ender, after: Duration) {
-        self.out_of_sync_seconds.with_label_values(&label(ender)).observe(after.as_secs_f64());
-    }
-
-    pub fn judged(&self, verdict: Verdict) {
-        match verdict {
-            Verdict::Skip(reason) => self.skips.with_label_values(&label(reason)).inc(),
-            Verdict::Pass(reason) => self.passes.with_label_values(&label(reason)).inc(),
+    pub fn measured(&self, measurement: Measurement) {
+        match measurement {
+            Measurement::ListBegan(kind) => self.lists.with_label_values(&label(kind)).inc(),
+            Measurement::CacheLookup { hit } => {
+                self.cache_lookups.with_label_values(&[if hit { "hit" } else { "miss" }]).inc();
+            }
+            Measurement::WaitedForToken { lane, wait } => {
+                self.token_wait.with_label_values(&label(lane)).observe(wait.as_secs_f64());
+            }
+            Measurement::AwsAnswered { action, purpose, error, took } => {
+                self.called_aws(action.into(), purpose, error, took)
+            }
+            Measurement::KubeAnswered { request, succeeded } => {
+                self.kube_requests.with_label_values(&[request, if succeeded { "ok" } else { "error" }]).inc();
+            }
+            Measurement::Applied { operation, lag } => {
+                self.lag.with_label_values(&label(operation)).observe(lag.as_secs_f64())
+            }
+            Measurement::Assisted(reason) => self.assists.with_label_values(&label(reason)).inc(),
+            Measurement::BackInSync { by, after } => {
+                self.out_of_sync_seconds.with_label_values(&label(by)).observe(after.as_secs_f64());
+            }
+            Measurement::Drift => self.drift.inc(),
         }
     }
 
     pub fn called_aws(&self, action: &'static str, purpose: Purpose, error: Option<ErrorKind>, took: Duration) {
         self.aws_calls.with_label_values(&[action, error.map_or("ok", Into::into), purpose.into()]).inc();
         self.aws_seconds.with_label_values(&label(action)).observe(took.as_secs_f64());
-    }
-
-    pub fn called_kube(&self, request: &'static str, answered: bool) {
-        self.kube_requests.with_label_values(&[request, if answered { "ok" } else { "error" }]).inc();
-    }
-
-    pub fn waited_for_token(&self, lane: Lane, wait: Duration) {
-        self.token_wait.with_label_values(&label(lane)).observe(wait.as_secs_f64());
-    }
-
-    pub fn looked_up(&self, hit: bool) {
-        self.cache_lookups.with_label_values(&[if hit { "hit" } else { "miss" }]).inc();
-    }
-
-    pub fn found_drift(&self) {
-        self.drift.inc();
-    }
-
-    pub fn listed(&self, kind: Kind) {
-        self.lists.with_label_values(&label(kind)).inc();
     }
 
     pub fn log_has_dropped(&self, total: usize) {
@@ -255,8 +280,8 @@ impl Metrics {
         self.leader.set(u8::from(report.leading).into());
         self.mode.with_label_values(&label(report.mode)).set(1.0);
         self.ready.set(u8::from(report.ready).into());
-        self.out_of_sync.set(report.out_of_sync.0 as f64);
-        self.out_of_sync_oldest.set(report.out_of_sync.1.as_secs_f64());
+        self.out_of_sync.set(report.out_of_sync.count as f64);
+        self.out_of_sync_oldest.set(report.out_of_sync.oldest.as_secs_f64());
         for state in LbcLease::iter() {
             self.lbc_lease.with_label_values(&label(state)).set(u8::from(state == report.lbc).into());
         }
@@ -271,16 +296,18 @@ impl Metrics {
         for (state, count) in BindingState::iter().zip(report.bindings) {
             self.bindings.with_label_values(&label(state)).set(count as f64);
         }
-        for (class, (depth, oldest)) in Class::iter().zip(report.queues) {
-            self.queue_depth.with_label_values(&label(class)).set(depth as f64);
-            self.queue_oldest.with_label_values(&label(class)).set(oldest.as_secs_f64());
+        for (class, queue) in Class::iter().zip(report.queues) {
+            self.queue_depth.with_label_values(&label(class)).set(queue.count as f64);
+            self.queue_oldest.with_label_values(&label(class)).set(queue.oldest.as_secs_f64());
         }
         for (lane, rate) in &report.rates {
             self.rate_limit.with_label_values(&label(*lane)).set(*rate);
         }
         for (source, size, age) in report.cache {
             self.cache_groups.with_label_values(&label(source)).set(size as f64);
-            age.iter().for_each(|age| self.cache_age.with_label_values(&label(source)).set(age.as_secs_f64()));
+            if let Some(age) = age {
+                self.cache_age.with_label_values(&label(source)).set(age.as_secs_f64());
+            }
         }
         for kind in Kind::iter() {
             self.watch_live.with_label_values(&label(kind)).set(u8::from(!report.lagging.contains(&kind)).into());

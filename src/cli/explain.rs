@@ -102,11 +102,11 @@ pub async fn run(args: &Args) -> anyhow::Result<Explain> {
     let session = Session::open(&args.common).await?;
     let key = args.binding.key(&args.common, &session.namespace)?;
     let mut survey = Survey::take(&session, Subject::One(&key), args.timeout).await?;
-    let Some(Explanation { binding: view, candidates }) = survey.engine.explain(&key, Now::read()) else {
+    let Some(Explanation { binding: view, candidates }) = survey.engine.reporter(Now::read()).explain(&key) else {
         bail!(Exit::Attention.because(format!("{key} is being deleted, and only the finalizers of others hold it")));
     };
     // Of the bindings that share a group, only one lists its changes.
-    let mut sharers = survey.engine.overview(Now::read()).bindings;
+    let mut sharers = survey.engine.reporter(Now::read()).overview().bindings;
     sharers.retain(|it| it.target_group == view.target_group);
     let members = view.target_group.as_ref().and_then(|arn| survey.members.get(arn));
     let (source, pass, brake) = match &args.admin {

@@ -99,7 +99,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Plan> {
 }
 
 fn rows(survey: &mut Survey, coverage: &Coverage) -> Vec<Row> {
-    let views = survey.engine.overview(Now::read()).bindings;
+    let views = survey.engine.reporter(Now::read()).overview().bindings;
     // A shared group's changes are listed with one of its bindings, which may be of another namespace.
     let covered = views.iter().filter(|view| coverage.includes(&view.namespace));
     let sharers = covered.filter(|view| survey.is_shared(view));

@@ -2,12 +2,12 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    mem::take,
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::{anyhow, bail};
-use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 
 use super::{
     output,
@@ -20,14 +20,12 @@ use crate::{
         binding::Binding,
         feeds::{Feed, Kind},
         index::Change,
-        ledger::LedgerAsk,
         objects::Compact,
-        requests::Ask,
         watch::Event,
     },
-    metrics::Metrics,
+    daemon::Calls,
     model::{Arn, GroupName, GroupRef, Instant, Name, Now, ObjectKey, Reason, Target},
-    sync::{Command, Engine, Input},
+    sync::{Engine, Input, Policy},
 };
 
 /// The survey is given up when no binding has been finished for this long.
@@ -73,7 +71,8 @@ impl Survey {
             Subject::One(key) => (session.cover_binding(key)?, Some(key)),
         };
         // A binding of another namespace may have a claim to the same group.
-        let (scope, mut caveat) = (session.scope(), None);
+        let scope = session.scope();
+        let mut caveat = None;
         let list = async |it| futures::try_join!(session.list::<Binding>(Kind::Binding, it), session.records(it));
         let (mut bindings, records) = match list(&scope).await {
             Err(error) if error.has_code(403) && coverage != scope => {
@@ -89,8 +88,7 @@ impl Survey {
         let aws = Session::aws(&session.config).await?;
 
         let config = Arc::new(session.config.clone());
-        let metrics = Arc::new(Metrics::new(&config.cluster_name.0)?);
-        let engine = Engine::new(config, metrics, Instant::now()).surveying(focus.cloned());
+        let engine = Engine::new(config, Policy::survey(session.config.mode, focus.cloned()), Now::read());
         let mut survey = Self { engine, bindings, records, members: BTreeMap::new(), caveat };
         if !survey.bindings.is_empty() {
             let namespaces: BTreeSet<Name> = survey.bindings.keys().map(|key| key.namespace.clone()).collect();
@@ -162,7 +160,9 @@ impl Survey {
         mut all: BTreeMap<ObjectKey, T>,
         change: fn(Event<T>) -> Change,
     ) {
-        for Feed { namespace, .. } in Feed::of(&session.config).into_iter().filter(|feed| feed.kind == kind) {
+        for Feed { namespace, .. } in
+            Policy::of(session.config.mode).feeds(&session.config).into_iter().filter(|feed| feed.kind == kind)
+        {
             let own = all.extract_if(.., |key, _| namespace.as_ref().is_none_or(|it| *it == key.namespace));
             let listed = own.map(|(key, object)| Event::Listed(key, object));
             for event in [Event::Relisting].into_iter().chain(listed).chain([Event::Relisted]) {
@@ -179,35 +179,39 @@ impl Survey {
         deadline: Instant,
     ) -> anyhow::Result<()> {
         let progress = output::bar("Reading target groups");
-        let (mut calls, mut waiting, mut reach) = (FuturesUnordered::new(), Vec::new(), Reach::default());
-        let (mut most_done, mut stalls_at) = (0, Instant::now() + STALL);
+        let mut calls = Calls::new(aws.clone(), session.kube.clone());
+        let mut for_aws = Vec::new();
+        let mut for_kube = Vec::new();
+        let mut reach = Reach::default();
+        let mut most_done = 0;
+        let mut stalls_at = Instant::now() + STALL;
         loop {
-            let (commands, wake) = self.engine.step(Now::read());
-            waiting.extend(commands);
-            let (done, total) = self.engine.survey_progress();
+            let outbox = self.engine.step(Now::read());
+            for_aws.extend(outbox.aws);
+            for_kube.extend(outbox.kube);
+            let (done, total) = self.engine.reporter(Now::read()).survey_progress();
             progress.set_length(total as u64);
             progress.set_position(done as u64);
             if done > most_done {
-                (most_done, stalls_at) = (done, Instant::now() + STALL);
+                most_done = done;
+                stalls_at = Instant::now() + STALL;
             }
             // An answer that is still on its way can undo a result, as that of a rival's lookup does.
             if done < total {
-                for command in waiting.drain(..) {
-                    calls.extend(start(session, aws, command)?);
-                }
+                calls.start(take(&mut for_aws), take(&mut for_kube));
             }
             let end = deadline.min(stalls_at);
-            if (done == total && calls.is_empty()) || Instant::now() >= end {
+            if (done == total && calls.is_idle()) || Instant::now() >= end {
                 return reach.ensure(aws, 1);
             }
             let input = tokio::select! {
-                Some(input) = calls.next() => input,
-                () = tokio::time::sleep_until(wake.map_or(end, |wake| wake.min(end))) => continue,
+                Some(reply) = calls.next_reply() => reply?,
+                () = tokio::time::sleep_until(outbox.wake.map_or(end, |wake| wake.min(end))) => continue,
             };
             if let Input::Aws(job, result) = &input {
                 reach.note(job.access.is_none(), result);
                 reach.ensure(aws, HOPELESS)?;
-                if let (Call::Members(arn), Ok(Reply::Members(members)), true) = (&job.call, result, keep) {
+                if keep && let (Call::Members(arn), Ok(Reply::Members(members))) = (&job.call, result) {
                     self.members.insert(arn.clone(), members.clone());
                 }
             }
@@ -229,32 +233,6 @@ fn keep_relevant(bindings: &mut Bindings, records: &Records, subject: &Subject) 
     let own = bindings.iter().filter(|(key, _)| subject.includes(key));
     let at_stake: BTreeSet<GroupName> = own.flat_map(|(key, binding)| groups(key, binding)).collect();
     bindings.retain(|key, binding| subject.includes(key) || groups(key, binding).any(|it| at_stake.contains(&it)));
-}
-
-/// Starts a read. A dry engine asks for nothing else, and would not get it.
-fn start<'a>(
-    session: &'a Session,
-    aws: &'a aws::Client,
-    command: Command,
-) -> anyhow::Result<Option<LocalBoxFuture<'a, Input>>> {
-    Ok(match command {
-        Command::Network(_) => None,
-        Command::Aws(job) if !matches!(job.call, Call::Write(..)) => {
-            let call = async move {
-                let result = aws.send(&job.access, &job.call).await;
-                Input::Aws(job, result)
-            };
-            Some(call.boxed_local())
-        }
-        Command::Kube(job, ask @ (Ask::Ledger(LedgerAsk::Get) | Ask::Snapshot { .. }), _) => {
-            let call = async move {
-                let result = session.kube.send(&job.key, job.uid, ask, Now::read().wall).await;
-                Input::Kube(job, result)
-            };
-            Some(call.boxed_local())
-        }
-        Command::Aws(_) | Command::Kube(..) => bail!("a dry run was about to write, which is a bug; nothing was sent"),
-    })
 }
 
 /// Tells an AWS that cannot be used at all from one that refuses some calls.

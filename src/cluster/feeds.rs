@@ -2,10 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{
-    config::{Config, Mode},
-    model::{Name, Safeguard},
-};
+use crate::model::{Name, Safeguard};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::EnumIter)]
 #[strum(serialize_all = "snake_case")]
@@ -26,13 +23,6 @@ pub struct Feed {
 }
 
 impl Feed {
-    /// The watches that a config calls for. `observe` must work without the records' CRD.
-    pub fn of(config: &Config) -> BTreeSet<Self> {
-        let mut feeds = Self::all(&config.scope.namespaces());
-        feeds.retain(|feed| feed.kind != Kind::Record || config.mode != Mode::Observe);
-        feeds
-    }
-
     /// The watches that cover `namespaces`, or the whole cluster if there are none.
     pub fn all(namespaces: &[Name]) -> BTreeSet<Self> {
         let feeds = |kind| match (kind, namespaces) {

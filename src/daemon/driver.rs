@@ -1,23 +1,22 @@
-//! Feeds the engine, and carries out its commands.
+//! Feeds the engine, and carries out what it asks for.
 
-use anyhow::Context;
-use tokio::{
-    sync::{mpsc, watch},
-    task::JoinSet,
-};
+use std::sync::Arc;
 
+use tokio::sync::{mpsc, watch};
+use tracing::debug;
+
+use super::Calls;
 use crate::{
     admin::Question,
-    aws::{self, Call},
-    cluster::{Error, requests::Requests},
     leader::{
         Fitness, Leadership,
         elector::{PULSE_INTERVAL, Pulse},
         lbc::Presence,
     },
+    metrics::Metrics,
     model::{Cursor, Instant, Now},
-    security_groups,
-    sync::{Command, Engine, Input},
+    security_groups::{RuleReply, Update},
+    sync::{Decision, Engine, Input, Outbox, Topic},
 };
 
 /// Events taken in before the engine steps again, so that a relist cannot hold up a write.
@@ -25,12 +24,11 @@ const BATCH: usize = 256;
 
 pub struct Driver {
     pub engine: Engine,
-    pub aws: aws::Client,
-    pub kube: Requests,
-    pub calls: JoinSet<Input>,
+    pub calls: Calls,
+    pub metrics: Arc<Metrics>,
     pub events: mpsc::Receiver<Input>,
-    pub rule_updates: mpsc::UnboundedSender<security_groups::Update>,
-    pub rule_outcomes: mpsc::UnboundedReceiver<security_groups::RuleReply>,
+    pub rule_updates: mpsc::UnboundedSender<Update>,
+    pub rule_replies: mpsc::UnboundedReceiver<RuleReply>,
     pub questions: mpsc::Receiver<Question>,
     pub leadership: watch::Receiver<Option<Leadership>>,
     pub lease_cursor: watch::Receiver<Option<Cursor>>,
@@ -46,8 +44,7 @@ impl Driver {
     /// Safe to cancel: nothing is held across its one await.
     pub async fn run_until(&mut self, done: fn(&Engine) -> bool) -> anyhow::Result<()> {
         loop {
-            let (commands, wake) = self.engine.step(Now::read());
-            commands.into_iter().for_each(|command| self.start(command));
+            let wake = self.step();
             let next_pulse = self.give_pulse() + PULSE_INTERVAL;
             if done(&self.engine) {
                 return Ok(());
@@ -65,9 +62,9 @@ impl Driver {
                     let lease = self.lbc.borrow_and_update().lease;
                     self.handle(Input::Lbc(lease));
                 }
-                Some(reply) = self.calls.join_next() => self.handle(reply.context("a call failed unexpectedly")?),
+                Some(reply) = self.calls.next_reply() => self.handle(reply?),
                 Some(event) = self.events.recv() => self.handle(event),
-                Some(outcome) = self.rule_outcomes.recv() => self.handle(Input::Network(outcome)),
+                Some(reply) = self.rule_replies.recv() => self.handle(Input::Rules(reply)),
                 Some(question) = self.questions.recv() => self.answer(question),
                 () = timer => {}
             }
@@ -76,6 +73,24 @@ impl Driver {
                 self.handle(event);
             }
         }
+    }
+
+    /// Returns when to step again at the latest.
+    fn step(&mut self) -> Option<Instant> {
+        let Outbox { aws, kube, rules, decisions, measurements, wake } = self.engine.step(Now::read());
+        self.calls.start(aws, kube);
+        for update in rules {
+            // If the task is gone, the process is about to end.
+            let _ = self.rule_updates.send(update);
+        }
+        for decision in &decisions {
+            log(decision);
+            self.metrics.decided(decision.action);
+        }
+        for measurement in measurements {
+            self.metrics.measured(measurement);
+        }
+        wake
     }
 
     /// Tells the elector that the engine runs. Returns the time of that.
@@ -93,50 +108,36 @@ impl Driver {
 
     fn follow_cursor(&mut self) {
         let cursor = self.lease_cursor.borrow_and_update().clone();
-        cursor.into_iter().for_each(|cursor| self.handle(Input::Cursor(cursor)));
+        if let Some(cursor) = cursor {
+            self.handle(Input::Cursor(cursor));
+        }
     }
 
     /// A failed send means that the asker has given up.
     fn answer(&mut self, question: Question) {
+        let now = Now::read();
         match question {
-            Question::Alive(reply) => drop(reply.send(())),
-            Question::Synced(reply) => drop(reply.send(self.engine.fitness() != Fitness::Unfit)),
+            Question::Alive(reply) => _ = reply.send(()),
+            Question::Synced(reply) => _ = reply.send(self.engine.fitness() != Fitness::Unfit),
             Question::Blockers(reply) => {
-                let lbc = (!self.lbc.borrow().cleared).then(|| "LBC's Lease to expire".to_owned());
-                drop(reply.send(self.engine.blockers().into_iter().chain(lbc).collect()));
+                let mut blockers = self.engine.reporter(now).blockers();
+                if !self.lbc.borrow().cleared {
+                    blockers.push("LBC's Lease to expire".into());
+                }
+                _ = reply.send(blockers);
             }
-            Question::Overview(reply) => drop(reply.send(self.engine.overview(Now::read()))),
-            Question::Explain(key, reply) => drop(reply.send(self.engine.explain(&key, Now::read()))),
-            Question::Gates { namespace, labels, reply } => {
-                drop(reply.send(self.engine.gates_for(&namespace, &labels)))
-            }
-            Question::Report(reply) => drop(reply.send(self.engine.report(Now::read()))),
+            Question::Overview(reply) => _ = reply.send(self.engine.reporter(now).overview()),
+            Question::Explain(key, reply) => _ = reply.send(self.engine.reporter(now).explain(&key)),
+            Question::Gates { namespace, labels, reply } => _ = reply.send(self.engine.gates_for(&namespace, &labels)),
+            Question::Report(reply) => _ = reply.send(self.engine.reporter(now).report()),
         }
     }
+}
 
-    fn start(&mut self, command: Command) {
-        match command {
-            // If the task is gone, the process is about to end.
-            Command::Network(update) => drop(self.rule_updates.send(update)),
-            Command::Aws(job) => {
-                let aws = self.aws.clone();
-                self.calls.spawn(async move {
-                    let call = || Box::pin(aws.send(&job.access, &job.call));
-                    let result = match (&job.call, &job.leadership) {
-                        (Call::Write(..), Some(leadership)) => leadership.fence.guard(call()).await,
-                        (Call::Write(..), None) => None,
-                        _ => Some(call().await),
-                    };
-                    Input::Aws(job, result.unwrap_or_else(|| Err(aws::Error::fenced())))
-                });
-            }
-            Command::Kube(job, ask, fence) => {
-                let kube = self.kube.clone();
-                self.calls.spawn(async move {
-                    let result = fence.guard(Box::pin(kube.send(&job.key, job.uid, ask, Now::read().wall))).await;
-                    Input::Kube(job, result.unwrap_or(Err(Error::Fenced)))
-                });
-            }
-        }
+fn log(Decision { topic, action }: &Decision) {
+    let (decision, reason) = (action.name(), action.reason());
+    match topic {
+        Topic::Group(arn) => debug!(group = arn.as_str(), decision, reason, "decided"),
+        Topic::Binding(key) => debug!(binding = key.to_string(), decision, reason, "decided"),
     }
 }

@@ -1,11 +1,14 @@
 //! Wires the engine to the world, and sees the process from start to exit.
 
+mod calls;
 mod driver;
 mod logs;
+mod watches;
 
 use std::{pin::pin, sync::Arc};
 
 use anyhow::{Context, bail};
+pub use calls::Calls;
 use driver::Driver;
 use tokio::{
     net::TcpListener,
@@ -19,30 +22,20 @@ use tracing_appender::non_blocking::ErrorCounter;
 use crate::{
     admin::Admin,
     aws,
-    cluster::{
-        self,
-        feeds::{Feed, Kind},
-        index::Change,
-        objects::Compact,
-        requests::{self, Requests},
-        watch::{Event, Source, Watch},
-    },
-    config::{Config, Mode},
+    cluster::{self, requests::Requests},
+    config::Config,
     leader::{
         LeaseTask, Signals,
         elector::{Elector, Pulse},
         lbc::{self, Presence},
     },
     metrics::Metrics,
-    model::Instant,
+    model::{Instant, Now},
     security_groups::{self, SecurityGroupTask},
     server,
-    sync::{Engine, Input, Purpose},
+    sync::{Engine, Input, Policy, Purpose},
     webhook,
 };
-
-/// Events that may wait for the engine. A full channel slows the watches down, and bounds memory.
-const BACKLOG: usize = 1024;
 
 /// Runs until SIGTERM or SIGINT. An error is a bad start, or the death of an internal task.
 pub fn run(config: Config) -> anyhow::Result<()> {
@@ -55,13 +48,15 @@ pub fn run(config: Config) -> anyhow::Result<()> {
 }
 
 async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let client = cluster::connect().await?;
     let aws = aws::Client::from_env(&config.cluster_name.0, *config.aws.call_timeout).await?;
     let address = config.admin.listen.0;
     let listener =
         TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}: change admin.listen"))?;
-    let (identity, lease) = (identity(), config.leader.lease(client.default_namespace())?);
+    let identity = identity();
+    let lease = config.leader.lease(client.default_namespace())?;
     info!(
         version = env!("CARGO_PKG_VERSION"), cluster = config.cluster_name.0, mode = <&str>::from(config.mode), identity,
         lease = lease.to_string(), admin = %listener.local_addr()?, "starting"
@@ -69,27 +64,22 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
 
     let metrics = Arc::new(Metrics::new(&config.cluster_name.0)?);
     let mut tasks = JoinSet::new();
-    let (events_in, events) = mpsc::channel(BACKLOG);
-    for feed in Feed::of(&config) {
-        Watcher { tasks: &mut tasks, client: &client, config: &config, sink: &events_in }.spawn(feed);
-    }
+    let policy = Policy::of(config.mode);
+    let events = watches::start(&config, &policy, &client, &mut tasks);
 
-    let observing = config.mode == Mode::Observe;
+    // What writes nothing needs no election, and cannot get in LBC's way.
+    let is_dry = policy.is_dry();
     let (pulse_in, pulse) = watch::channel(Pulse::starting(Instant::now()));
     let (stop_in, mut stop) = watch::channel(false);
     let (leadership, leadership_out) = watch::channel(None);
     let (lease_cursor, lease_cursor_out) = watch::channel(None);
-    let (watching, watching_lease) = watch::channel(observing);
-    let (presence, presence_out) = watch::channel(Presence { cleared: observing, ..Presence::default() });
-    let (lbc_lease, lbc_client) = (config.lbc.lease(&lease), client.clone());
-    let mut rival = pin!(async {
-        match observing {
-            true => std::future::pending().await,
-            false => lbc::follow(lbc_client, lbc_lease, &config, presence).await,
-        }
-    });
-    let mut elector = if observing {
-        tokio::spawn(async move { drop(stop.changed().await) })
+    let (watching, watching_lease) = watch::channel(is_dry);
+    let (presence, presence_out) = watch::channel(Presence { cleared: is_dry, ..Presence::default() });
+    let exclusive = policy.excludes_lbc && config.lbc.refuse_while_live;
+    let follow_lbc = lbc::follow(client.clone(), config.lbc.lease(&lease), &config, exclusive, presence);
+    let mut follow_lbc = pin!(follow_lbc);
+    let mut elector = if is_dry {
+        tokio::spawn(async move { _ = stop.changed().await })
     } else {
         let counter = metrics.clone();
         let took_over = Box::new(move |gap| counter.took_over(gap));
@@ -108,28 +98,28 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
     tasks.spawn(server::plain(listener, router));
 
     let kube = Requests { client, timeout: *config.kubernetes.request_timeout };
-    let ((rule_updates, updates), (outcomes, rule_outcomes)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-    let observer = metrics.clone();
-    let network = SecurityGroupTask {
-        settings: network_settings(&config),
-        ec2: aws.ec2.clone(),
-        kube: kube.clone(),
-        updates,
-        replies: outcomes,
-        leadership: leadership_out.clone(),
-        observe: Box::new(move |action, error, took| observer.called_aws(action, Purpose::Networking, error, took)),
-    };
-    if config.mode == Mode::Own {
-        tasks.spawn(network.run());
+    let (rule_updates, updates) = mpsc::unbounded_channel();
+    let (replies, rule_replies) = mpsc::unbounded_channel();
+    if policy.manages_security_groups {
+        let counter = metrics.clone();
+        let task = SecurityGroupTask {
+            settings: security_group_settings(&config),
+            ec2: aws.ec2.clone(),
+            kube: kube.clone(),
+            updates,
+            replies,
+            leadership: leadership_out.clone(),
+            observe: Box::new(move |action, error, took| counter.called_aws(action, Purpose::Networking, error, took)),
+        };
+        tasks.spawn(task.run());
     }
 
     let mut driver = Driver {
-        engine: Engine::new(config.clone(), metrics, Instant::now()),
-        aws,
-        kube,
+        engine: Engine::new(config.clone(), policy, Now::read()),
+        calls: Calls::new(aws, kube),
+        metrics,
         rule_updates,
-        rule_outcomes,
-        calls: JoinSet::new(),
+        rule_replies,
         events,
         questions,
         leadership: leadership_out,
@@ -140,7 +130,7 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
     tokio::select! {
         outcome = driver.run_until(|_| false) => outcome?,
         ended = tasks.join_next() => bail!("an internal task ended unexpectedly: {ended:?}"),
-        outcome = &mut rival => return outcome.and_then(|()| bail!("the watch of LBC's Lease ended unexpectedly")),
+        outcome = &mut follow_lbc, if !is_dry => return outcome.and_then(|()| bail!("the watch of LBC's Lease ended unexpectedly")),
         _ = &mut elector => bail!("the election ended unexpectedly"),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
@@ -158,7 +148,7 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
     Ok(elector.await?)
 }
 
-fn network_settings(config: &Config) -> security_groups::Settings {
+fn security_group_settings(config: &Config) -> security_groups::Settings {
     security_groups::Settings {
         cluster_name: config.cluster_name.0.clone(),
         restricted_rules: config.networking.restricted_rules,
@@ -174,36 +164,4 @@ fn identity() -> String {
     let pod = std::env::var("POD_NAME").ok().filter(|name| !name.is_empty());
     let name = pod.unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into_owned());
     format!("{name}_{:012x}", fastrand::u64(..1 << 48))
-}
-
-struct Watcher<'a> {
-    tasks: &'a mut JoinSet<()>,
-    client: &'a kube::Client,
-    config: &'a Config,
-    sink: &'a mpsc::Sender<Input>,
-}
-
-impl Watcher<'_> {
-    fn spawn(self, feed: Feed) {
-        match feed.kind {
-            Kind::Binding => self.spawn_as(feed, Change::Binding),
-            Kind::Record => self.spawn_as(feed, Change::Record),
-            Kind::Service => self.spawn_as(feed, Change::Service),
-            Kind::Slice => self.spawn_as(feed, Change::Slice),
-            Kind::Pod => self.spawn_as(feed, Change::Pod),
-            Kind::Node => self.spawn_as(feed, Change::Node),
-        }
-    }
-
-    fn spawn_as<T: Compact + Send + 'static>(self, feed: Feed, change: fn(Event<T>) -> Change) {
-        let labels = self.config.scope.binding_selector.query().filter(|_| feed.kind == Kind::Binding);
-        let watch = Watch {
-            client: self.client.clone(),
-            source: Source { path: requests::path(feed.kind, feed.namespace.as_ref()), labels, fields: None },
-            page_size: *self.config.kubernetes.page_size,
-            sink: self.sink.clone(),
-            wrap: move |event| Input::Cluster(feed.namespace.clone(), change(event)),
-        };
-        self.tasks.spawn(watch.run(*self.config.kubernetes.watch_timeout));
-    }
 }

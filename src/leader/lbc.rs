@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use super::lease::watch_one;
 use crate::{
     cluster::{lease::Lease, watch::Event},
-    config::{Config, Mode},
+    config::Config,
     model::{Instant, Now, ObjectKey},
 };
 
@@ -71,15 +71,22 @@ impl Sightings {
             Event::Deleted(..) => self.see(None, now),
             Event::Live => self.resume(now.mono),
             Event::Failed => self.watching = false,
-            Event::Forbidden => (self.watching, self.forbidden) = (false, true),
+            Event::Forbidden => {
+                self.watching = false;
+                self.forbidden = true;
+            }
         }
     }
 
     /// Renewals may have been missed, so the holder gets the time for one more.
     fn resume(&mut self, now: Instant) {
-        if !std::mem::replace(&mut self.watching, true) {
-            let earliest = now + USUAL_DURATION.mul_f64(SILENT_AFTER);
-            self.lapses.iter_mut().flatten().for_each(|at| *at = earliest.max(*at));
+        if self.watching {
+            return;
+        }
+        self.watching = true;
+        let earliest = now + USUAL_DURATION.mul_f64(SILENT_AFTER);
+        for at in self.lapses.iter_mut().flatten() {
+            *at = earliest.max(*at);
         }
     }
 
@@ -96,7 +103,10 @@ impl Sightings {
             let duration = lease.holder.as_ref().map_or(Duration::ZERO, |_| lease.duration.unwrap_or(USUAL_DURATION));
             // A Lease outlives its controller, and only the wall clock can date one at first sight.
             // That may be off, so even an old one is given the time for a renewal.
-            let renewed = lease.renewed_at.filter(|_| !witnessed).map_or(now.mono, |time| now.instant_of(time));
+            let renewed = match lease.renewed_at {
+                Some(time) if !witnessed => now.instant_of(time),
+                _ => now.mono,
+            };
             let silent = now.mono + duration.mul_f64(SILENT_AFTER);
             [silent, silent.max(renewed + duration)]
         });
@@ -104,7 +114,8 @@ impl Sightings {
     }
 
     fn lease(&self, now: Instant) -> LbcLease {
-        match self.lapses.filter(|_| self.watching) {
+        match self.lapses {
+            _ if !self.watching => LbcLease::Unknown,
             None => LbcLease::Unknown,
             Some([_, expired]) if now >= expired => LbcLease::Expired,
             Some([silent, _]) if now >= silent => LbcLease::Silent,
@@ -118,28 +129,30 @@ impl Sightings {
     }
 }
 
-/// Follows the Lease for as long as the process runs. An error means that `own` must not start.
+/// Follows the Lease for as long as the process runs. If tgsync must be `exclusive`, and LBC is
+/// running when it starts, that is an error.
 pub async fn follow(
     client: kube::Client,
     key: ObjectKey,
     config: &Config,
+    exclusive: bool,
     presence: watch::Sender<Presence>,
 ) -> anyhow::Result<()> {
     let (sink, events) = mpsc::channel(16);
     tokio::select! {
         () = watch_one(client, &key, LONGEST_WATCH.min(*config.kubernetes.watch_timeout), sink) => Ok(()),
-        outcome = judge(events, &key, config, presence) => outcome,
+        outcome = judge(events, &key, exclusive, presence) => outcome,
     }
 }
 
 async fn judge(
     mut events: mpsc::Receiver<Event<Lease>>,
     key: &ObjectKey,
-    config: &Config,
+    exclusive: bool,
     presence: watch::Sender<Presence>,
 ) -> anyhow::Result<()> {
-    let exclusive = config.mode == Mode::Own && config.lbc.refuse_while_live;
-    let (mut sightings, mut cleared) = (Sightings::default(), !exclusive);
+    let mut sightings = Sightings::default();
+    let mut cleared = !exclusive;
     loop {
         let now = Instant::now();
         if sightings.renewed && !cleared {

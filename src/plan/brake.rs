@@ -3,8 +3,9 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Backend, Desired, View};
+use super::{Backend, Desired};
 use crate::{
+    cluster::View,
     config,
     model::{Instant, Name, Target, TargetId, Targets, Timestamp, Uid},
 };

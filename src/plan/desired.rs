@@ -16,7 +16,7 @@ use crate::{
 
 /// Whose idea of the right targets counts, where tgsync and LBC differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rules {
+pub enum TargetRules {
     Own,
     Lbc,
 }
@@ -31,7 +31,7 @@ pub struct Query<'a> {
     pub fail_open: bool,
     pub podless: bool,
     pub quic: bool,
-    pub rules: Rules,
+    pub rules: TargetRules,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -100,7 +100,7 @@ impl Desired {
 
 /// Why an endpoint is in or out.
 #[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
-enum Standing {
+enum EndpointState {
     #[strum(serialize = "ready")]
     Ready,
     #[strum(serialize = "its containers are ready, though the pod is not yet")]
@@ -119,7 +119,7 @@ enum Standing {
     NoQuicId,
 }
 
-impl Standing {
+impl EndpointState {
     fn is_in(self) -> bool {
         matches!(self, Self::Ready | Self::Gated)
     }
@@ -131,7 +131,7 @@ struct Listing<'a> {
     pod: Option<&'a Pod>,
     /// `None` when the slice lacks the port.
     target: Option<Target>,
-    standing: Standing,
+    state: EndpointState,
 }
 
 pub(super) fn service_port<'a>(view: &'a impl View, query: &Query) -> Result<(&'a Service, &'a Port), Backend> {
@@ -164,16 +164,16 @@ fn listings<'a>(view: &'a impl View, query: &Query, slices: &[&'a Slice], port_n
         let named = slice.ports.iter().filter(|port| port_name.is_empty() || port.name() == port_name);
         let ports: Vec<u16> = named.filter_map(|port| u16::try_from(port.port?).ok().filter(|it| *it > 0)).collect();
         for endpoint in &slice.endpoints {
-            let (standing, pod) = standing(view, query, endpoint);
+            let (state, pod) = endpoint_state(view, query, endpoint);
             if ports.is_empty() {
-                listings.push(Listing { endpoint, pod, target: None, standing });
+                listings.push(Listing { endpoint, pod, target: None, state });
             }
             for port in ports.iter().copied() {
                 let quic = pod.filter(|_| query.quic).and_then(|pod| pod.quic_id(port));
-                let lacks_id = query.quic && quic.is_none() && (standing.is_in() || standing == Standing::Fallback);
-                let standing = if lacks_id { Standing::NoQuicId } else { standing };
+                let lacks_id = query.quic && quic.is_none() && (state.is_in() || state == EndpointState::Fallback);
+                let state = if lacks_id { EndpointState::NoQuicId } else { state };
                 let target = Some(Target { id: TargetId::Ip(endpoint.address), port, quic });
-                listings.push(Listing { endpoint, pod, target, standing });
+                listings.push(Listing { endpoint, pod, target, state });
             }
         }
     }
@@ -193,12 +193,12 @@ pub fn desired(view: &impl View, query: &Query) -> Desired {
         Err(backend) => return Desired { backend, ..desired },
     };
 
-    let none_in = !listings.iter().any(|it| it.target.is_some() && it.standing.is_in());
+    let none_in = !listings.iter().any(|it| it.target.is_some() && it.state.is_in());
     let mut without_id = Vec::new();
-    for Listing { endpoint, pod, target, standing } in listings {
-        match standing {
-            Standing::PodGone => desired.unknown_pods.extend(endpoint.pod.clone()),
-            Standing::NoQuicId => {
+    for Listing { endpoint, pod, target, state } in listings {
+        match state {
+            EndpointState::PodGone => desired.unknown_pods.extend(endpoint.pod.clone()),
+            EndpointState::NoQuicId => {
                 without_id.push(endpoint.pod.clone().unwrap_or_else(|| endpoint.address.to_string().as_str().into()));
             }
             _ => {}
@@ -207,19 +207,19 @@ pub fn desired(view: &impl View, query: &Query) -> Desired {
             .nodes
             .extend(pod.filter(|pod| pod.containers_ready && !endpoint.ready).and_then(|pod| pod.node.clone()));
         let Some(target) = target else {
-            desired.portless.extend(standing.is_in().then_some(endpoint.address));
+            desired.portless.extend(state.is_in().then_some(endpoint.address));
             continue;
         };
-        desired.awaited.extend((standing == Standing::PodGone && endpoint.ready).then_some(target));
+        desired.awaited.extend((state == EndpointState::PodGone && endpoint.ready).then_some(target));
         let holder = endpoint.pod.clone().zip(pod.map(|pod| pod.uid));
-        let is_fallback = standing == Standing::Fallback && query.fail_open;
-        if standing.is_in() || (is_fallback && none_in) {
+        let is_fallback = state == EndpointState::Fallback && query.fail_open;
+        if state.is_in() || (is_fallback && none_in) {
             desired.falling_back = is_fallback;
             desired.targets.insert(target);
             desired.pods.extend(holder.map(|(name, uid)| (target, name, uid)));
         } else {
             desired.excluded.push((target, endpoint.pod.clone()));
-            if (standing == Standing::Unready || is_fallback) && !endpoint.terminating {
+            if (state == EndpointState::Unready || is_fallback) && !endpoint.terminating {
                 desired.unready.push(Holder { target, pod: holder });
             }
         }
@@ -247,35 +247,35 @@ pub fn desired(view: &impl View, query: &Query) -> Desired {
 /// Every endpoint, with why it is in or out before any fallback or brake.
 pub fn explain_endpoints(view: &impl View, query: &Query) -> Vec<Candidate> {
     let Ok((_, port)) = service_port(view, query) else { return Vec::new() };
-    let candidate = |Listing { endpoint, target, standing, .. }| Candidate {
+    let candidate = |Listing { endpoint, target, state, .. }| Candidate {
         name: endpoint.pod.clone(),
         target,
-        wanted: target.is_some() && standing.is_in(),
-        why: if target.is_some() { <&str>::from(standing) } else { "its slice lacks the Service's port" }.into(),
+        wanted: target.is_some() && state.is_in(),
+        why: if target.is_some() { <&str>::from(state) } else { "its slice lacks the Service's port" }.into(),
     };
     listings(view, query, &slices(view, query), port.name()).into_iter().map(candidate).collect()
 }
 
-fn standing<'a>(view: &'a impl View, query: &Query, endpoint: &Endpoint) -> (Standing, Option<&'a Pod>) {
-    let unready = if endpoint.terminating { Standing::Terminating } else { Standing::Unready };
+fn endpoint_state<'a>(view: &'a impl View, query: &Query, endpoint: &Endpoint) -> (EndpointState, Option<&'a Pod>) {
+    let unready = if endpoint.terminating { EndpointState::Terminating } else { EndpointState::Unready };
     let Some(name) = &endpoint.pod else {
-        let own = if endpoint.ready { Standing::Ready } else { unready };
-        return (if query.podless && query.rules == Rules::Own { own } else { Standing::Podless }, None);
+        let own = if endpoint.ready { EndpointState::Ready } else { unready };
+        return (if query.podless && query.rules == TargetRules::Own { own } else { EndpointState::Podless }, None);
     };
     // A new pod of the same name, as in a StatefulSet, does not hold the old one's address.
-    let same_pod = |pod: &&Pod| query.rules == Rules::Lbc || endpoint.pod_uid.is_none_or(|uid| uid == pod.uid);
+    let same_pod = |pod: &&Pod| query.rules == TargetRules::Lbc || endpoint.pod_uid.is_none_or(|uid| uid == pod.uid);
     let Some(pod) = view.pod(&query.service.namespace, name).filter(same_pod) else {
-        return (Standing::PodGone, None);
+        return (EndpointState::PodGone, None);
     };
     if endpoint.ready {
-        return (Standing::Ready, Some(pod));
+        return (EndpointState::Ready, Some(pod));
     }
     // Containers that are ready in a pod that is not: it waits on a gate, or its node is silent.
     let node = pod.node.as_ref().filter(|_| pod.containers_ready);
-    let standing = match node.and_then(|node| view.node(node)).map(|node| node.ready) {
-        Some(Truth::True) if !endpoint.terminating => Standing::Gated,
-        Some(Truth::Unknown) => Standing::Fallback,
+    let state = match node.and_then(|node| view.node(node)).map(|node| node.ready) {
+        Some(Truth::True) if !endpoint.terminating => EndpointState::Gated,
+        Some(Truth::Unknown) => EndpointState::Fallback,
         _ => unready,
     };
-    (standing, Some(pod))
+    (state, Some(pod))
 }

@@ -8,13 +8,13 @@ use std::{
 use kube::core::{Selector, SelectorExt};
 
 use super::{
-    View,
     brake::Holder,
-    desired::{Backend, Desired, Query, Rules, service_port, some_of},
+    desired::{Backend, Desired, Query, TargetRules, service_port, some_of},
 };
 use crate::{
     api::view::Candidate,
     cluster::{
+        View,
         node::{Node, Taint},
         objects::Truth,
     },
@@ -70,8 +70,8 @@ impl<'a> Criteria<'a> {
         settings: &'a config::Nodes,
     ) -> (Self, Desired) {
         let (settings, control_plane) = match query.rules {
-            Rules::Own => (Cow::Borrowed(settings), &CONTROL_PLANE[..]),
-            Rules::Lbc => (Cow::Owned(config::Nodes::default()), &CONTROL_PLANE[..1]),
+            TargetRules::Own => (Cow::Borrowed(settings), &CONTROL_PLANE[..]),
+            TargetRules::Lbc => (Cow::Owned(config::Nodes::default()), &CONTROL_PLANE[..1]),
         };
         let local =
             settings.honor_local_traffic_policy && view.service(query.service).is_some_and(|it| it.local_traffic);
@@ -146,7 +146,8 @@ pub fn instances(view: &impl View, query: &Query, selector: Option<&Selector>, s
     }
     // LBC looks at the ids of only those nodes that it would register.
     let none_ready = desired.falling_back || desired.targets.is_empty();
-    let counts = |ready| query.rules == Rules::Own || ready == Truth::True || (ready == Truth::Unknown && none_ready);
+    let counts =
+        |ready| query.rules == TargetRules::Own || ready == Truth::True || (ready == Truth::Unknown && none_ready);
     let nameless = nameless.into_iter().filter_map(|(name, ready)| counts(ready).then_some(name)).collect();
     desired.skipped = some_of(nameless).map(|nodes| {
         format!("nodes whose spec.providerID names no EC2 instance are left out ({nodes}): set it, or exclude them")

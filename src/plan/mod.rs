@@ -13,11 +13,9 @@ mod skip;
 mod tests;
 
 pub use brake::{Brake, Cause, Scene};
-pub use desired::{Backend, Desired, Query, Rules, desired, explain_endpoints};
+pub use desired::{Backend, Desired, Query, TargetRules, desired, explain_endpoints};
 pub use diff::Diff;
 pub use fit::{Permit, check_group, ignored, permit};
 pub use instances::{explain_nodes, instances};
 pub use members::Members;
-pub use skip::{Pass, Skip, Verdict, is_behind, verdict};
-
-pub use crate::cluster::View;
+pub use skip::{Facts, Pass, Skip, Verdict, is_behind, verdict, verdict_of_record};

@@ -1,10 +1,13 @@
 //! The skip rule: whether a binding's record shows that nothing needs doing.
+//!
+//! It is the gate before every read and write of a group, but for the audit's. It is why a new
+//! leader of thousands of bindings starts with an empty queue.
 
 use super::Desired;
 use crate::{
     api::record::Record,
     cluster::binding::Binding,
-    model::{Arn, Targets, Timestamp},
+    model::{Arn, Safeguard, Targets, Timestamp},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +36,10 @@ pub enum Pass {
     TargetsDiffer,
     /// The timestamp alone would have skipped a real change.
     TargetsDifferDespiteTimestamp,
+    /// The record agrees with the endpoints, but cannot be trusted until the group has been read.
+    ReadOwed,
+    /// The record agrees with the endpoints, but a read has shown that the group does not.
+    Drifted,
 }
 
 impl Verdict {
@@ -58,25 +65,48 @@ impl Verdict {
             Self::Pass(Pass::TargetsDifferDespiteTimestamp) => {
                 "the endpoints differ from the recorded targets, though their timestamp is older"
             }
+            Self::Pass(Pass::ReadOwed) => "the group must be read before its record is trusted",
+            Self::Pass(Pass::Drifted) => "the group no longer holds the recorded targets",
         }
     }
 }
 
-/// Timestamps run backwards, vanish and tie, so the sets decide and the time only names the case.
-pub fn verdict(
-    binding: &Binding,
-    arn: &Arn,
-    record: Option<&Record>,
-    desired: &Targets,
-    changed_at: Option<Timestamp>,
-) -> Verdict {
+/// What Kubernetes shows of one group.
+pub struct Facts<'a> {
+    /// The binding that owns the group.
+    pub binding: &'a Binding,
+    pub arn: &'a Arn,
+    pub record: Option<&'a Record>,
+    pub desired: &'a Targets,
+    /// When the endpoints last changed, if their slices say.
+    pub changed_at: Option<Timestamp>,
+    pub gate_waiting: bool,
+}
+
+/// `members` is what the group is known to hold, or `None` if a read is owed.
+pub fn verdict(facts: &Facts, members: Option<&Targets>) -> Verdict {
+    let skip = match verdict_of_record(facts) {
+        Verdict::Skip(skip) => skip,
+        pass => return pass,
+    };
+    let Some(members) = members else { return Verdict::Pass(Pass::ReadOwed) };
+    let recorded = facts.record.and_then(|record| record.status.targets.as_ref());
+    if !recorded.is_some_and(|recorded| recorded.iter().eq(members)) {
+        return Verdict::Pass(Pass::Drifted);
+    }
+    Verdict::Skip(skip)
+}
+
+/// The verdict if the group holds what its record says.
+pub fn verdict_of_record(facts: &Facts) -> Verdict {
+    let Facts { binding, arn, record, desired, changed_at, gate_waiting } = *facts;
     if binding.deleting {
         return Verdict::Pass(Pass::Deleting);
     }
-    let record = record.filter(|record| record.spec.binding_uid == binding.uid);
-    let Some((record, targets)) = record.and_then(|record| Some((record, record.status.targets.as_ref()?))) else {
+    let Some(record) = record.filter(|record| record.spec.binding_uid == binding.uid) else {
         return Verdict::Pass(Pass::NoRecord);
     };
+    let Some(recorded) = &record.status.targets else { return Verdict::Pass(Pass::NoRecord) };
     let same_group = record.spec.target_group.as_ref().is_some_and(|group| group.arn == *arn);
     if !same_group || record.spec.binding_generation != binding.generation {
         return Verdict::Pass(Pass::BindingChanged);
@@ -84,13 +114,20 @@ pub fn verdict(
     if record.status.intent.is_some() {
         return Verdict::Pass(Pass::OpenIntent);
     }
-    let older = changed_at.is_some_and(|time| time < record.status.reconciled_at);
-    match (targets.iter().eq(desired), older) {
-        (true, true) => Verdict::Skip(Skip::OlderTimestamp),
-        (true, false) => Verdict::Skip(Skip::SameTargets),
-        (false, true) => Verdict::Pass(Pass::TargetsDifferDespiteTimestamp),
-        (false, false) => Verdict::Pass(Pass::TargetsDiffer),
+    // The timestamp says that nothing has changed since the record. But timestamps run backwards,
+    // vanish and tie, so only the comparison of the sets makes a skip safe.
+    let is_older = changed_at.is_some_and(|time| time < record.status.reconciled_at);
+    let sets_differ = !recorded.iter().eq(desired);
+    if sets_differ && !is_older {
+        return Verdict::Pass(Pass::TargetsDiffer);
     }
+    if sets_differ && !Safeguard::SetComparison.is_removed() {
+        return Verdict::Pass(Pass::TargetsDifferDespiteTimestamp);
+    }
+    if gate_waiting {
+        return Verdict::Pass(Pass::GateWaiting);
+    }
+    Verdict::Skip(if is_older { Skip::OlderTimestamp } else { Skip::SameTargets })
 }
 
 /// Whether the record's writer may have seen a later cluster than `binding` and `desired` show.

@@ -26,7 +26,7 @@ fn plan(changes: Vec<Change>, fail_open: bool) -> Desired {
             fail_open,
             podless: false,
             quic: false,
-            rules: Rules::Own,
+            rules: TargetRules::Own,
         },
     )
 }

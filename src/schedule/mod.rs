@@ -12,4 +12,4 @@ pub use backoff::{Backoff, Pace};
 pub use bucket::Bucket;
 pub use queue::Queue;
 pub use quota::{Lane, Quota, Served, Ticket, Urgency};
-pub use rank::{Class, ReadRank, WriteRank};
+pub use rank::{CheckRank, Class, ReadRank, WriteRank};

@@ -35,6 +35,13 @@ pub enum ReadRank {
     Retry(Instant),
 }
 
+/// The order of the reads that check on LBC: groups with no live target, then by the age of the change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CheckRank {
+    pub has_live_target: bool,
+    pub since: Instant,
+}
+
 /// The kinds of waiting work, as metrics name them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter, strum::EnumCount)]
 #[strum(serialize_all = "snake_case")]

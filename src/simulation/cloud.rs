@@ -160,7 +160,7 @@ impl Sim {
             from: id,
             to: Peer::Aws,
             timeout: *self.config.aws.call_timeout * if group.is_some() { 1 } else { 5 },
-            fence: job.leadership.as_ref().filter(|_| is_aws_write).map(|it| it.fence.clone()),
+            fence: if is_aws_write { job.role.fence().cloned() } else { None },
             is_aws_write,
             hangs: flaw == Some(Flaw::Hangs),
         };

@@ -49,7 +49,7 @@ use setup::Setup;
 use tally::Tally;
 use world::World;
 
-use crate::{config::Config, metrics::Metrics};
+use crate::config::Config;
 
 /// Far more than any seed needs, so only a loop gets there.
 const MOST_TASKS: u64 = 1_000_000;
@@ -59,7 +59,6 @@ type Task = Box<dyn FnOnce(&mut Sim)>;
 struct Sim {
     setup: Setup,
     config: Arc<Config>,
-    metrics: Arc<Metrics>,
     random: fastrand::Rng,
     now: Time,
     /// Tasks of the same instant run in the order in which they were added.
@@ -80,7 +79,7 @@ struct Sim {
 }
 
 impl Sim {
-    fn new(seed: u64, metrics: Arc<Metrics>, traced: bool) -> Self {
+    fn new(seed: u64, traced: bool) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let setup = Setup::draw(&mut random);
         Self {
@@ -89,7 +88,6 @@ impl Sim {
             health: HealthChecks::default(),
             digest: Default::default(),
             setup,
-            metrics,
             random,
             now: Time::ZERO,
             agenda: BTreeMap::new(),

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     leader::elector::{Elector, PULSE_INTERVAL, Pulse},
     model::{Now, Term},
-    sync::{Command, Engine, Input},
+    sync::{Engine, Input, Policy},
 };
 
 /// A restarted replica is a new process, with a new id.
@@ -130,7 +130,7 @@ impl Sim {
         self.processes.push(Some(Box::new(Process {
             id,
             clock,
-            engine: Engine::new(self.config.clone(), self.metrics.clone(), now),
+            engine: Engine::new(self.config.clone(), Policy::of(self.config.mode), clock.read(self.now)),
             elector: Elector::new(id.to_string(), &self.config.leader, now),
             next_campaign: None,
             term: None,
@@ -248,19 +248,20 @@ impl Sim {
         if process.stage == Stage::Releasing {
             return;
         }
-        let (mut commands, wake) = process.engine.step(now);
+        let outbox = process.engine.step(now);
         process.steps += 1;
         process.next_step = None;
-        let wake = wake.map(|wake| process.clock.shows(wake));
+        let wake = outbox.wake.map(|wake| process.clock.shows(wake));
         let drained = process.engine.is_drained();
-        commands.sort_by_key(|command| !matches!(command, Command::Aws(_)));
-        for command in commands {
-            match command {
-                Command::Aws(job) => self.call_aws(id, job),
-                Command::Kube(job, ask, fence) => self.call_kubernetes(id, job, ask, fence),
-                // No binding here asks for security group rules.
-                Command::Network(_) => {}
-            }
+        // No binding here asks for security group rules.
+        for job in outbox.aws {
+            self.call_aws(id, job);
+        }
+        for (job, ask) in outbox.kube {
+            self.call_kubernetes(id, job, ask);
+        }
+        for decision in outbox.decisions {
+            note!(self, "{id} decides on {:?} for {:?}", decision.action, decision.topic);
         }
         if let Some(wake) = wake {
             // Timers have a grain of a millisecond.

@@ -19,7 +19,6 @@ use crate::{
         pod::Gate,
         requests::{Answer, Ask, Snapshot},
     },
-    leader::Fence,
     model::{Name, ObjectKey, Uid, Version},
     sync::{Input, KubeJob},
 };
@@ -53,8 +52,9 @@ fn verdict(outcome: &Result<Answer, Lost>) -> String {
 }
 
 impl Sim {
-    pub(super) fn call_kubernetes(&mut self, id: Id, job: KubeJob, ask: Ask, fence: Fence) {
-        let is_write = !matches!(ask, Ask::GetBinding | Ask::Snapshot { .. } | Ask::Ledger(LedgerAsk::Get));
+    pub(super) fn call_kubernetes(&mut self, id: Id, job: KubeJob, ask: Ask) {
+        let fence = job.role.fence().expect("only a leader asks anything of Kubernetes").clone();
+        let is_write = ask.is_write();
         let is_snapshot = matches!(ask, Ask::Snapshot { .. });
         let patience = if matches!(ask, Ask::Snapshot { nodes: true, .. }) { 6 } else { 1 };
         let timeout = *self.config.kubernetes.request_timeout * patience;

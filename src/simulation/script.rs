@@ -273,8 +273,7 @@ impl Sim {
         self.run_for(15_000);
         for id in self.living() {
             for (part, text) in self.process(id).engine.dump() {
-                // The audit's cursor names the group that was read last.
-                if text.contains("app-") || text.matches("group-").count() > usize::from(part == "audit") {
+                if text.contains("app-") || text.contains("group-") {
                     self.broken(Promise::Memory, format!("{id} still has {part}: {text}"));
                 }
             }

@@ -3,7 +3,6 @@
 use std::{
     ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
     time::Instant,
 };
 
@@ -16,7 +15,7 @@ use super::{
     tally::{Count, Item, Tally},
     workload::Change,
 };
-use crate::{metrics::Metrics, model::Safeguard};
+use crate::model::Safeguard;
 
 const USUAL_SEEDS: Range<u64> = 0..250;
 
@@ -28,12 +27,8 @@ struct Outcome {
     trace: Vec<String>,
 }
 
-fn metrics() -> Arc<Metrics> {
-    Arc::new(Metrics::new("simulated").unwrap())
-}
-
-fn run(seed: u64, metrics: &Arc<Metrics>, traced: bool) -> Outcome {
-    let mut sim = Sim::new(seed, metrics.clone(), traced);
+fn run(seed: u64, traced: bool) -> Outcome {
+    let mut sim = Sim::new(seed, traced);
     let panicked = catch_unwind(AssertUnwindSafe(|| sim.play())).is_err();
     if std::env::var_os("TGSYNC_DIGESTS").is_some() {
         println!("digest {seed} {:016x}", std::hash::Hasher::finish(&sim.digest));
@@ -61,10 +56,10 @@ fn resident_memory() -> String {
 fn no_seed_breaks_a_promise() {
     let (chosen, traced) = (chosen_seeds(), std::env::var_os("TGSYNC_TRACE").is_some());
     let seeds = chosen.clone().unwrap_or(USUAL_SEEDS);
-    let (metrics, started, tenth) = (metrics(), Instant::now(), (seeds.end - seeds.start).div_ceil(10));
+    let (started, tenth) = (Instant::now(), (seeds.end - seeds.start).div_ceil(10));
     let (mut tally, mut failed) = (Tally::default(), Vec::new());
     for (done, seed) in (1..).zip(seeds) {
-        let outcome = run(seed, &metrics, traced);
+        let outcome = run(seed, traced);
         outcome.trace.iter().for_each(|line| println!("{line}"));
         tally.absorb(&outcome.tally);
         if let Some(why) =
@@ -97,15 +92,14 @@ fn no_seed_breaks_a_promise() {
 
 /// Finds the first seed that keeps every promise with the safeguard, and breaks `promise` without it.
 fn assert_needed(safeguard: Safeguard, promise: Promise) {
-    let metrics = metrics();
     let breaks = |seed: &u64| {
-        let outcome = safeguard.without(|| run(*seed, &metrics, false));
+        let outcome = safeguard.without(|| run(*seed, false));
         let violation = outcome.violations.iter().find(|violation| violation.promise == promise);
         violation.inspect(|violation| println!("without {safeguard:?}, seed {seed}: {violation}")).is_some()
     };
     let seed = chosen_seeds().unwrap_or(USUAL_SEEDS).find(breaks);
     let seed = seed.unwrap_or_else(|| panic!("no seed misses {safeguard:?}"));
-    assert_eq!(run(seed, &metrics, false).violations, []);
+    assert_eq!(run(seed, false).violations, []);
 }
 
 #[test]
@@ -130,7 +124,7 @@ fn without_the_relist_guard_a_live_target_is_removed() {
 
 #[test]
 fn an_engine_that_lives_long_does_not_grow() {
-    let mut sim = (0..).map(|seed| Sim::new(seed, metrics(), false)).find(|sim| sim.setup.brake).unwrap();
+    let mut sim = (0..).map(|seed| Sim::new(seed, false)).find(|sim| sim.setup.brake).unwrap();
     let sizes = sim.wear(4);
     assert_eq!(sim.checker.violations, []);
     println!("{sizes:?}");
@@ -139,11 +133,10 @@ fn an_engine_that_lives_long_does_not_grow() {
 
 #[test]
 fn a_seed_replays_line_for_line_and_tracing_changes_nothing() {
-    let metrics = metrics();
-    let first = run(1, &metrics, true);
+    let first = run(1, true);
     assert!(first.trace.len() > 100);
-    assert_ne!(run(2, &metrics, true).trace, first.trace);
+    assert_ne!(run(2, true).trace, first.trace);
     // Another thread has other hash keys and other addresses.
-    assert_eq!(std::thread::spawn(move || run(1, &metrics, true)).join().unwrap(), first);
-    assert_eq!(run(1, &self::metrics(), false).tally, first.tally);
+    assert_eq!(std::thread::spawn(move || run(1, true)).join().unwrap(), first);
+    assert_eq!(run(1, false).tally, first.tally);
 }

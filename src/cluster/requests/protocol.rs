@@ -50,6 +50,12 @@ pub enum Ask {
     },
 }
 
+impl Ask {
+    pub fn is_write(&self) -> bool {
+        !matches!(self, Self::GetBinding | Self::Snapshot { .. } | Self::Ledger(LedgerAsk::Get))
+    }
+}
+
 #[derive(Debug)]
 pub enum Answer {
     /// `applied` is false when someone else wrote first; `current` is then what they left.

@@ -184,7 +184,7 @@ fn instance_targets_follow_lbcs_rules_whatever_the_config_says() {
         node("joining", "", "False", json!({})),
     ];
     let mut rig = Rig::with(json!({"mode": "assist", "nodes": {"excludeCordoned": true}}), changes);
-    let explain = |rig: &mut Rig| rig.engine.explain(&ObjectKey::new("shop", "web"), rig.now).unwrap();
+    let explain = |rig: &mut Rig| rig.engine.reporter(rig.now).explain(&ObjectKey::new("shop", "web")).unwrap();
     let explained = explain(&mut rig);
     let wanted: Vec<_> = explained.candidates.iter().filter(|it| it.wanted).map(|it| it.name.clone()).collect();
     assert_eq!((wanted, &*explained.binding.reason), (vec![Some("node".into())], "Syncing"));
@@ -197,7 +197,7 @@ fn own_does_not_trust_a_record_of_assist() {
     let mut rig = Rig::new(assisted("web").into_iter().chain([applied(Change::Binding, &binding("web"))]).collect());
     rig.wait(1000);
     rig.read(&[1, 2]);
-    assert!(!rig.engine.index.record(&ObjectKey::new("shop", "web")).unwrap().spec.assisted);
+    assert!(!rig.engine.context().index.record(&ObjectKey::new("shop", "web")).unwrap().spec.assisted);
 }
 
 #[test]

@@ -52,7 +52,7 @@ impl Rig {
     fn lose_first_pod(&mut self) {
         self.probe(2, &[2]);
         let job = self.snapshots.remove(0);
-        let index = &self.engine.index;
+        let index = &self.engine.context().index;
         let key = ObjectKey::new("shop", "web");
         let snapshot = Snapshot {
             binding: index.binding(&key).cloned(),
@@ -67,7 +67,7 @@ impl Rig {
 
     #[track_caller]
     fn assert_wants(&self, pods: &[u32]) {
-        let wanted = &self.engine.bindings[&ObjectKey::new("shop", "web")].desired().targets;
+        let wanted = &self.engine.bindings().get(&ObjectKey::new("shop", "web")).unwrap().desired().targets;
         assert_eq!(*wanted, pods.iter().map(|pod| target(*pod)).collect());
     }
 }
@@ -225,7 +225,7 @@ fn what_an_open_intent_lists_is_not_kept_until_a_read_shows_it() {
 #[test]
 fn an_unready_pod_that_only_a_snapshot_shows_is_kept() {
     let mut rig = Rig::new(probes(2, &[]).into_iter().chain([deleted(Change::Pod, "pod-1")]).collect());
-    let (key, index) = (ObjectKey::new("shop", "web"), &rig.engine.index);
+    let (key, index) = (ObjectKey::new("shop", "web"), &rig.engine.context().index);
     let mut unready = pod(1);
     unready["status"]["conditions"] = json!([]);
     let snapshot = Snapshot {

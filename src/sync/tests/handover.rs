@@ -22,15 +22,13 @@ fn a_request_that_was_fenced_costs_the_next_term_no_write() {
     let mut rig = Rig::new(vec![]);
     rig.lead(2, 1);
     rig.engine.handle(Input::Cluster(None, applied(Change::Slice, &slice("web", 2, [1, 2, 3]))), rig.now);
-    let (commands, _) = rig.engine.step(rig.now);
+    let requests = rig.engine.step(rig.now).kube;
     rig.see(applied(Change::Slice, &slice("web", 3, [1, 2])));
     rig.wait(1000);
-    for command in commands {
-        if let Command::Kube(job, ..) = command {
-            rig.give(Input::Kube(job, Err(cluster::Error::Fenced)));
-        }
+    for (job, _) in requests {
+        rig.give(Input::Kube(job, Err(cluster::Error::Fenced)));
     }
-    assert!(rig.engine.bindings.values().all(|bound| bound.notices.is_empty()));
+    assert!(rig.engine.bindings().iter().all(|tracked| tracked.term.notices.is_empty()));
     rig.lead(3, 3600);
     rig.assert_idle_for(10_000);
     assert_eq!(rig.version, 1);
@@ -138,7 +136,8 @@ fn the_intent_of_a_frozen_group_is_not_restamped() {
 
 #[test]
 fn a_removal_that_is_called_off_takes_its_failed_snapshots_with_it() {
-    let is_ready = |rig: &Rig| rig.engine.is_recorded_as(&ObjectKey::new("shop", "web"), crate::model::Reason::Synced);
+    let is_ready =
+        |rig: &Rig| rig.engine.context().is_recorded_as(&ObjectKey::new("shop", "web"), crate::model::Reason::Synced);
     let mut rig = Rig::new(vec![applied(Change::Slice, &slice("web", 2, [2]))]);
     for _ in 0..3 {
         rig.wait(1000);
@@ -158,10 +157,10 @@ fn a_late_reply_does_not_hide_that_the_record_was_deleted() {
         let mut edited = binding("web");
         (edited["metadata"]["generation"], edited["status"]["observedGeneration"]) = (json!(2), json!(2));
         rig.engine.handle(Input::Cluster(None, applied(Change::Binding, &edited)), rig.now);
-        let (commands, _) = rig.engine.step(rig.now);
+        let requests = rig.engine.step(rig.now).kube;
         rig.see(news);
-        for command in commands {
-            if let Command::Kube(job, Ask::PutRecord { record, .. }, _) = command {
+        for (job, ask) in requests {
+            if let Ask::PutRecord { record, .. } = ask {
                 let current = Some(StoredRecord { version: Version(1), record: Some(record) });
                 rig.give(Input::Kube(job, Ok(Answer::Record { applied: true, current })));
             }

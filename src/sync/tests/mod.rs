@@ -2,30 +2,33 @@
 
 mod assist;
 mod brake;
-mod dump;
 mod gates;
 mod handover;
 mod pacing;
 mod races;
 mod rollouts;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    aws::{Call, Reply},
+    aws::{self, Call, Reply},
     cluster::{
+        self, View,
         fixtures::{applied, node, parse, pod, service, slice, target, uid},
+        index::Change,
         ledger::{Ledger, LedgerAsk},
         objects::{StoredRecord, Truth},
         pod::GATE_PREFIX,
-        requests::Snapshot,
+        requests::{Answer, Ask, Snapshot},
         watch::Event,
     },
-    model::{Operation, Timestamp, Version},
-    plan::View,
+    config::Config,
+    leader::{Fence, Leadership, lbc::LbcLease},
+    model::{Arn, Instant, Now, ObjectKey, Operation, Term, Timestamp, Version},
+    security_groups::{RuleRequest, Update},
 };
 
 fn arn(name: &str) -> String {
@@ -85,6 +88,7 @@ struct Rig {
     delayed: Vec<(KubeJob, Ask)>,
     /// When the engine has asked to be stepped. Time alone steps it at no other moment.
     wake: Option<Instant>,
+    decisions: Vec<Action>,
 }
 
 impl Rig {
@@ -96,7 +100,8 @@ impl Rig {
         config["clusterName"] = json!("test");
         let config: Config = serde_json::from_value(config).unwrap();
         let now = Now::read();
-        let mut engine = Engine::new(Arc::new(config), Arc::new(Metrics::new("test").unwrap()), now.mono);
+        let policy = Policy::of(config.mode);
+        let mut engine = Engine::new(Arc::new(config), policy, now);
         let listed = [
             Change::Binding(Event::Relisted),
             Change::Record(Event::Relisted),
@@ -123,8 +128,12 @@ impl Rig {
             delays: |_| false,
             delayed: Vec::new(),
             wake: None,
+            decisions: Vec::new(),
         };
-        rig.lead(1, 3600);
+        if !rig.engine.context().policy.is_dry() {
+            rig.lead(1, 3600);
+        }
+        rig.step();
         rig
     }
 
@@ -157,43 +166,43 @@ impl Rig {
         self.step();
     }
 
-    /// Answers writes to Kubernetes at once, unless they are delayed. Snapshots and calls on groups are left to the test.
+    /// Calls on groups are left to the test.
     fn step(&mut self) {
-        let (commands, wake) = self.engine.step(self.now);
-        self.wake = wake;
-        for command in commands {
-            match command {
-                Command::Kube(job, ask, _) if (self.delays)(&ask) => self.delayed.push((job, ask)),
-                Command::Aws(job) if matches!(job.call, Call::Page(..)) => {}
-                Command::Network(security_groups::Update::Request {
-                    request: security_groups::RuleRequest::Rules(need),
-                    ..
-                }) => {
-                    self.hosts = need.hosts.len();
-                    self.fewest_hosts = self.fewest_hosts.min(self.hosts);
-                }
-                Command::Network(_) => {}
-                Command::Aws(job) => self.calls.push(job),
-                Command::Kube(job, Ask::Snapshot { .. }, _) => self.snapshots.push(job),
-                Command::Kube(job, Ask::PutRecord { .. }, _) if self.records_fail => {
-                    self.give(Input::Kube(job, Err(cluster::Error::TimedOut)));
-                }
-                Command::Kube(job, Ask::PutRecord { record, .. }, _) => {
-                    self.version += 1;
-                    let current = Some(StoredRecord { version: Version(self.version), record: Some(record) });
-                    self.give(Input::Kube(job, Ok(Answer::Record { applied: true, current })));
-                }
-                Command::Kube(job, Ask::Ledger(ask), _) => self.ledgers.push((job, ask)),
-                Command::Kube(job, Ask::GetBinding, _) if self.bindings_gone => {
-                    self.give(Input::Kube(job, Ok(Answer::Binding { applied: false, current: None })));
-                }
-                Command::Kube(job, Ask::SetGate { gate, .. }, _) => {
-                    self.gate = Some(gate.status);
-                    self.give(Input::Kube(job, Ok(Answer::Gate { stored_at: Some(Version(50)) })));
-                }
-                Command::Kube(job, ..) => self.give(Input::Kube(job, Ok(Answer::Done))),
+        let outbox = self.engine.step(self.now);
+        self.wake = outbox.wake;
+        self.decisions.extend(outbox.decisions.into_iter().map(|decision| decision.action));
+        self.calls.extend(outbox.aws.into_iter().filter(|job| !matches!(job.call, Call::Page(..))));
+        for update in outbox.rules {
+            if let Update::Request { request: RuleRequest::Rules(access), .. } = update {
+                self.hosts = access.hosts.len();
+                self.fewest_hosts = self.fewest_hosts.min(self.hosts);
             }
         }
+        for (job, ask) in outbox.kube {
+            self.serve(job, ask);
+        }
+    }
+
+    /// Answers a request at once, unless it is delayed. Snapshots and ledgers are left to the test.
+    fn serve(&mut self, job: KubeJob, ask: Ask) {
+        let result = match ask {
+            _ if (self.delays)(&ask) => return self.delayed.push((job, ask)),
+            Ask::Snapshot { .. } => return self.snapshots.push(job),
+            Ask::Ledger(ask) => return self.ledgers.push((job, ask)),
+            Ask::PutRecord { .. } if self.records_fail => Err(cluster::Error::TimedOut),
+            Ask::PutRecord { record, .. } => {
+                self.version += 1;
+                let current = Some(StoredRecord { version: Version(self.version), record: Some(record) });
+                Ok(Answer::Record { applied: true, current })
+            }
+            Ask::GetBinding if self.bindings_gone => Ok(Answer::Binding { applied: false, current: None }),
+            Ask::SetGate { gate, .. } => {
+                self.gate = Some(gate.status);
+                Ok(Answer::Gate { stored_at: Some(Version(50)) })
+            }
+            _ => Ok(Answer::Done),
+        };
+        self.give(Input::Kube(job, result));
     }
 
     fn wait(&mut self, milliseconds: u64) {
@@ -255,6 +264,6 @@ impl Rig {
     }
 
     fn intent_is_open(&self) -> bool {
-        self.engine.index.record(&ObjectKey::new("shop", "web")).unwrap().status.intent.is_some()
+        self.engine.context().index.record(&ObjectKey::new("shop", "web")).unwrap().status.intent.is_some()
     }
 }

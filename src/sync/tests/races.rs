@@ -163,7 +163,7 @@ fn an_open_intent_that_a_relist_brings_back_is_not_trusted() {
     let mut rig = Rig::new(vec![]);
     let key = ObjectKey::new("shop", "web");
     rig.see(applied(Change::Slice, &slice("web", 2, [1, 2, 3])));
-    let open = rig.engine.index.stored_record(&key).unwrap().clone();
+    let open = rig.engine.context().index.stored_record(&key).unwrap().clone();
     rig.write(Operation::Register, &[3]);
     rig.wait(2000);
     assert!(!rig.intent_is_open());
@@ -181,7 +181,7 @@ fn an_intent_of_another_term_that_arrives_late_is_restamped_and_read() {
     let mut open = record("web", 1, &[1, 2]);
     open["status"]["intent"] = json!({"term": "earlier/1"});
     rig.see(applied(Change::Record, &open));
-    let stored = rig.engine.index.record(&ObjectKey::new("shop", "web")).unwrap();
+    let stored = rig.engine.context().index.record(&ObjectKey::new("shop", "web")).unwrap();
     assert!(stored.has_intent_of(&Term::new("me", 1)));
     rig.wait(100);
     rig.read(&[1, 2]);
@@ -212,7 +212,7 @@ fn a_binding_is_pending_until_its_intent_is_closed_even_between_steps() {
     rig.see(applied(Change::Slice, &slice("web", 2, [1, 2, 3])));
     rig.write(Operation::Register, &[3]);
     rig.now.mono += Duration::from_secs(2);
-    assert_eq!(rig.engine.report(rig.now).bindings[BindingState::Pending as usize], 1);
+    assert_eq!(rig.engine.reporter(rig.now).report().bindings[BindingState::Pending as usize], 1);
     rig.step();
-    assert_eq!(rig.engine.report(rig.now).bindings[BindingState::Synced as usize], 1);
+    assert_eq!(rig.engine.reporter(rig.now).report().bindings[BindingState::Synced as usize], 1);
 }

@@ -1,0 +1,76 @@
+//! Makes the engine's calls to AWS and Kubernetes, for the daemon and for the commands alike.
+//!
+//! This is the one way out for a write, and none gets through without an open fence.
+
+use anyhow::Context;
+use tokio::task::JoinSet;
+
+use crate::{
+    aws::{self, Call},
+    cluster::{
+        self,
+        requests::{Answer, Ask, Requests},
+    },
+    model::Now,
+    sync::{AwsJob, Input, KubeJob, Role},
+};
+
+pub struct Calls {
+    aws: aws::Client,
+    kube: Requests,
+    in_flight: JoinSet<Input>,
+}
+
+impl Calls {
+    pub fn new(aws: aws::Client, kube: Requests) -> Self {
+        Self { aws, kube, in_flight: JoinSet::new() }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.in_flight.is_empty()
+    }
+
+    pub fn start(&mut self, aws: Vec<AwsJob>, kube: Vec<(KubeJob, Ask)>) {
+        for job in aws {
+            let client = self.aws.clone();
+            self.in_flight.spawn(async move {
+                let result = call_aws(&client, &job).await;
+                Input::Aws(job, result.unwrap_or_else(|| Err(aws::Error::fenced())))
+            });
+        }
+        for (job, ask) in kube {
+            let client = self.kube.clone();
+            self.in_flight.spawn(async move {
+                let result = call_kube(&client, &job, ask).await;
+                Input::Kube(job, result.unwrap_or(Err(cluster::Error::Fenced)))
+            });
+        }
+    }
+
+    /// The next reply, or `None` at once if no call is in flight. Safe to cancel.
+    pub async fn next_reply(&mut self) -> Option<anyhow::Result<Input>> {
+        let joined = self.in_flight.join_next().await?;
+        Some(joined.context("a call failed unexpectedly"))
+    }
+}
+
+/// `None` if the fence stopped it.
+async fn call_aws(client: &aws::Client, job: &AwsJob) -> Option<Result<aws::Reply, aws::Error>> {
+    let call = Box::pin(client.send(&job.access, &job.call));
+    match job.call {
+        Call::Write(..) => job.role.fence()?.guard(call).await,
+        _ => Some(call.await),
+    }
+}
+
+/// `None` if the fence stopped it.
+async fn call_kube(client: &Requests, job: &KubeJob, ask: Ask) -> Option<Result<Answer, cluster::Error>> {
+    let is_write = ask.is_write();
+    let call = Box::pin(client.send(&job.key, job.uid, ask, Now::read().wall));
+    match &job.role {
+        // A leader's reads end with its term too, since their replies would be of no use.
+        Role::Leader(leadership) => leadership.fence.guard(call).await,
+        Role::DryRun if !is_write => Some(call.await),
+        Role::DryRun | Role::Standby => None,
+    }
+}

@@ -1,0 +1,61 @@
+//! Starts the watches that feed the engine's index.
+
+use tokio::{sync::mpsc, task::JoinSet};
+
+use crate::{
+    cluster::{
+        feeds::{Feed, Kind},
+        index::Change,
+        objects::Compact,
+        requests,
+        watch::{Event, Source, Watch},
+    },
+    config::Config,
+    sync::{Input, Policy},
+};
+
+/// Events that may wait for the engine. A full channel slows the watches down, and bounds memory.
+const BACKLOG: usize = 1024;
+
+/// Returns their events.
+pub fn start(
+    config: &Config,
+    policy: &Policy,
+    client: &kube::Client,
+    tasks: &mut JoinSet<()>,
+) -> mpsc::Receiver<Input> {
+    let (sink, events) = mpsc::channel(BACKLOG);
+    let mut starter = Starter { tasks, client, config, sink };
+    for feed in policy.feeds(config) {
+        match feed.kind {
+            Kind::Binding => starter.start(feed, Change::Binding),
+            Kind::Record => starter.start(feed, Change::Record),
+            Kind::Service => starter.start(feed, Change::Service),
+            Kind::Slice => starter.start(feed, Change::Slice),
+            Kind::Pod => starter.start(feed, Change::Pod),
+            Kind::Node => starter.start(feed, Change::Node),
+        }
+    }
+    events
+}
+
+struct Starter<'a> {
+    tasks: &'a mut JoinSet<()>,
+    client: &'a kube::Client,
+    config: &'a Config,
+    sink: mpsc::Sender<Input>,
+}
+
+impl Starter<'_> {
+    fn start<T: Compact + Send + 'static>(&mut self, feed: Feed, change: fn(Event<T>) -> Change) {
+        let labels = if feed.kind == Kind::Binding { self.config.scope.binding_selector.query() } else { None };
+        let watch = Watch {
+            client: self.client.clone(),
+            source: Source { path: requests::path(feed.kind, feed.namespace.as_ref()), labels, fields: None },
+            page_size: *self.config.kubernetes.page_size,
+            sink: self.sink.clone(),
+            wrap: move |event| Input::Cluster(feed.namespace.clone(), change(event)),
+        };
+        self.tasks.spawn(watch.run(*self.config.kubernetes.watch_timeout));
+    }
+}

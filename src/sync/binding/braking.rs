@@ -1,0 +1,46 @@
+//! Tells a binding's brake what its group holds. The brake's rules are in `plan::brake`.
+
+use super::TrackedBinding;
+use crate::{
+    model::{Problem, Reason, Targets, Timestamp},
+    plan::{Cause, Scene},
+    sync::context::Context,
+};
+
+impl TrackedBinding {
+    /// Returns whether the binding must be planned again. A standby that `follows` the leader keeps
+    /// no more than the leader's brake does.
+    pub(super) fn show_brake_the_members(&mut self, members: &Targets, follows: bool, cx: &Context) -> bool {
+        let recorded_at = self.members_dated(cx);
+        let scene = Scene { view: &cx.index, namespace: &self.key.namespace, settings: &cx.config.brake, now: cx.now };
+        let narrowed = self.brake.narrow(members, &mut self.indexed, follows);
+        if follows {
+            self.brake.reconsider(&self.indexed, recorded_at.unwrap_or(Timestamp::MAX), &scene);
+        }
+        let adopted = self.brake.adopt(members, &self.indexed, recorded_at, &scene);
+        adopted || narrowed
+    }
+
+    /// A time after which none of the binding's registered pods was created. Of the bindings that
+    /// share a group, only the one whose record lists the members has such a time.
+    ///
+    /// The endpoints are dated by the API server's clock, as pods are. An open intent may have added newer pods.
+    pub(super) fn members_dated(&self, cx: &Context) -> Option<Timestamp> {
+        let record = cx.index.record(&self.key)?;
+        let is_whole = record.status.targets.is_some() && record.status.intent.is_none() && !record.spec.assisted;
+        is_whole.then(|| record.status.endpoints_changed_at.unwrap_or(record.status.reconciled_at))
+    }
+
+    pub fn brake_problem(&self) -> Option<Problem> {
+        Some(match self.desired().braking.as_ref()?.cause {
+            Cause::TooFewReady => Problem::new(
+                Reason::TooFewReady,
+                "too few pods or nodes are ready, so the unready ones stay registered: check their probes and the control plane",
+            ),
+            Cause::BackendMissing => Problem::new(
+                Reason::BackendMissing,
+                "the Service or its port is missing, so live targets stay for brake.backendGrace: restore it",
+            ),
+        })
+    }
+}

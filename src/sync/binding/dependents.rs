@@ -1,0 +1,72 @@
+//! From an object to the bindings whose targets depend on it, so that a change costs only their plans.
+
+use std::collections::BTreeSet;
+
+use super::TrackedBinding;
+use crate::{
+    cluster::index::Touched,
+    model::{Name, ObjectKey, Relation, TargetType},
+    sync::worklist::Worklist,
+};
+
+#[derive(Debug, Default)]
+pub struct Dependents {
+    of_service: Relation<ObjectKey, ObjectKey>,
+    of_node: Relation<Name, ObjectKey>,
+    /// Pods that the brake keeps, which no slice may list.
+    of_kept_pod: Relation<ObjectKey, ObjectKey>,
+    /// The instance bindings.
+    of_every_node: BTreeSet<ObjectKey>,
+}
+
+impl Dependents {
+    pub fn insert(&mut self, tracked: &TrackedBinding) {
+        let key = &tracked.key;
+        if let Some(service) = &tracked.service {
+            self.of_service.insert(service, key);
+        }
+        for node in &tracked.indexed.nodes {
+            self.of_node.insert(node, key);
+        }
+        for pod in kept_pods(tracked) {
+            self.of_kept_pod.insert(&pod, key);
+        }
+        if tracked.target_type() == Some(TargetType::Instance) {
+            self.of_every_node.insert(key.clone());
+        }
+    }
+
+    pub fn remove(&mut self, tracked: &TrackedBinding) {
+        let key = &tracked.key;
+        if let Some(service) = &tracked.service {
+            self.of_service.remove(service, key);
+        }
+        for node in &tracked.indexed.nodes {
+            self.of_node.remove(node, key);
+        }
+        for pod in kept_pods(tracked) {
+            self.of_kept_pod.remove(&pod, key);
+        }
+        self.of_every_node.remove(key);
+    }
+
+    pub fn replan_touched(&self, touched: &Touched, work: &mut Worklist) {
+        for service in &touched.services {
+            work.replan_all(self.of_service.get(service));
+        }
+        for node in &touched.nodes {
+            work.replan_all(self.of_node.get(node));
+        }
+        for pod in &touched.pods {
+            work.replan_all(self.of_kept_pod.get(pod));
+        }
+        if !touched.nodes.is_empty() {
+            work.replan_all(&self.of_every_node);
+        }
+    }
+}
+
+fn kept_pods(tracked: &TrackedBinding) -> impl Iterator<Item = ObjectKey> {
+    let kept = tracked.indexed.braking.iter().flat_map(|braking| &braking.kept);
+    kept.filter_map(|holder| holder.pod.as_ref()).map(|(name, _)| tracked.key.sibling(name))
+}

@@ -1,0 +1,96 @@
+//! What a group tells its bindings, and takes from them.
+
+use super::Bindings;
+use crate::{
+    model::{Arn, Instant, ObjectKey, TargetType, Targets},
+    plan::Diff,
+    sync::{context::Context, worklist::Worklist},
+};
+
+/// What has happened to a binding since its group last asked.
+#[derive(Debug, Default)]
+pub struct Changes {
+    /// When its targets changed.
+    pub since: Option<Instant>,
+    /// Any input of the skip rule has changed.
+    pub unjudged: bool,
+    /// It has begun to leave, so the group must be read before it is emptied.
+    pub began_cleanup: bool,
+}
+
+impl Bindings {
+    /// The date of a change is kept until `members_are_known`, since only then can a diff take it in.
+    pub fn take_changes(&mut self, key: &ObjectKey, members_are_known: bool) -> Changes {
+        let Some(tracked) = self.all.get_mut(key) else { return Changes::default() };
+        let changes = Changes {
+            since: tracked.changed_at,
+            unjudged: tracked.unjudged,
+            began_cleanup: tracked.assignment.leaving && !tracked.cleanup_began,
+        };
+        tracked.unjudged = false;
+        tracked.cleanup_began = tracked.assignment.leaving;
+        if members_are_known {
+            tracked.changed_at = None;
+        }
+        changes
+    }
+
+    /// Its ledger may have changed while it had no say.
+    pub fn began_sharing(&mut self, key: &ObjectKey) {
+        if let Some(tracked) = self.all.get_mut(key) {
+            tracked.term.ledger = None;
+        }
+    }
+
+    /// The group has gone back to what a record says, so a cleanup has to start again with a read.
+    pub fn members_taken_from_record(&mut self, key: &ObjectKey) {
+        if let Some(tracked) = self.all.get_mut(key) {
+            tracked.cleanup_began = false;
+        }
+    }
+
+    /// A standby that `follows` the leader keeps no more than the leader's brake does.
+    pub fn members_trusted(
+        &mut self,
+        key: &ObjectKey,
+        members: &Targets,
+        follows: bool,
+        cx: &Context,
+        work: &mut Worklist,
+    ) {
+        if let Some(tracked) = self.all.get_mut(key)
+            && tracked.show_brake_the_members(members, follows, cx)
+        {
+            work.replan(key);
+        }
+    }
+
+    /// The group has taken in the binding's plan and its record, and this is the result.
+    pub fn group_refreshed(&mut self, key: &ObjectKey, diff: &Diff) {
+        if let Some(tracked) = self.all.get_mut(key) {
+            tracked.record_changed_elsewhere = false;
+            tracked.term.snapshot.keep_pending(diff);
+        }
+    }
+
+    /// `is_news` if the members were not as believed.
+    pub fn group_read(&mut self, key: &ObjectKey, is_news: bool, cx: &Context) {
+        let Some(tracked) = self.all.get_mut(key) else { return };
+        // A snapshot covers the pods of the members that were known when it was taken.
+        // And what a read shows may be the work of an LBC whose watches are ahead of ours.
+        if is_news || (cx.policy.assists() && tracked.term.snapshot.overruling().is_none()) {
+            tracked.term.snapshot.outdated();
+        }
+        if is_news && cx.policy.assists() && tracked.target_type() == Some(TargetType::Instance) {
+            self.nodes_vouched = None;
+        }
+    }
+
+    /// The binding has emptied the group in order to move, or the group no longer exists.
+    pub fn group_dropped(&mut self, key: &ObjectKey, arn: &Arn, work: &mut Worklist) {
+        if let Some(tracked) = self.all.get_mut(key) {
+            tracked.term.dropped = Some(arn.clone());
+            work.replan(key);
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Checks the index against the API server before a write that a lagging watch could make wrong.
+//!
+//! The watches run apart from each other and from the last leader's. So what the index lacks
+//! may only be late, and a write that rests on such a lack is confirmed by fresh reads first.
+
+mod check;
+mod view;
+
+use std::collections::BTreeSet;
+
+pub use check::SnapshotCheck;
+use view::FreshView;
+
+use super::{Bindings, TrackedBinding};
+use crate::{
+    cluster::{
+        View,
+        binding::Binding,
+        requests::{Ask, Snapshot},
+    },
+    model::{Name, ObjectKey, Operation, Target, TargetType, Targets},
+    plan::{self, Backend, Desired, Scene},
+    sync::context::Context,
+};
+
+/// Pods that a slice lists and `desired` leaves out, if they are registered or may only be late.
+fn pods_at_stake<'a>(desired: &'a Desired, members: Option<&'a Targets>) -> impl Iterator<Item = &'a Name> {
+    let is_registered = move |target: &Target| members.is_some_and(|members| target.has_place_in(members));
+    let registered = desired.excluded.iter().filter(move |(target, _)| is_registered(target));
+    registered.filter_map(|(_, pod)| pod.as_ref()).chain(&desired.unknown_pods)
+}
+
+impl TrackedBinding {
+    /// The record shows a later cluster than the index, and no snapshot has settled which is right.
+    pub fn is_behind_record(&self, cx: &Context) -> bool {
+        let Some(binding) = cx.index.binding(&self.key) else { return false };
+        let Some(stored) = cx.index.stored_record(&self.key) else { return false };
+        let Some(record) = &stored.record else { return false };
+        !self.term.snapshot.is_settled()
+            && plan::is_behind(binding, record, &self.indexed)
+            && !self.term.snapshot.shows_caught_up(&self.indexed, stored.version)
+    }
+
+    /// Whether this write needs no snapshot, or has had one that agrees with it.
+    pub fn is_confirmed(&self, operation: Operation, target: Target, cx: &Context) -> bool {
+        !self.needs_snapshot_for(operation, cx) || self.term.snapshot.confirms(operation, target, cx.now)
+    }
+
+    fn needs_snapshot_for(&self, operation: Operation, cx: &Context) -> bool {
+        // LBC keeps no record that could show the index to be behind it.
+        if cx.policy.assists() {
+            return true;
+        }
+        let rests_on_a_lack = self.assignment.leaving
+            || self.indexed.backend != Backend::Found
+            || (self.indexed.slices.is_empty() && self.target_type() == Some(TargetType::Ip))
+            || !self.indexed.unknown_pods.is_empty();
+        operation == Operation::Deregister && (rests_on_a_lack || !self.term.snapshot.vouches_for(&cx.index))
+    }
+
+    /// The targets that the binding wants in a snapshot.
+    fn plan_fresh(&mut self, view: &FreshView, binding: &Binding, members: Option<&Targets>, cx: &Context) -> Desired {
+        let fresh = self.plan_in(view, binding, cx);
+        // The brake has not met the unready pods that the index lacks.
+        if let (Some(settings), Some(members)) = (cx.brake(), members)
+            && !fresh.unready.is_empty()
+        {
+            let recorded_at = self.members_dated(cx);
+            let scene = Scene { view, namespace: &self.key.namespace, settings, now: cx.now };
+            if self.brake.adopt(members, &fresh, recorded_at, &scene) {
+                return self.plan_in(view, binding, cx);
+            }
+        }
+        fresh
+    }
+}
+
+impl Bindings {
+    /// `members` are those of the binding's group.
+    pub fn snapshot_request(&self, tracked: &TrackedBinding, members: Option<&Targets>, cx: &Context) -> Option<Ask> {
+        let binding = cx.index.binding(&tracked.key)?;
+        let service = binding.spec.as_ref().ok().map(|spec| spec.service.clone());
+        let pods: BTreeSet<&Name> =
+            pods_at_stake(&tracked.indexed, members).chain(tracked.term.snapshot.more_pods()).collect();
+        let nodes_are_vouched = self.nodes_vouched == Some(cx.index.feeds.outages());
+        let nodes = tracked.target_type() == Some(TargetType::Instance) && !nodes_are_vouched;
+        Some(Ask::Snapshot { service, pods: pods.into_iter().cloned().collect(), nodes })
+    }
+
+    /// Returns false if it settled nothing, and the next is unlikely to until a watch has caught up.
+    pub fn snapshot_answered(
+        &mut self,
+        key: &ObjectKey,
+        snapshot: &Snapshot,
+        members: Option<&Targets>,
+        cx: &Context,
+    ) -> bool {
+        let (Some(binding), Some(tracked)) = (cx.index.binding(key), self.all.get_mut(key)) else { return false };
+        let identity = |it: &Binding| (it.uid, it.generation, it.deleting, it.keeps_targets, it.podless);
+        if snapshot.binding.as_ref().map(identity) != Some(identity(binding)) {
+            return false;
+        }
+        if let Some(nodes) = &snapshot.nodes {
+            let same = nodes.len() == cx.index.nodes().len()
+                && nodes.iter().all(|(name, node)| cx.index.node(name) == Some(node));
+            self.nodes_vouched = same.then(|| cx.index.feeds.outages());
+        }
+
+        let view = FreshView::new(snapshot, &cx.index);
+        let fresh = tracked.plan_fresh(&view, binding, members, cx);
+        let at_stake: Vec<Name> = pods_at_stake(&fresh, members).cloned().collect();
+        let is_complete = at_stake.iter().all(|pod| view.has_fetched(pod));
+        // A pod that the snapshot left out may overturn its own target's absence, or any node's.
+        let unfetched = fresh.excluded.iter().filter(|(_, pod)| pod.as_ref().is_some_and(|pod| !view.has_fetched(pod)));
+        let unsure: Targets = unfetched.map(|(target, _)| target.place()).collect();
+        let is_agreed = |target: &Target| {
+            let is_sure = if target.address().is_some() { !unsure.contains(&target.place()) } else { is_complete };
+            is_sure && fresh.targets.contains(target) == tracked.desired().targets.contains(target)
+        };
+        let confirmed: BTreeSet<_> =
+            tracked.term.snapshot.writes_asked().filter(|(_, target)| is_agreed(target)).collect();
+
+        let confirms_a_write = !confirmed.is_empty();
+        let agrees = fresh.targets == tracked.indexed.targets && fresh.slices == tracked.indexed.slices;
+        let check = &mut tracked.term.snapshot;
+        // If the index moved while the snapshot was under way, either could be the newer.
+        let is_conclusive = agrees || !check.index_has_moved();
+        check.answered(confirmed, &fresh, if is_complete { Vec::new() } else { at_stake }, cx.now);
+        if is_complete && agrees {
+            check.agreed(&cx.index);
+        } else if is_complete && is_conclusive {
+            check.overrule(fresh, cx.now);
+        }
+        is_conclusive || confirms_a_write
+    }
+}

@@ -1,0 +1,68 @@
+//! A snapshot as the planner reads it, with the index filling in the pods and nodes that it leaves out.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use crate::{
+    cluster::{
+        View,
+        index::Index,
+        node::Node,
+        objects::{Service, Slice},
+        pod::Pod,
+        requests::Snapshot,
+    },
+    model::{Name, ObjectKey},
+};
+
+pub struct FreshView<'a> {
+    snapshot: &'a Snapshot,
+    /// `None` for a pod that was looked for and does not exist.
+    fetched_pods: BTreeMap<&'a Name, Option<&'a Pod>>,
+    index: &'a Index,
+}
+
+impl<'a> FreshView<'a> {
+    pub fn new(snapshot: &'a Snapshot, index: &'a Index) -> Self {
+        let fetched_pods = snapshot.pods.iter().map(|(name, pod)| (name, pod.as_ref())).collect();
+        Self { snapshot, fetched_pods, index }
+    }
+
+    pub fn has_fetched(&self, pod: &Name) -> bool {
+        self.fetched_pods.contains_key(pod)
+    }
+}
+
+impl View for FreshView<'_> {
+    fn service(&self, _: &ObjectKey) -> Option<&Service> {
+        self.snapshot.service.as_ref()
+    }
+
+    fn slices(&self, _: &ObjectKey) -> Vec<&Slice> {
+        self.snapshot.slices.iter().collect()
+    }
+
+    fn pod(&self, namespace: &Name, name: &Name) -> Option<&Pod> {
+        match self.fetched_pods.get(name) {
+            Some(fetched) => *fetched,
+            None => self.index.pod(namespace, name),
+        }
+    }
+
+    fn pod_at(&self, namespace: &Name, address: IpAddr) -> Option<(&Name, &Pod)> {
+        self.index.pod_at(namespace, address)
+    }
+
+    fn node(&self, name: &Name) -> Option<&Node> {
+        match &self.snapshot.nodes {
+            Some(nodes) => nodes.get(name),
+            None => self.index.node(name),
+        }
+    }
+
+    fn nodes(&self) -> Vec<(&Name, &Node)> {
+        match &self.snapshot.nodes {
+            Some(nodes) => nodes.iter().collect(),
+            None => self.index.nodes(),
+        }
+    }
+}

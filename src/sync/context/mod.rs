@@ -1,0 +1,86 @@
+//! What every part of the engine goes by: the settings, the role, the cluster and the time.
+
+mod policy;
+mod role;
+
+use std::{sync::Arc, time::Duration};
+
+pub use policy::{GatePolicy, KubeWrites, Policy, WriteTiming};
+pub use role::Role;
+
+use crate::{
+    api::record::Record,
+    cluster::index::Index,
+    config::{self, Config},
+    leader::Fitness,
+    model::{Instant, Now, ObjectKey, Reason, Timestamp},
+    plan::TargetRules,
+};
+
+pub struct Context {
+    pub config: Arc<Config>,
+    pub policy: Policy,
+    pub role: Role,
+    pub index: Index,
+    /// The time of the input or step that is being handled. No part reads a clock.
+    pub now: Instant,
+    /// The same moment, for dating records.
+    pub wall: Timestamp,
+    /// The process is about to exit: start nothing new, and close the open intents.
+    pub stopping: bool,
+}
+
+impl Context {
+    pub fn new(config: Arc<Config>, policy: Policy, now: Now) -> Self {
+        let role = if policy.is_dry() { Role::DryRun } else { Role::Standby };
+        let index = Index::new(policy.feeds(&config));
+        Self { config, policy, role, index, now: now.mono, wall: now.wall, stopping: false }
+    }
+
+    pub fn fitness(&self) -> Fitness {
+        if self.stopping || !self.index.feeds.is_synced() {
+            Fitness::Unfit
+        } else if self.index.feeds.is_warm() {
+            Fitness::Warm
+        } else {
+            Fitness::Stale
+        }
+    }
+
+    /// How long after it left a write may still land, or fail to show in a read.
+    fn settle_time(&self) -> Duration {
+        *self.config.aws.call_timeout + *self.config.aws.read_lag
+    }
+
+    /// From then on, a read shows every write that has left by now.
+    pub fn writes_show_at(&self) -> Instant {
+        self.now + self.settle_time()
+    }
+
+    /// From then on, a read shows every write of the term before this one.
+    pub fn earlier_writes_show_at(&self) -> Option<Instant> {
+        Some(self.role.leadership()?.succeeds? + self.settle_time())
+    }
+
+    /// Places another machine's timestamp on the local clock.
+    pub fn instant_of(&self, time: Timestamp) -> Instant {
+        Now { mono: self.now, wall: self.wall }.instant_of(time)
+    }
+
+    /// The brake's settings, where it applies.
+    pub fn brake(&self) -> Option<&config::Brake> {
+        let applies = self.config.brake.enabled && self.policy.targets == TargetRules::Own;
+        applies.then_some(&self.config.brake)
+    }
+
+    /// The binding's record, unless it is that of an earlier binding of the same name.
+    pub fn own_record(&self, key: &ObjectKey) -> Option<&Record> {
+        let binding = self.index.binding(key)?;
+        self.index.record(key).filter(|record| record.spec.binding_uid == binding.uid)
+    }
+
+    /// Whether the `Ready` condition of the binding's record gives this reason.
+    pub fn is_recorded_as(&self, key: &ObjectKey, reason: Reason) -> bool {
+        self.own_record(key).and_then(Record::ready).is_some_and(|ready| ready.has_reason(reason))
+    }
+}

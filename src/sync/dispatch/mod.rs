@@ -1,0 +1,227 @@
+//! Spends the tokens: picks each call to AWS, most urgent first, at the moment that it can leave.
+
+mod account;
+mod checks;
+mod reads;
+mod round;
+mod writes;
+
+use std::collections::BTreeMap;
+
+pub use account::Account;
+use round::Round;
+
+use super::{
+    binding::Bindings,
+    catalog::Catalog,
+    context::Context,
+    group::{CallPlanner, Groups, NextCalls},
+    lbc::Lbc,
+    outbox::{AccountKey, AwsJob, KubeTask, Outbox, Purpose},
+    worklist::Worklist,
+};
+use crate::{
+    aws::{Call, ErrorKind, Source},
+    config::Config,
+    model::{Arn, Cursor, Instant, ObjectKey},
+    schedule::{Audit, ReadRank, Served},
+};
+
+#[derive(Debug)]
+pub struct Scheduler {
+    /// Each has its own buckets and queues, so that one account's backlog delays no other.
+    accounts: BTreeMap<AccountKey, Account>,
+    places: BTreeMap<Arn, Place>,
+    audit: Audit,
+}
+
+/// Where a group queues.
+#[derive(Debug, Default)]
+struct Place {
+    account: AccountKey,
+    /// Since when its queued write or read has been waiting.
+    waiting_since: Option<Instant>,
+}
+
+/// The other parts, as a dispatch needs them.
+pub struct Dispatch<'a> {
+    pub cx: &'a Context,
+    pub catalog: &'a mut Catalog,
+    pub lbc: &'a Lbc,
+    pub bindings: &'a Bindings,
+    pub groups: &'a mut Groups,
+    pub work: &'a mut Worklist,
+    pub out: &'a mut Outbox,
+}
+
+impl Dispatch<'_> {
+    fn planner(&self, arn: &Arn) -> Option<CallPlanner<'_>> {
+        Some(CallPlanner { cx: self.cx, lbc: self.lbc, bindings: self.bindings, group: self.groups.get(arn)? })
+    }
+}
+
+impl Scheduler {
+    pub fn new(config: &Config, now: Instant) -> Self {
+        Self {
+            accounts: [(None, Account::new(&config.rate_limits, now))].into(),
+            places: BTreeMap::new(),
+            audit: Audit::new(*config.audit.interval, now),
+        }
+    }
+
+    pub fn accounts(&self) -> impl Iterator<Item = &Account> {
+        self.accounts.values()
+    }
+
+    pub fn audit(&self) -> &Audit {
+        &self.audit
+    }
+
+    pub fn waiting_since(&self, arn: &Arn) -> Option<Instant> {
+        self.places.get(arn)?.waiting_since
+    }
+
+    pub fn queued_read(&self, arn: &Arn) -> Option<ReadRank> {
+        self.accounts.get(&self.places.get(arn)?.account)?.reads.rank(arn)
+    }
+
+    pub fn open_account(&mut self, key: &AccountKey, cx: &Context) -> &mut Account {
+        self.accounts.entry(key.clone()).or_insert_with(|| {
+            // Another replica may have been using its quota until now.
+            let mut account = Account::new(&cx.config.rate_limits, cx.now);
+            account.quota.take_over(cx.now);
+            account
+        })
+    }
+
+    /// Puts a group in the queues of `account` for these calls, and takes it out of all others.
+    pub fn enqueue(&mut self, arn: &Arn, account: AccountKey, calls: &NextCalls, cx: &Context) {
+        self.open_account(&account, cx).enqueue(arn, calls);
+        let place = self.places.entry(arn.clone()).or_insert_with(|| {
+            self.audit.rest(arn, cx.now);
+            Place::default()
+        });
+        if place.account != account
+            && let Some(former) = self.accounts.get_mut(&place.account)
+        {
+            former.dequeue(arn);
+        }
+        place.account = account;
+        place.waiting_since = match (calls.write.ready(), calls.read.ready()) {
+            (Some(write), _) => Some(write.since),
+            (None, Some(_)) => place.waiting_since.or(Some(cx.now)),
+            (None, None) => None,
+        };
+    }
+
+    pub fn group_removed(&mut self, arn: &Arn) {
+        self.places.remove(arn);
+        self.audit.remove(arn);
+    }
+
+    /// Any read counts as the group's audit.
+    pub fn group_read(&mut self, arn: &Arn, sent: Instant) {
+        self.audit.rest(arn, sent);
+    }
+
+    pub fn audit_throttled(&mut self, arn: &Arn) {
+        self.audit.repeat(arn);
+    }
+
+    /// A standby follows the leader's audit, to go on from the same place.
+    pub fn cursor_moved(&mut self, cursor: Cursor, now: Instant) {
+        self.audit.follow(cursor, now);
+    }
+
+    pub fn call_ended(&mut self, job: &AwsJob, error: Option<ErrorKind>, now: Instant) {
+        let served = match error {
+            Some(ErrorKind::Throttled) => Served::Throttled,
+            Some(kind) if kind.is_ambiguous() => Served::Unknown,
+            _ => Served::Yes,
+        };
+        if let Some(account) = self.accounts.get_mut(&job.account) {
+            account.quota.settle(job.ticket, served, now);
+        }
+    }
+
+    pub fn term_began(&mut self, cx: &Context) {
+        for account in self.accounts.values_mut() {
+            account.quota.take_over(cx.now);
+        }
+        // The last leader's final writes may not show in a read yet.
+        self.audit.pause_until(cx.now + *cx.config.aws.read_lag);
+    }
+
+    /// Sends every call that the tokens allow, in the order of urgency below.
+    ///
+    /// Returns the tasks that the writes at the head of the queues are waiting for.
+    pub fn dispatch(&mut self, parts: &mut Dispatch) -> Vec<(ObjectKey, KubeTask)> {
+        let cx = parts.cx;
+        let is_active = cx.role.is_active();
+        let mut prerequisites = Vec::new();
+        for (key, account) in &mut self.accounts {
+            account.begin_round();
+            let mut round = Round { parts, key, account };
+            if is_active {
+                prerequisites.extend(round.send_writes());
+                let spare_time_check = round.send_due_checks();
+                round.send_reads(|rank| matches!(rank, ReadRank::Recovery(_) | ReadRank::Change(_)));
+                round.send_gate_polls();
+                if let Some(arn) = spare_time_check {
+                    round.send_check_at_leisure(arn);
+                }
+            }
+            if key.is_none() {
+                round.send_vpc_lookups();
+                if cx.policy.does_background_work {
+                    round.send_page(Source::Tagging);
+                }
+                round.send_page(Source::Describe);
+            }
+            if is_active {
+                round.send_reads(|rank| !matches!(rank, ReadRank::Retry(_)));
+            }
+        }
+        if !is_active {
+            return prerequisites;
+        }
+        if cx.config.audit.enabled && cx.policy.does_background_work {
+            self.send_audits(parts);
+        }
+        for (key, account) in &mut self.accounts {
+            Round { parts, key, account }.send_reads(|_| true);
+        }
+        if let Some(at) = parts.catalog.lookups().next_wake() {
+            parts.out.wake_at(at);
+        }
+        prerequisites
+    }
+
+    fn send_audits(&mut self, parts: &mut Dispatch) {
+        let cx = parts.cx;
+        loop {
+            let arn = match self.audit.next(cx.now) {
+                Ok(arn) => arn,
+                Err(Some(later)) => return parts.out.wake_at(later),
+                Err(None) => return,
+            };
+            // A group that is frozen, or that is to be read anyway, loses its turn.
+            let is_auditable = |planner: &CallPlanner| planner.group.members.trusted().is_some() && planner.can_read();
+            let Some(planner) = parts.planner(&arn).filter(is_auditable) else {
+                self.audit.rest(&arn, cx.now);
+                continue;
+            };
+            // The reply to the call in flight brings the next round.
+            if planner.group.in_flight.is_some() {
+                return;
+            }
+            let Some(Place { account: key, .. }) = self.places.get(&arn) else { return };
+            let Some(account) = self.accounts.get_mut(key) else { return };
+            let mut round = Round { parts, key, account };
+            let Some(ticket) = round.admit_at_leisure() else { return };
+            self.audit.advance(&arn, cx.now);
+            self.audit.pause_until(cx.now + round.read_gap(cx.config.audit.read_percent.share()));
+            round.send_for_group(Call::Members(arn), Purpose::Audit, ticket);
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! Holds the parts, and routes each input and each step to them. It decides nothing itself.
+
+#[cfg(test)]
+mod inspection;
+mod replies;
+mod settle;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    binding::Bindings,
+    catalog::Catalog,
+    context::{Context, Policy, Role},
+    dispatch::{Dispatch, Scheduler},
+    group::Groups,
+    kube::{KubeTasks, TaskStart},
+    lbc::Lbc,
+    outbox::{AwsJob, KubeJob, KubeTask, Measurement, Outbox},
+    pods::{self, Gates},
+    report::Reporter,
+    rules::RuleRequests,
+    worklist::Worklist,
+};
+use crate::{
+    aws,
+    cluster::{self, index::Change, requests::Answer, watch::Event},
+    config::Config,
+    leader::{Fitness, Leadership, lbc::LbcLease},
+    model::{Cursor, Name, Now, ObjectKey},
+    security_groups::RuleReply,
+};
+
+#[derive(Debug)]
+pub enum Input {
+    /// From the watch of one namespace, or of all.
+    Cluster(Option<Name>, Change),
+    Leadership(Option<Leadership>),
+    /// The audit's place, as the Lease shows it.
+    Cursor(Cursor),
+    Lbc(LbcLease),
+    Aws(AwsJob, Result<aws::Reply, aws::Error>),
+    Kube(KubeJob, Result<Answer, cluster::Error>),
+    Rules(RuleReply),
+    /// Start nothing new, and close the open intents.
+    Stop,
+}
+
+pub struct Engine {
+    cx: Context,
+    catalog: Catalog,
+    lbc: Lbc,
+    bindings: Bindings,
+    groups: Groups,
+    rules: RuleRequests,
+    kube: KubeTasks,
+    gates: Gates,
+    scheduler: Scheduler,
+    work: Worklist,
+    out: Outbox,
+}
+
+impl Engine {
+    pub fn new(config: Arc<Config>, policy: Policy, now: Now) -> Self {
+        Self {
+            catalog: Catalog::new(&config.cache, now.mono),
+            lbc: Lbc::new(&config.lbc),
+            bindings: Bindings::default(),
+            groups: Groups::default(),
+            rules: RuleRequests::default(),
+            kube: KubeTasks::default(),
+            gates: Gates::default(),
+            scheduler: Scheduler::new(&config, now.mono),
+            work: Worklist::default(),
+            out: Outbox::default(),
+            cx: Context::new(config, policy, now),
+        }
+    }
+
+    /// Takes note of an input. Nothing is sent before the next [`Self::step`].
+    pub fn handle(&mut self, input: Input, now: Now) {
+        self.set_time(now);
+        match input {
+            Input::Cluster(namespace, change) => self.cluster_changed(namespace.as_ref(), change),
+            Input::Leadership(leadership) => {
+                self.stand_by();
+                if let Some(leadership) = leadership {
+                    self.take_over(leadership);
+                }
+            }
+            Input::Cursor(cursor) if !self.cx.role.is_active() => self.scheduler.cursor_moved(cursor, self.cx.now),
+            Input::Cursor(_) => {}
+            Input::Lbc(lease) => self.lbc_lease_changed(lease),
+            Input::Aws(job, result) => self.aws_answered(job, result),
+            Input::Kube(job, result) => self.kube_answered(job, result),
+            Input::Rules(reply) => self.rules.answered(reply, &mut self.work),
+            Input::Stop => {
+                self.cx.stopping = true;
+                self.groups.close_intents(&mut self.work);
+            }
+        }
+    }
+
+    /// Acts on everything handled so far, and returns what the caller has to do.
+    pub fn step(&mut self, now: Now) -> Outbox {
+        self.set_time(now);
+        self.settle();
+        if !self.cx.stopping {
+            self.dispatch();
+            // A write that time alone has blocked leaves its queue here.
+            self.settle();
+        }
+        self.gates.start_due(&self.cx, &mut self.out);
+        let (kube, mut parts) = self.kube_parts();
+        kube.start_queued(&mut parts);
+        self.rules.report_completeness(&self.cx, &mut self.out);
+        if let Some(timer) = self.work.next_timer() {
+            self.out.wake_at(timer);
+        }
+        std::mem::take(&mut self.out)
+    }
+
+    pub fn fitness(&self) -> Fitness {
+        self.cx.fitness()
+    }
+
+    /// After [`Input::Stop`]: no write is in flight, and no intent is left that could be closed.
+    pub fn is_drained(&self) -> bool {
+        if !self.cx.role.is_active() {
+            return true;
+        }
+        let is_writing = self.scheduler.accounts().any(|account| account.quota.writes_in_flight() > 0);
+        let is_closing = || self.bindings.iter().any(|tracked| tracked.attempts.is_running(KubeTask::Record));
+        !is_writing && !self.kube.has_urgent_task() && !is_closing()
+    }
+
+    /// Where the audit stands.
+    pub fn cursor(&self) -> Option<&Cursor> {
+        self.scheduler.audit().cursor()
+    }
+
+    /// The bindings that a new pod with these labels should have readiness gates for.
+    pub fn gates_for(&self, namespace: &Name, labels: &BTreeMap<String, String>) -> Vec<Name> {
+        pods::gates_for_new_pod(namespace, labels, &self.bindings, &self.groups, &self.cx)
+    }
+
+    /// Answers questions about the state at `now`, when the work behind any timer that is due counts as pending.
+    pub fn reporter(&mut self, now: Now) -> Reporter<'_> {
+        self.set_time(now);
+        self.settle();
+        let Self { cx, catalog, lbc, bindings, groups, rules, kube, scheduler, .. } = self;
+        Reporter { cx, catalog, lbc, bindings, groups, rules, kube, scheduler }
+    }
+
+    /// A term ends at its deadline, whether or not the elector has said so yet.
+    fn set_time(&mut self, now: Now) {
+        self.cx.now = now.mono;
+        self.cx.wall = now.wall;
+        if self.cx.role.fence().is_some_and(|fence| !fence.is_open(now.mono)) {
+            self.stand_by();
+        }
+    }
+
+    fn stand_by(&mut self) {
+        if self.cx.role.leadership().is_none() {
+            return;
+        }
+        self.cx.role = Role::Standby;
+        self.gates.term_ended();
+        self.groups.term_ended();
+        self.bindings.term_ended(&mut self.work);
+    }
+
+    fn take_over(&mut self, leadership: Leadership) {
+        // What came before is taken in as a standby would, from the records.
+        self.settle();
+        self.cx.role = Role::Leader(leadership);
+        self.scheduler.term_began(&self.cx);
+        self.groups.term_began(&self.cx, &mut self.work, &mut self.out);
+        self.bindings.term_began(&mut self.work);
+    }
+
+    fn cluster_changed(&mut self, namespace: Option<&Name>, change: Change) {
+        if let Some(kind) = change.starts_list() {
+            self.out.measure(Measurement::ListBegan(kind));
+        }
+        match &change {
+            Change::Record(Event::Deleted(key, _)) => self.bindings.record_deleted(key),
+            Change::Record(Event::Relisting) => self.bindings.records_relisting(),
+            _ => {}
+        }
+        self.cx.index.apply(namespace, change);
+    }
+
+    /// It may now be tgsync's turn to open some gates.
+    fn lbc_lease_changed(&mut self, lease: LbcLease) {
+        self.lbc.lease_changed(lease, self.cx.now);
+        let gated = self.bindings.iter().filter(|tracked| !tracked.gated_pods.is_empty());
+        for arn in gated.filter_map(|tracked| tracked.arn()) {
+            self.work.refresh(arn);
+        }
+    }
+
+    fn dispatch(&mut self) {
+        let Self { cx, catalog, lbc, bindings, groups, scheduler, work, out, .. } = self;
+        let prerequisites: Vec<(ObjectKey, KubeTask)> =
+            scheduler.dispatch(&mut Dispatch { cx, catalog, lbc, bindings, groups, work, out });
+        let (kube, mut parts) = self.kube_parts();
+        for (key, task) in prerequisites {
+            kube.start_prerequisite(&key, task, &mut parts);
+        }
+    }
+
+    fn kube_parts(&mut self) -> (&mut KubeTasks, TaskStart<'_>) {
+        let Self { cx, bindings, groups, rules, kube, out, .. } = self;
+        (kube, TaskStart { cx, bindings, groups, rules, out })
+    }
+}

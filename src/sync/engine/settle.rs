@@ -1,0 +1,92 @@
+//! Carries each change from the index to its bindings, from them to their groups, and into the queues.
+
+use super::Engine;
+use crate::{
+    model::{Arn, ObjectKey},
+    sync::{
+        binding::TrackedBinding,
+        group::{CallPlanner, Group, Refresh},
+        worklist::Work,
+    },
+};
+
+impl Engine {
+    /// Brings plans and queues in line with the index. Work is in proportion to what changed.
+    pub(super) fn settle(&mut self) {
+        let touched = self.cx.index.take_touched();
+        self.work.replan_all(&touched.bindings);
+        // Until every list is complete, what the index lacks may well exist.
+        if !self.cx.index.feeds.is_synced() {
+            return;
+        }
+        self.bindings.cluster_changed(&touched, &self.cx, &mut self.work);
+        if touched.feed_came_back {
+            self.work.watch_returned();
+        }
+        self.work.fire_timers(self.cx.now);
+        self.catalog.fire_timers(self.cx.now);
+        while let Some(work) = self.work.pop() {
+            match work {
+                Work::Replan(key) => self.replan(&key),
+                Work::Refresh(arn) => self.refresh(&arn),
+            }
+        }
+    }
+
+    /// Works out a binding's group and targets, and has its old and its new group refreshed.
+    fn replan(&mut self, key: &ObjectKey) {
+        let Self { cx, catalog, lbc, bindings, groups, rules, scheduler, work, out, .. } = self;
+        if let Some(arn) = bindings.get(key).and_then(TrackedBinding::arn) {
+            groups.binding_left(arn, key, work);
+        }
+        let occupant_of = |arn: &Arn| groups.get(arn)?.ownership.managers().first().cloned();
+        let replanned = bindings.replan(key, cx, catalog, &occupant_of, out);
+        if replanned.ended {
+            rules.binding_ended(key, out);
+        }
+        if let Some(lookup) = bindings.get(key).and_then(|tracked| tracked.assignment.awaiting.as_ref()) {
+            scheduler.open_account(&catalog.account_of(&lookup.access), cx);
+        }
+        let Some(arn) = bindings.get(key).and_then(TrackedBinding::arn) else { return self.review(key) };
+        if replanned.lbc_at_work
+            && let Some(change) = groups.get(arn).and_then(Group::oldest_open_change)
+        {
+            lbc.worked_on(change, cx.now);
+        }
+        groups.binding_joined(arn, key, work);
+    }
+
+    /// Works out a group's diff and its next calls, queues those, and reviews its bindings.
+    fn refresh(&mut self, arn: &Arn) {
+        let Self { cx, catalog, lbc, bindings, groups, scheduler, work, out, .. } = self;
+        groups.refresh(arn, Refresh { cx, catalog, lbc, bindings, work, out });
+        let Some(group) = groups.get(arn) else { return };
+        let keys = group.bindings.clone();
+        let calls = CallPlanner { cx, lbc, bindings, group }.plan(scheduler.queued_read(arn));
+        scheduler.enqueue(arn, catalog.account_of(&group.access), &calls, cx);
+        groups.calls_planned(arn, &calls, cx, work, out);
+        if groups.remove_if_abandoned(arn, cx.now, work) {
+            scheduler.group_removed(arn);
+        }
+        for key in &keys {
+            if self.groups.of_binding(key, &self.bindings, &self.cx).is_some_and(|subject| subject.has_moved_out()) {
+                self.bindings.group_dropped(key, arn, &mut self.work);
+            }
+            self.review(key);
+        }
+    }
+
+    /// Works out what follows from a binding's state outside AWS's target groups, and sets its timer.
+    fn review(&mut self, key: &ObjectKey) {
+        let subject = self.groups.of_binding(key, &self.bindings, &self.cx);
+        self.gates.review(key, subject, &self.cx);
+        match subject {
+            Some(subject) => {
+                self.rules.review(subject, &mut self.out);
+                self.kube.review(subject, &self.rules);
+            }
+            None => self.kube.binding_gone(key),
+        }
+        self.work.replan_at(key, subject.and_then(|subject| subject.tracked.next_timer(&self.cx)));
+    }
+}

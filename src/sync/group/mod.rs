@@ -1,0 +1,172 @@
+//! The target groups, which are the unit of work: whose each is, what it holds, and its next call.
+//!
+//! Others read a [`Group`] freely, and change one only through a method of [`Groups`].
+
+mod in_group;
+mod next;
+mod ownership;
+mod refresh;
+mod refusals;
+mod replies;
+mod state;
+mod zones;
+
+use std::collections::BTreeMap;
+
+pub use in_group::BindingInGroup;
+pub use next::{CallPlanner, NextCall, NextCalls};
+pub use refresh::Refresh;
+pub use replies::WriteFailure;
+pub use state::Group;
+use state::InFlight;
+
+use super::{
+    binding::Bindings,
+    catalog::GroupNews,
+    context::Context,
+    outbox::{Action, Outbox},
+    worklist::Worklist,
+};
+use crate::{
+    aws::Call,
+    model::{Arn, Instant, ObjectKey},
+};
+
+#[derive(Debug, Default)]
+pub struct Groups {
+    all: BTreeMap<Arn, Box<Group>>,
+}
+
+impl Groups {
+    pub fn get(&self, arn: &Arn) -> Option<&Group> {
+        self.all.get(arn).map(Box::as_ref)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Group> {
+        self.all.values().map(Box::as_ref)
+    }
+
+    /// A binding together with the group that it claims, if any.
+    pub fn of_binding<'a>(
+        &'a self,
+        key: &ObjectKey,
+        bindings: &'a Bindings,
+        cx: &'a Context,
+    ) -> Option<BindingInGroup<'a>> {
+        let tracked = bindings.get(key)?;
+        let group = tracked.arn().and_then(|arn| self.get(arn));
+        Some(BindingInGroup { cx, bindings, key: &tracked.key, binding: cx.index.binding(key)?, tracked, group })
+    }
+
+    pub fn binding_joined(&mut self, arn: &Arn, key: &ObjectKey, work: &mut Worklist) {
+        let group = self.all.entry(arn.clone()).or_insert_with(|| Box::new(Group::new(arn)));
+        group.bindings.push(key.clone());
+        work.refresh(arn);
+    }
+
+    pub fn binding_left(&mut self, arn: &Arn, key: &ObjectKey, work: &mut Worklist) {
+        if let Some(group) = self.all.get_mut(arn) {
+            group.bindings.retain(|member| member != key);
+            work.refresh(arn);
+        }
+    }
+
+    /// Sets the group's timer for what its calls wait on, and reports a new reason for waiting.
+    pub fn calls_planned(&mut self, arn: &Arn, calls: &NextCalls, cx: &Context, work: &mut Worklist, out: &mut Outbox) {
+        let Some(group) = self.all.get_mut(arn) else { return };
+        work.refresh_at(arn, calls.plan_again_at);
+        if calls.awaits_a_watch {
+            work.refresh_when_a_watch_returns(arn);
+        }
+        if cx.role.is_active() && group.term.held_for != calls.held_for {
+            group.term.held_for = calls.held_for;
+            if let Some(why) = calls.held_for {
+                out.decide_for_group(arn, Action::Hold(why));
+            }
+        }
+    }
+
+    /// Returns whether it is gone. An abandoned group is kept until its calls have ended and show,
+    /// so that a new binding cannot miss them.
+    pub fn remove_if_abandoned(&mut self, arn: &Arn, now: Instant, work: &mut Worklist) -> bool {
+        let Some(group) = self.all.get(arn) else { return true };
+        if group.ownership.owner().is_some() || group.in_flight.is_some() {
+            return false;
+        }
+        if let Some(settles_at) = group.members.settles_at().filter(|at| *at > now) {
+            work.refresh_at(arn, Some(settles_at));
+            return false;
+        }
+        self.all.remove(arn);
+        work.group_removed(arn);
+        true
+    }
+
+    /// The group is near the head of the write queue, so its record is to show an intent until then.
+    pub fn write_is_near(&mut self, arn: &Arn, until: Instant) {
+        if let Some(group) = self.all.get_mut(arn) {
+            group.term.intent_until = Some(until);
+        }
+    }
+
+    pub fn call_sent(&mut self, arn: &Arn, call: &Call, now: Instant) {
+        let Some(group) = self.all.get_mut(arn) else { return };
+        if let Call::Write(.., zones) = call {
+            group.in_flight = Some(InFlight::Write);
+            group.zones.sent(zones);
+        } else {
+            group.in_flight = Some(InFlight::Read);
+            group.read_at = Some(now);
+        }
+    }
+
+    /// Only a read can tell whether some target is in the group.
+    pub fn read_required(&mut self, arn: &Arn) {
+        if let Some(group) = self.all.get_mut(arn) {
+            group.members.require_read();
+        }
+    }
+
+    pub fn catalog_changed(&mut self, news: GroupNews, work: &mut Worklist) {
+        let (GroupNews::Replaced(arn) | GroupNews::Retagged(arn) | GroupNews::VpcFetched(arn)) = &news;
+        let Some(group) = self.all.get_mut(arn) else { return };
+        match news {
+            GroupNews::Replaced(_) => group.members.require_read(),
+            GroupNews::Retagged(_) => work.replan_all(&group.bindings),
+            GroupNews::VpcFetched(_) => group.zones.awaits_vpc = false,
+        }
+        work.refresh(&group.arn);
+    }
+
+    pub fn term_began(&mut self, cx: &Context, work: &mut Worklist, out: &mut Outbox) {
+        for group in self.all.values_mut() {
+            // The last leader may have repeated a write that was in doubt, right to the end of its term.
+            if group.members.recheck_at().is_some() {
+                group.members.doubt(cx.writes_show_at());
+            }
+            if let Some(verdict) = group.verdict {
+                group.report_verdict(verdict, cx, out);
+            }
+            if !group.members.is_certain() || group.is_shared {
+                work.refresh(&group.arn);
+            }
+        }
+    }
+
+    /// Forgets this term's state: only the records are trusted across terms.
+    pub fn term_ended(&mut self) {
+        for group in self.all.values_mut() {
+            group.term = Default::default();
+            group.members.disown();
+        }
+    }
+
+    /// The process is stopping, so no intent waits out its quiet period.
+    pub fn close_intents(&mut self, work: &mut Worklist) {
+        for group in self.all.values_mut() {
+            if group.term.intent_until.take().is_some() {
+                work.refresh(&group.arn);
+            }
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! A group's next calls: what each would be, what it waits for, and its rank in the queue.
+
+mod read;
+mod write;
+
+use std::time::Duration;
+
+use write::{Prerequisite, Write};
+
+use super::{Group, ownership::Ownership};
+use crate::{
+    model::{Instant, Operation, Safeguard},
+    plan::Verdict,
+    schedule::{CheckRank, ReadRank},
+    sync::{
+        binding::{Bindings, TrackedBinding},
+        context::Context,
+        lbc::Lbc,
+        outbox::Why,
+    },
+};
+
+/// How often a group with no owner yet looks whether its rivals' lookups have ended.
+const RIVAL_POLL: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+pub enum NextCall<T> {
+    #[default]
+    Idle,
+    Blocked(Why),
+    Ready(T),
+}
+
+impl<T> NextCall<T> {
+    pub fn ready(&self) -> Option<&T> {
+        match self {
+            Self::Ready(call) => Some(call),
+            Self::Idle | Self::Blocked(_) => None,
+        }
+    }
+}
+
+/// A group's place in each queue, and what it waits for.
+#[derive(Debug, Default)]
+pub struct NextCalls {
+    pub write: NextCall<Write>,
+    pub read: NextCall<ReadRank>,
+    /// When to read the health of targets whose pods wait on a gate.
+    pub poll: Option<Instant>,
+    /// A read to see whether LBC has made a change.
+    pub check: Option<CheckRank>,
+    pub(super) held_for: Option<Why>,
+    pub(super) awaits_a_watch: bool,
+    pub(super) plan_again_at: Option<Instant>,
+}
+
+/// Works out one group's next calls from the state of this instant.
+#[derive(Clone, Copy)]
+pub struct CallPlanner<'a> {
+    pub cx: &'a Context,
+    pub lbc: &'a Lbc,
+    pub bindings: &'a Bindings,
+    pub group: &'a Group,
+}
+
+impl<'a> CallPlanner<'a> {
+    /// `queued_read` is the place that the group has in the read queue now.
+    ///
+    /// This is the skip rule's gate: a group that it does not pass joins no queue. Only the audit reads such a group.
+    pub fn plan(&self, queued_read: Option<ReadRank>) -> NextCalls {
+        let mut calls = match self.group.verdict {
+            Some(Verdict::Pass(_)) => self.calls_of_a_pass(queued_read),
+            Some(Verdict::Skip(_)) | None => NextCalls::default(),
+        };
+        calls.held_for = self.held_for(&calls);
+        calls.awaits_a_watch = !self.group.diff.pending(Operation::Deregister).is_empty() && !self.view_is_current();
+        calls.plan_again_at = self.next_timer(&calls);
+        calls
+    }
+
+    fn calls_of_a_pass(&self, queued_read: Option<ReadRank>) -> NextCalls {
+        let mut calls = NextCalls { write: self.write(), ..NextCalls::default() };
+        // It would take a place at the head of the queue, and could not use it.
+        let mut prerequisites = calls.write.ready().into_iter().flat_map(|write| &write.prerequisites);
+        if let Some(failing) = prerequisites.find(|prerequisite| self.is_backing_off(prerequisite)) {
+            calls.write = NextCall::Blocked(failing.why);
+        }
+        if self.group.in_flight.is_none() && self.can_read() {
+            calls.check = self.check();
+            calls.read = self.read(queued_read, calls.check.is_some());
+            if calls.read.ready().is_none() {
+                calls.poll = self.poll();
+            }
+        }
+        calls
+    }
+
+    fn managers(&self) -> impl Iterator<Item = &'a TrackedBinding> + Clone + use<'a> {
+        self.group.managers(self.bindings)
+    }
+
+    fn view_is_current(&self) -> bool {
+        self.managers().all(|tracked| self.cx.index.feeds.is_current(&tracked.key.namespace))
+            || Safeguard::RelistGuard.is_removed()
+    }
+
+    fn is_backing_off(&self, prerequisite: &Prerequisite) -> bool {
+        let tracked = self.bindings.get(&prerequisite.binding);
+        tracked.is_some_and(|tracked| tracked.attempts.is_backing_off(prerequisite.task, self.cx.now))
+    }
+
+    /// What keeps the group from matching its endpoints, other than the quota.
+    fn held_for(&self, calls: &NextCalls) -> Option<Why> {
+        match (&calls.write, &calls.read) {
+            (NextCall::Ready(write), _) => write.prerequisites.first().map(|prerequisite| prerequisite.why),
+            (NextCall::Blocked(why), _) | (NextCall::Idle, NextCall::Blocked(why)) => Some(*why),
+            (NextCall::Idle, _) => {
+                self.managers().any(|tracked| tracked.desired().braking.is_some()).then_some(Why::Brake)
+            }
+        }
+    }
+
+    /// When the plan would change for time's sake alone.
+    fn next_timer(&self, calls: &NextCalls) -> Option<Instant> {
+        let Self { cx, group, .. } = *self;
+        let mut timers = vec![
+            group.term.intent_until,
+            group.members.recheck_at(),
+            group.term.read_failures.backoff.waiting(cx.now),
+            group.term.refusals.next_retry(cx.now),
+        ];
+        match group.ownership {
+            Ownership::Abandoned => return None,
+            Ownership::Undecided(_) => timers.push(Some(cx.now + RIVAL_POLL)),
+            Ownership::Frozen(_) | Ownership::Sole(_) | Ownership::Shared { .. } => {}
+        }
+        if matches!(calls.read, NextCall::Blocked(Why::EarlierTerm)) {
+            timers.push(cx.earlier_writes_show_at());
+        }
+        timers.into_iter().flatten().filter(|at| *at > cx.now).min()
+    }
+}

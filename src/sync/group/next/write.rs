@@ -1,0 +1,178 @@
+//! A group's next write: which targets it carries, and what must come before it.
+
+use super::{CallPlanner, NextCall};
+use crate::{
+    model::{Instant, ObjectKey, Operation, Safeguard, Target, Targets},
+    schedule::WriteRank,
+    sync::{
+        binding::TrackedBinding,
+        outbox::{KubeTask, Why, WriteReason},
+    },
+};
+
+/// The write that a group would make now.
+#[derive(Debug)]
+pub struct Write {
+    pub operation: Operation,
+    pub targets: Vec<Target>,
+    /// The date of its oldest change.
+    pub since: Instant,
+    pub rank: WriteRank,
+    /// What must happen in Kubernetes before it may leave. These start when it nears the head of the queue.
+    pub prerequisites: Vec<Prerequisite>,
+}
+
+#[derive(Debug)]
+pub struct Prerequisite {
+    pub binding: ObjectKey,
+    pub task: KubeTask,
+    pub why: Why,
+}
+
+impl Write {
+    pub fn reason(&self) -> WriteReason {
+        match (self.operation, self.rank) {
+            (Operation::Register, WriteRank::NoLiveTarget(_)) => WriteReason::NoLiveTarget,
+            (Operation::Register, WriteRank::Change(_)) => WriteReason::MissingTargets,
+            (Operation::Deregister, _) => WriteReason::UnwantedTargets,
+        }
+    }
+}
+
+impl CallPlanner<'_> {
+    pub fn write(&self) -> NextCall<Write> {
+        let Self { cx, group, .. } = *self;
+        if group.diff.is_empty() {
+            return NextCall::Idle;
+        }
+        if cx.policy.is_dry() {
+            return NextCall::Blocked(Why::DryRun);
+        }
+        if group.in_flight.is_some() {
+            return NextCall::Blocked(Why::CallInFlight);
+        }
+        if group.zones.awaits_vpc {
+            return NextCall::Blocked(Why::VpcRanges);
+        }
+        let Some(members) = group.members.trusted() else { return NextCall::Blocked(Why::MembersUnsure) };
+        match self.batch(members) {
+            Ok(write) => NextCall::Ready(write),
+            Err(why) => NextCall::Blocked(why),
+        }
+    }
+
+    /// Chooses the operation and the targets of the next write.
+    fn batch(&self, members: &Targets) -> Result<Write, Why> {
+        let Self { cx, group, .. } = *self;
+        let refusals = &group.term.refusals;
+        let desired = group.desired(self.bindings);
+        let no_live_target = members.is_disjoint(&desired);
+        let view_is_current = self.view_is_current();
+        let hold = |operation, target: &Target| self.hold(operation, target, members, view_is_current);
+        let next = |quarantined: bool| {
+            let is_due = |operation, target: &Target| {
+                refusals.is_quarantined(target) == quarantined && hold(operation, target).is_none()
+            };
+            group.diff.next(is_due, no_live_target)
+        };
+        // Targets that were refused before come last, so that they hold nothing back.
+        let Some((operation, since, mut targets)) = next(false).or_else(|| next(true)) else {
+            let first_hold = group.diff.writes().find_map(|(operation, target)| hold(operation, &target));
+            return Err(first_hold.unwrap_or(Why::Backoff));
+        };
+
+        // What a snapshot has confirmed does not wait for the rest, which steady change would keep renewing.
+        let is_confirmed =
+            |target: &Target| self.managers().all(|tracked| tracked.is_confirmed(operation, *target, cx));
+        if targets.iter().any(is_confirmed) {
+            targets.retain(is_confirmed);
+        }
+        let mut most = refusals.batch_limit(operation, &targets, cx.now).ok_or(Why::Backoff)?;
+        if refusals.is_making_room() {
+            // One old target stays until a new one is in.
+            most = most.min(members.len().saturating_sub(1).max(1));
+        }
+        targets.truncate(most.min(*cx.config.aws.batch_size as usize));
+
+        // Work that AWS refuses goes to the back each time, so that it cannot hog the quota.
+        let turn = refusals.last_refused_at().map_or(since, |refused_at| refused_at.max(since));
+        let rank = if no_live_target && operation == Operation::Register && !refusals.are_many() {
+            WriteRank::NoLiveTarget(turn)
+        } else {
+            let wrong =
+                group.diff.pending(Operation::Register).len().max(group.diff.pending(Operation::Deregister).len());
+            WriteRank::change(turn, wrong, desired.len())
+        };
+        let prerequisites =
+            self.managers().flat_map(|tracked| self.prerequisites(tracked, operation, &targets)).collect();
+        Ok(Write { operation, targets, since, rank, prerequisites })
+    }
+
+    /// Why one pending target cannot be written now.
+    fn hold(&self, operation: Operation, target: &Target, members: &Targets, view_is_current: bool) -> Option<Why> {
+        let Self { cx, lbc, group, .. } = *self;
+        let since = *group.diff.pending(operation).get(target)?;
+        let is_removal = operation == Operation::Deregister;
+        if is_removal && !view_is_current {
+            Some(Why::WatchDown)
+        } else if is_removal && self.managers().any(|tracked| tracked.gives_grace_to(target, cx.now)) {
+            Some(Why::EndpointMoving)
+        } else if !is_removal && target.has_place_in(members) {
+            Some(Why::OldQuicId)
+        } else if !lbc.is_our_turn(&group.term.lbc, since, cx) {
+            Some(Why::LbcsTurn)
+        } else if !group.term.refusals.allows(operation, target, cx.now) {
+            Some(Why::Backoff)
+        } else {
+            None
+        }
+    }
+
+    fn prerequisites(&self, tracked: &TrackedBinding, operation: Operation, targets: &[Target]) -> Vec<Prerequisite> {
+        let Self { cx, group, .. } = *self;
+        let mut all = Vec::new();
+        let Some(binding) = cx.index.binding(&tracked.key) else { return all };
+        let mut require = |task, why| all.push(Prerequisite { binding: tracked.key.clone(), task, why });
+
+        if !binding.has_finalizer() {
+            require(KubeTask::Finalizer, Why::Finalizer);
+        }
+        // A deletion is its own intent.
+        if group.ownership.owner() == Some(&tracked.key) && !binding.deleting && !self.intent_stands(tracked) {
+            require(KubeTask::Record, Why::Intent);
+        }
+        if tracked.is_behind_record(cx) || !targets.iter().all(|target| tracked.is_confirmed(operation, *target, cx)) {
+            require(KubeTask::Snapshot, Why::Snapshot);
+        } else if binding.has_finalizer() && !tracked.term.confirmed {
+            // The last leader may have let it go, and then nothing would ever remove these targets.
+            require(KubeTask::Binding, Why::BindingCheck);
+        }
+        if group.is_shared && !ledger_allows(tracked, operation, targets) {
+            require(KubeTask::Ledger, Why::Ledger);
+        }
+        all
+    }
+
+    /// Whether the stored record shows this term's intent for this group, and will go on showing it.
+    fn intent_stands(&self, owner: &TrackedBinding) -> bool {
+        if Safeguard::Intent.is_removed() {
+            return true;
+        }
+        let (Some(record), Some(term)) = (self.cx.own_record(&owner.key), self.cx.role.term()) else { return false };
+        let is_of_this_group = record.spec.target_group.as_ref().is_some_and(|group| group.arn == self.group.arn);
+        // A write of the record that is under way, or of unknown fate, could be the one that closes it.
+        let may_close = owner.term.record.in_doubt || owner.attempts.is_running(KubeTask::Record);
+        record.has_intent_of(term) && is_of_this_group && !may_close
+    }
+}
+
+/// In a shared group, a target is in its binding's ledger from before it is registered until after it is out.
+fn ledger_allows(tracked: &TrackedBinding, operation: Operation, targets: &[Target]) -> bool {
+    let Some(ledger) = &tracked.term.ledger else { return false };
+    // A write of the ledger that is under way may be taking these very targets off it.
+    if tracked.attempts.is_running(KubeTask::Ledger) {
+        return false;
+    }
+    let mut wanted = targets.iter().filter(|target| tracked.desired().targets.contains(target));
+    operation == Operation::Deregister || wanted.all(|target| ledger.targets.contains(target))
+}

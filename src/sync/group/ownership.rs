@@ -1,0 +1,118 @@
+//! Which of the bindings that claim a group have a say in it.
+
+use super::Group;
+use crate::{
+    cluster::binding::Binding,
+    model::ObjectKey,
+    sync::{
+        binding::{Bindings, TrackedBinding},
+        catalog::Catalog,
+        context::Context,
+    },
+};
+
+/// The owner is the binding whose record holds the members and the intent.
+#[derive(Debug)]
+pub enum Ownership {
+    /// No binding claims the group any more.
+    Abandoned,
+    /// Nobody has it yet, and a binding that may be older than this one is still looking it up.
+    Undecided(ObjectKey),
+    /// The owner must not touch the group, and nor may anyone else.
+    Frozen(ObjectKey),
+    Sole(ObjectKey),
+    /// `sharers` includes the owner.
+    Shared {
+        owner: ObjectKey,
+        sharers: Vec<ObjectKey>,
+    },
+}
+
+impl Ownership {
+    pub fn owner(&self) -> Option<&ObjectKey> {
+        match self {
+            Self::Abandoned => None,
+            Self::Undecided(owner) | Self::Frozen(owner) | Self::Sole(owner) | Self::Shared { owner, .. } => {
+                Some(owner)
+            }
+        }
+    }
+
+    /// The bindings whose targets count.
+    pub fn managers(&self) -> &[ObjectKey] {
+        match self {
+            Self::Abandoned | Self::Undecided(_) | Self::Frozen(_) => &[],
+            Self::Sole(owner) => std::slice::from_ref(owner),
+            Self::Shared { sharers, .. } => sharers,
+        }
+    }
+}
+
+struct Claimant<'a> {
+    binding: &'a Binding,
+    tracked: &'a TrackedBinding,
+    /// Its record does not show it holding the group.
+    is_newcomer: bool,
+}
+
+impl<'a> Claimant<'a> {
+    fn new(key: &ObjectKey, bindings: &'a Bindings, cx: &'a Context) -> Option<Self> {
+        let is_newcomer = cx.index.record(key).is_none_or(|record| record.status.targets.is_none());
+        Some(Self { binding: cx.index.binding(key)?, tracked: bindings.get(key)?, is_newcomer })
+    }
+
+    /// The lowest comes first. A binding that the tenancy rules refuse must not be able to squat on
+    /// a group. Creation times are whole seconds, and in a tie whoever holds the group keeps it.
+    fn seniority(&self) -> impl Ord + use<'a> {
+        (self.tracked.assignment.is_forbidden(), self.binding.created_at, self.is_newcomer, &self.tracked.key)
+    }
+
+    fn can_share(&self) -> bool {
+        self.binding.shared && self.tracked.can_manage()
+    }
+
+    fn can_take_whole(&self) -> bool {
+        !self.binding.shared && self.tracked.can_manage()
+    }
+}
+
+impl Group {
+    /// The oldest binding decides: it keeps the group, or shares it with all others that share.
+    /// One that is leaving hands it over, targets and all, to the next that can take it.
+    ///
+    /// Returns the ownership before.
+    pub(super) fn choose_owner(&mut self, bindings: &Bindings, catalog: &Catalog, cx: &Context) -> Ownership {
+        let mut claimants: Vec<_> = self.bindings.iter().filter_map(|key| Claimant::new(key, bindings, cx)).collect();
+        claimants.sort_by_key(Claimant::seniority);
+        let Some(oldest) = claimants.first() else {
+            return std::mem::replace(&mut self.ownership, Ownership::Abandoned);
+        };
+        let is_shared = oldest.binding.shared;
+        let mut staying = claimants.iter().filter(|claimant| !claimant.tracked.assignment.leaving);
+        let heir = if is_shared {
+            staying.chain(&claimants).find(|claimant| claimant.can_share())
+        } else {
+            staying.next().filter(|claimant| claimant.can_take_whole())
+        };
+        let owner = heir.unwrap_or(oldest);
+
+        let key = owner.tracked.key.clone();
+        let ownership =
+            if owner.is_newcomer && !self.members.is_firsthand() && catalog.lookups().is_under_way(&self.arn) {
+                Ownership::Undecided(key)
+            } else if !owner.tracked.can_manage() {
+                Ownership::Frozen(key)
+            } else if is_shared {
+                let sharers = claimants.iter().filter(|claimant| claimant.can_share());
+                Ownership::Shared { owner: key, sharers: sharers.map(|sharer| sharer.tracked.key.clone()).collect() }
+            } else {
+                Ownership::Sole(key)
+            };
+        if self.is_shared != is_shared {
+            self.is_shared = is_shared;
+            self.members.forget();
+        }
+        self.access = owner.binding.access.clone();
+        std::mem::replace(&mut self.ownership, ownership)
+    }
+}

@@ -1,0 +1,242 @@
+//! Brings a group in line with its bindings: its owner, its members, its diff and the skip rule's verdict.
+
+use super::{Group, Groups, state::OutOfSync};
+use crate::{
+    api::record::{ConditionKind, Record},
+    model::{Arn, Instant, ObjectKey, Problem, Reason, Targets},
+    plan::{self, Diff, Members, TargetRules, Verdict},
+    sync::{
+        binding::Bindings,
+        catalog::Catalog,
+        context::Context,
+        lbc::{self, Lbc},
+        outbox::{Measurement, Outbox, SyncedBy},
+        worklist::Worklist,
+    },
+};
+
+/// The other parts, as a refresh needs them.
+pub struct Refresh<'a> {
+    pub cx: &'a Context,
+    pub catalog: &'a Catalog,
+    pub lbc: &'a Lbc,
+    pub bindings: &'a mut Bindings,
+    pub work: &'a mut Worklist,
+    pub out: &'a mut Outbox,
+}
+
+impl Groups {
+    pub fn refresh(&mut self, arn: &Arn, parts: Refresh) {
+        let Refresh { cx, catalog, lbc, bindings, work, out } = parts;
+        let Some(group) = self.all.get_mut(arn) else { return };
+
+        let before = group.choose_owner(bindings, catalog, cx);
+        let Some(owner) = group.ownership.owner().cloned() else {
+            group.diff = Diff::default();
+            group.verdict = None;
+            group.out_of_sync = None;
+            return;
+        };
+        for key in group.ownership.managers() {
+            if group.is_shared && !before.managers().contains(key) {
+                bindings.began_sharing(key);
+            }
+        }
+        group.follow_record(&owner, before.owner() != Some(&owner), bindings, cx);
+
+        let (since, unjudged) = group.take_changes(bindings, cx);
+        if let Some(ours) = group.our_shared_targets(bindings) {
+            group.members.retain(|target| ours.contains(target));
+        }
+        group.show_brakes_the_members(bindings, cx, work);
+        group.update_diff(since, bindings, lbc, cx);
+        // A binding that is to be planned again may yet want what the diff would remove.
+        if !group.ownership.managers().iter().any(|key| work.will_replan(key)) {
+            group.time_out_of_sync(cx, out);
+        }
+        group.apply_skip_rule(&owner, unjudged, bindings, cx, out);
+        for key in &group.bindings {
+            bindings.group_refreshed(key, &group.diff);
+        }
+    }
+}
+
+/// `own` cannot go by a record that was written while LBC too changed the group.
+fn is_of_this_mode(record: &Record, cx: &Context) -> bool {
+    record.spec.assisted == (cx.policy.targets == TargetRules::Lbc)
+}
+
+impl Group {
+    /// Takes the members from the owner's record, unless this term knows better.
+    fn follow_record(&mut self, owner: &ObjectKey, is_new_owner: bool, bindings: &mut Bindings, cx: &Context) {
+        let is_of_this_group =
+            |record: &&Record| record.spec.target_group.as_ref().is_some_and(|it| it.arn == self.arn);
+        let record = cx.own_record(owner).filter(is_of_this_group);
+        let changed_elsewhere = bindings.get(owner).is_some_and(|tracked| tracked.record_changed_elsewhere);
+        // `tgsync resync` asks in this way, often because the cause of a refusal has been fixed.
+        if changed_elsewhere && record.is_some_and(|record| record.status.intent.is_some()) {
+            self.term.read_failures = Default::default();
+            self.term.refusals = Default::default();
+        }
+        if self.members.is_firsthand() {
+            if changed_elsewhere && record.is_some() {
+                // Another term wrote it after we took over, and so may have written to AWS too.
+                self.members.doubt(cx.writes_show_at());
+            } else if changed_elsewhere {
+                self.members.forget();
+            }
+        } else if !cx.role.is_active() || is_new_owner || changed_elsewhere {
+            self.take_members_from(record, owner, cx);
+            for key in &self.bindings {
+                bindings.members_taken_from_record(key);
+            }
+        }
+    }
+
+    fn take_members_from(&mut self, record: Option<&Record>, owner: &ObjectKey, cx: &Context) {
+        self.drift_streak = record.map_or(0, |record| record.status.drift_streak);
+        // A dry run is there to show what AWS really holds.
+        if cx.policy.is_dry() {
+            return self.members.forget();
+        }
+        let Some(binding) = cx.index.binding(owner) else { return };
+        // A checkpoint means that LBC has been at work since the record.
+        let is_overtaken = binding.checkpointed && cx.policy.targets == TargetRules::Own;
+        let is_sound =
+            |record: &&Record| !is_overtaken && is_of_this_mode(record, cx) && record.spec.shared == self.is_shared;
+        match record.filter(is_sound).and_then(|record| record.status.targets.as_ref()) {
+            Some(targets) => self.members = Members::recorded(targets.iter().copied().collect()),
+            None => self.members.forget(),
+        }
+        // A deletion is its own intent: in a namespace that is going, no record can be written.
+        if binding.deleting || record.is_some_and(|record| record.status.intent.is_some()) {
+            self.members.doubt(cx.writes_show_at());
+        }
+    }
+
+    /// Returns the date for targets that are newly out of place, and whether any input has changed.
+    fn take_changes(&mut self, bindings: &mut Bindings, cx: &Context) -> (Instant, bool) {
+        let members_are_known = self.members.known().is_some();
+        let mut since = cx.now;
+        let mut unjudged = false;
+        for key in self.ownership.managers() {
+            let changes = bindings.take_changes(key, members_are_known);
+            unjudged |= changes.unjudged;
+            if changes.began_cleanup {
+                self.members.require_read();
+            }
+            let Some(changed_at) = changes.since else { continue };
+            if members_are_known {
+                since = since.min(changed_at);
+            }
+            if cx.policy.runs_beside_lbc && cx.role.is_active() {
+                self.term.lbc.targets_changed(changed_at);
+            }
+        }
+        (since, unjudged)
+    }
+
+    fn show_brakes_the_members(&self, bindings: &mut Bindings, cx: &Context, work: &mut Worklist) {
+        // What a record lists under an open intent may be out already, and must not be brought back.
+        let (Some(_), Some(members)) = (cx.brake(), self.members.trusted()) else { return };
+        for key in self.ownership.managers() {
+            let follows = !cx.role.is_active() && self.record_shows_all_that_is_kept(key, members, bindings, cx);
+            bindings.members_trusted(key, members, follows, cx, work);
+        }
+    }
+
+    /// Whether the binding's record shows all that the leader's brake keeps, be that nothing.
+    fn record_shows_all_that_is_kept(
+        &self,
+        key: &ObjectKey,
+        members: &Targets,
+        bindings: &Bindings,
+        cx: &Context,
+    ) -> bool {
+        let Some(record) = cx.index.record(key) else { return false };
+        let others = self.managers(bindings).filter(|tracked| tracked.key != *key);
+        let is_a_sharers = |target| others.clone().any(|other| other.desired().targets.contains(target));
+        let is_braked = record.status.conditions.iter().any(|condition| condition.is(ConditionKind::Braked));
+        let is_at_rest = cx.is_recorded_as(key, Reason::Synced) || cx.is_recorded_as(key, Reason::NoEligibleNodes);
+        is_at_rest && (is_braked || members.iter().all(is_a_sharers))
+    }
+
+    fn update_diff(&mut self, since: Instant, bindings: &Bindings, lbc: &Lbc, cx: &Context) {
+        let desired = self.desired(bindings);
+        let awaited = self.managers(bindings).flat_map(|tracked| &tracked.desired().awaited).copied().collect();
+        let members = if self.is_managed() { self.members.known() } else { None };
+        match members {
+            Some(members) => self.diff.update(members, &desired, &awaited, since),
+            None => self.diff = Diff::default(),
+        }
+        self.term.refusals.keep_pending(&self.diff);
+
+        let plans_as_lbc = cx.policy.targets == TargetRules::Lbc;
+        if cx.policy.runs_beside_lbc || plans_as_lbc {
+            let left_to_lbc = if plans_as_lbc { self.change_left_to_lbc(bindings, cx) } else { None };
+            self.term.lbc.diff_updated(&desired, members, left_to_lbc, lbc);
+            self.term.lbc.shared_targets_updated(&desired, if self.is_shared { members } else { None });
+        }
+    }
+
+    fn change_left_to_lbc(&self, bindings: &Bindings, cx: &Context) -> Option<Problem> {
+        let tracked = self.managers(bindings).next()?;
+        let binding = cx.index.binding(&tracked.key)?;
+        let members = self.members.known();
+        lbc::change_left_to_lbc(
+            self.bindings.len(),
+            binding,
+            tracked.target_type(),
+            tracked.desired(),
+            members,
+            &self.diff,
+        )
+    }
+
+    fn time_out_of_sync(&mut self, cx: &Context, out: &mut Outbox) {
+        if let Some(since) = self.diff.dates().min() {
+            self.out_of_sync.get_or_insert(OutOfSync { since, ended_by: SyncedBy::Other });
+            return;
+        }
+        let is_known_to_match = cx.role.is_active() && self.is_managed() && self.members.known().is_some();
+        if let Some(OutOfSync { since, ended_by }) = self.out_of_sync.take()
+            && is_known_to_match
+        {
+            out.measure(Measurement::BackInSync { by: ended_by, after: cx.now - since });
+        }
+    }
+
+    /// Stores the verdict, which `CallPlanner::plan` obeys. It is reported only if an input has changed.
+    fn apply_skip_rule(
+        &mut self,
+        owner: &ObjectKey,
+        unjudged: bool,
+        bindings: &Bindings,
+        cx: &Context,
+        out: &mut Outbox,
+    ) {
+        self.verdict = None;
+        let (true, Some(binding)) = (self.is_managed(), cx.index.binding(owner)) else { return };
+        let facts = plan::Facts {
+            binding,
+            arn: &self.arn,
+            record: cx.index.record(owner).filter(|record| is_of_this_mode(record, cx)),
+            desired: &self.desired(bindings),
+            changed_at: self.managers(bindings).filter_map(|tracked| tracked.desired().changed_at).max(),
+            gate_waiting: self.managers(bindings).any(|tracked| !tracked.gated_pods.is_empty()),
+        };
+        let owes_a_read = !self.members.is_certain() || self.term.lbc.unchecked_change().is_some();
+        let verdict = plan::verdict(&facts, if owes_a_read { None } else { self.members.known() });
+        // A dry run always owes a read, and is asked what a leader would make of the record.
+        let reported = if cx.policy.is_dry() { plan::verdict_of_record(&facts) } else { verdict };
+        self.verdict = Some(verdict);
+        if unjudged && cx.role.is_active() {
+            self.report_verdict(reported, cx, out);
+        }
+    }
+
+    pub(super) fn report_verdict(&mut self, verdict: Verdict, cx: &Context, out: &mut Outbox) {
+        self.last_pass = Some((verdict, cx.wall));
+        out.decide_for_group(&self.arn, verdict.into());
+    }
+}

@@ -1,0 +1,159 @@
+//! What to send next after AWS has failed or refused a group's writes.
+//!
+//! A batch is all or nothing and its error need not name the culprit, so a refused batch is
+//! halved until the bad target is alone. That one is retried slowly, by itself.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    aws::{self, Action, ErrorKind},
+    model::{Instant, Operation, Problem, Reason, Target},
+    plan::Diff,
+    schedule::Pace,
+    sync::{
+        context::Context,
+        failures::{Failures, PERSISTENT},
+    },
+};
+
+#[derive(Debug, Default)]
+pub struct Refusals {
+    /// Indexed by [`Operation`].
+    operations: [Failures; 2],
+    quarantine: BTreeMap<Target, Failures>,
+    search: Option<Search>,
+    /// The group is at its quota and has targets to remove, which go first.
+    make_room: bool,
+    last_refused_at: Option<Instant>,
+}
+
+/// The search for a bad target that AWS did not name.
+#[derive(Clone, Copy, Debug)]
+struct Search {
+    batch_size: usize,
+    last_batch_passed: bool,
+}
+
+impl Refusals {
+    pub fn allows(&self, operation: Operation, target: &Target, now: Instant) -> bool {
+        // An operation that keeps failing no longer holds back the other one.
+        let failures = &self.operations[operation as usize];
+        let set_aside = failures.problem().is_some() && failures.backoff.waiting(now).is_some();
+        let quarantined = self.quarantine.get(target).is_some_and(|it| it.backoff.waiting(now).is_some());
+        let lacks_room = self.make_room && operation == Operation::Register;
+        !set_aside && !quarantined && !lacks_room
+    }
+
+    pub fn is_quarantined(&self, target: &Target) -> bool {
+        self.quarantine.contains_key(target)
+    }
+
+    pub fn is_making_room(&self) -> bool {
+        self.make_room
+    }
+
+    /// How many of `targets` the next call may carry, or `None` if it is too soon for one.
+    pub fn batch_limit(&self, operation: Operation, targets: &[Target], now: Instant) -> Option<usize> {
+        if self.operations[operation as usize].backoff.waiting(now).is_some() {
+            return None;
+        }
+        if targets.iter().any(|target| self.is_quarantined(target)) {
+            return Some(1);
+        }
+        match self.search {
+            Some(search) if !self.make_room => Some(search.batch_size),
+            _ => Some(usize::MAX),
+        }
+    }
+
+    pub fn succeeded(&mut self, operation: Operation) {
+        self.operations[operation as usize] = Failures::default();
+        if let Some(search) = &mut self.search {
+            // Two good batches in a row mean that whatever was wrong is behind us.
+            if search.last_batch_passed {
+                search.batch_size = search.batch_size.saturating_mul(2);
+            }
+            search.last_batch_passed = true;
+        }
+        let register = &mut self.operations[Operation::Register as usize];
+        let was_full = register.problem().is_some_and(|problem| problem.reason == Reason::TargetsRefused);
+        if operation == Operation::Deregister && (was_full || self.make_room) {
+            *register = Failures::default();
+            self.make_room = false;
+            self.search = None;
+        }
+    }
+
+    pub fn failed(&mut self, operation: Operation, batch: &[Target], error: &aws::Error, diff: &Diff, cx: &Context) {
+        let action = Action::from(operation);
+        if error.kind.pace() == Pace::Slow {
+            self.last_refused_at = Some(cx.now);
+        }
+        let culprits = culprits(batch, error);
+        let can_remove = |target| self.allows(Operation::Deregister, target, cx.now);
+        let can_make_room = diff.pending(Operation::Deregister).keys().any(can_remove);
+        match error.kind {
+            ErrorKind::Invalid if !culprits.is_empty() => {
+                self.search = None;
+                for target in culprits {
+                    self.quarantine.entry(target).or_default().record(error, action, &cx.config.retry, cx.now);
+                }
+            }
+            ErrorKind::Invalid | ErrorKind::TooManyTargets if batch.len() > 1 => {
+                self.search = Some(Search { batch_size: batch.len() / 2, last_batch_passed: false });
+            }
+            ErrorKind::TooManyTargets if can_make_room => self.make_room = true,
+            _ => self.operations[operation as usize].record(error, action, &cx.config.retry, cx.now),
+        }
+    }
+
+    /// Forgets the failures of work that is no longer pending.
+    pub fn keep_pending(&mut self, diff: &Diff) {
+        if diff.is_empty() {
+            *self = Self::default();
+            return;
+        }
+        let register = diff.pending(Operation::Register);
+        let deregister = diff.pending(Operation::Deregister);
+        self.quarantine.retain(|target, _| register.contains_key(target) || deregister.contains_key(target));
+        self.make_room &= deregister.keys().any(|target| !self.quarantine.contains_key(target));
+        for operation in [Operation::Register, Operation::Deregister] {
+            if diff.pending(operation).is_empty() {
+                self.operations[operation as usize] = Failures::default();
+            }
+        }
+    }
+
+    pub fn last_refused_at(&self) -> Option<Instant> {
+        self.last_refused_at
+    }
+
+    /// So much has been refused that the next attempt is no emergency.
+    pub fn are_many(&self) -> bool {
+        self.quarantine.len() >= PERSISTENT as usize
+    }
+
+    pub fn next_retry(&self, now: Instant) -> Option<Instant> {
+        self.operations.iter().chain(self.quarantine.values()).filter_map(|it| it.backoff.waiting(now)).min()
+    }
+
+    pub fn problem(&self) -> Option<Problem> {
+        if let Some(problem) = self.operations.iter().find_map(Failures::problem) {
+            return Some(problem.clone());
+        }
+        let (target, failures) = self.quarantine.first_key_value()?;
+        let why = &failures.problem()?.message;
+        let message = format!("AWS refuses {} target(s). For {target}: {why}", self.quarantine.len());
+        Some(Problem::new(Reason::TargetsRefused, message))
+    }
+}
+
+/// The targets of a refused batch that the error is about, as far as can be told.
+fn culprits(batch: &[Target], error: &aws::Error) -> Vec<Target> {
+    if batch.len() == 1 {
+        return batch.to_vec();
+    }
+    let is_separator = |c: char| !c.is_ascii_alphanumeric() && !".:-".contains(c);
+    let words: Vec<&str> = error.message.split(is_separator).map(|word| word.trim_end_matches('.')).collect();
+    batch.iter().filter(|target| words.contains(&target.id.to_string().as_str())).copied().collect()
+}

@@ -1,0 +1,176 @@
+//! Whether a task is due for a binding, and the request that it would make.
+
+use super::{ledger, record};
+use crate::{
+    api::{binding::FINALIZER, record::Record},
+    cluster::{ledger::LedgerAsk, requests::Ask},
+    model::Reason,
+    sync::{context::KubeWrites, group::BindingInGroup, outbox::KubeTask, problem::problem, rules::RuleRequests},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    /// Intents, ledgers and deletions.
+    Urgent,
+    Routine,
+}
+
+impl Priority {
+    /// Adopting thousands of bindings must not flood the API server, nor delay an intent.
+    pub fn most_in_flight(self) -> usize {
+        match self {
+            Self::Urgent => 32,
+            Self::Routine => 6,
+        }
+    }
+}
+
+pub struct Due {
+    pub priority: Priority,
+    pub ask: Ask,
+}
+
+impl Due {
+    fn urgent(ask: Ask) -> Self {
+        Self { priority: Priority::Urgent, ask }
+    }
+
+    fn routine(ask: Ask) -> Self {
+        Self { priority: Priority::Routine, ask }
+    }
+
+    /// The task's request, unless it is running, backing off or not needed.
+    pub fn of(task: KubeTask, subject: BindingInGroup, rules: &RuleRequests) -> Option<Self> {
+        let is_allowed = match subject.cx.policy.kube_writes {
+            KubeWrites::All => true,
+            KubeWrites::RecordOnly => matches!(task, KubeTask::Snapshot | KubeTask::Record),
+            KubeWrites::Nothing => task == KubeTask::Ledger,
+        };
+        if !is_allowed || !subject.tracked.attempts.can_start(task, subject.cx.now) {
+            return None;
+        }
+        match task {
+            KubeTask::Finalizer => finalizer(subject, rules),
+            KubeTask::Binding => ledger::needs_binding_check(subject).then(|| Self::urgent(Ask::GetBinding)),
+            KubeTask::Snapshot => snapshot_before_record(subject, rules),
+            KubeTask::Ledger => ledger(subject),
+            KubeTask::Record => record(subject, rules),
+            KubeTask::Checkpoint => checkpoint(subject, rules),
+            KubeTask::Status if subject.binding.deleting => failed_cleanup(subject, rules),
+            KubeTask::Status => observed_generation(subject, rules),
+            KubeTask::Event => {
+                subject.tracked.term.notices.front().map(|notice| Self::routine(Ask::Publish(notice.clone())))
+            }
+        }
+    }
+
+    /// The same, for a task that a write waits for. That alone makes a check due.
+    pub fn before_a_write(task: KubeTask, subject: BindingInGroup, rules: &RuleRequests) -> Option<Self> {
+        if !subject.tracked.attempts.can_start(task, subject.cx.now) {
+            return None;
+        }
+        match task {
+            KubeTask::Binding => Some(Self::urgent(Ask::GetBinding)),
+            KubeTask::Snapshot => snapshot(subject),
+            _ => Self::of(task, subject, rules),
+        }
+    }
+}
+
+fn finalizer(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
+    let binding = subject.binding;
+    let others = binding.finalizers.iter().filter(|finalizer| ***finalizer != *FINALIZER).cloned();
+    let over = binding.version;
+    if !binding.deleting && !binding.has_finalizer() && subject.managed_group().is_some() {
+        let finalizers = others.chain([FINALIZER.into()]).collect();
+        return Some(Due::routine(Ask::SetFinalizers { finalizers, over }));
+    }
+    if binding.deleting && binding.has_finalizer() && may_let_go(subject, rules) {
+        return Some(Due::urgent(Ask::SetFinalizers { finalizers: others.collect(), over }));
+    }
+    None
+}
+
+/// Whether a deleted binding has left nothing behind: no target, no ledger and no rule.
+fn may_let_go(subject: BindingInGroup, rules: &RuleRequests) -> bool {
+    subject.has_cleaned_up() && ledger::next_request(subject).is_none() && rules.are_withdrawn(subject.key)
+}
+
+fn snapshot(subject: BindingInGroup) -> Option<Due> {
+    subject.bindings.snapshot_request(subject.tracked, subject.members(), subject.cx).map(Due::urgent)
+}
+
+/// A record that is ahead of the index is evidence, and is not overwritten unchecked.
+fn snapshot_before_record(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
+    if !subject.tracked.is_behind_record(subject.cx) || record::update(subject, rules).is_none() {
+        return None;
+    }
+    snapshot(subject)
+}
+
+fn ledger(subject: BindingInGroup) -> Option<Due> {
+    if ledger::needs_binding_check(subject) {
+        return None;
+    }
+    if subject.tracked.term.ledger_recheck.is_some_and(|at| at <= subject.cx.now) {
+        return Some(Due::routine(Ask::Ledger(LedgerAsk::Get)));
+    }
+    let ask = ledger::next_request(subject)?;
+    let is_allowed = matches!(ask, LedgerAsk::Get) || subject.cx.policy.kube_writes == KubeWrites::All;
+    is_allowed.then(|| Due::urgent(Ask::Ledger(ask)))
+}
+
+fn record(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
+    let index = &subject.cx.index;
+    if subject.tracked.is_behind_record(subject.cx) {
+        return None;
+    }
+    let record = Box::new(record::update(subject, rules)?);
+    let has_intent = |record: &Record| record.status.intent.is_some();
+    let opens_or_closes_intent = has_intent(&record) || index.record(subject.key).is_some_and(has_intent);
+    let ask = Ask::PutRecord { record, over: index.stored_record(subject.key).map(|stored| stored.version) };
+    Some(if opens_or_closes_intent { Due::urgent(ask) } else { Due::routine(ask) })
+}
+
+/// The stored record, if it says all that there is to say.
+fn current_record<'a>(subject: BindingInGroup<'a>, rules: &RuleRequests) -> Option<&'a Record> {
+    let stored = subject.cx.own_record(subject.key)?;
+    let is_current =
+        stored.spec.binding_generation == subject.binding.generation && record::update(subject, rules).is_none();
+    is_current.then_some(stored)
+}
+
+/// LBC's checkpoint is emptied only once the record is good again, as the checkpoint is what shows
+/// that it was not. And only once, or a controller that is still running would be fought for it.
+fn checkpoint(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
+    if !subject.binding.checkpointed || subject.tracked.checkpoint_emptied {
+        return None;
+    }
+    subject.managed_group()?.members.known()?;
+    current_record(subject, rules)?;
+    Some(Due::routine(Ask::EmptyCheckpoint))
+}
+
+fn failed_cleanup(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
+    if subject.binding.cleanup_failed || may_let_go(subject, rules) {
+        return None;
+    }
+    let problem = problem(subject, rules).filter(|problem| problem.reason != Reason::Conflict)?;
+    Some(Due::routine(Ask::ReportFailedCleanup(problem.message)))
+}
+
+/// A generation is observed once its group is in sync, and its record says so.
+fn observed_generation(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
+    let generation = subject.binding.generation;
+    if subject.binding.observed_generation == Some(generation)
+        || !subject.group?.is_in_sync()
+        || !rules.are_settled(subject.key)
+    {
+        return None;
+    }
+    let record = current_record(subject, rules)?;
+    let ready = record.ready()?;
+    let final_reasons = [Reason::Synced, Reason::BackendNotFound, Reason::NoEligibleNodes];
+    let is_done = record.status.intent.is_none() && final_reasons.into_iter().any(|reason| ready.has_reason(reason));
+    is_done.then(|| Due::routine(Ask::SetObservedGeneration(generation)))
+}

@@ -1,0 +1,46 @@
+//! The Events that go with a write, to be published once it is stored.
+
+use crate::{
+    api::record::{Condition, ConditionKind, Record},
+    cluster::requests::{Notice, NoticeReason},
+    model::Reason,
+};
+
+/// One for each condition of `new` that `old` did not have. A new spec repeats them all.
+pub fn of_record(old: Option<&Record>, new: &Record) -> Vec<Notice> {
+    let same_spec = old.filter(|old| old.spec == new.spec);
+    let was_said = |condition: &Condition| {
+        same_spec.is_some_and(|old| old.status.conditions.iter().any(|earlier| earlier.says_the_same(condition)))
+    };
+    new.status.conditions.iter().filter(|condition| !was_said(condition)).filter_map(of_condition).collect()
+}
+
+fn of_condition(condition: &Condition) -> Option<Notice> {
+    if condition.has_reason(Reason::Syncing) {
+        return None;
+    }
+    if condition.has_reason(Reason::Synced) {
+        let message = "The target group matches the endpoints".into();
+        return Some(Notice { reason: NoticeReason::SuccessfullyReconciled, message });
+    }
+    let reason = if condition.is(ConditionKind::Braked) {
+        NoticeReason::BrakeEngaged
+    } else if condition.is(ConditionKind::Contested) {
+        NoticeReason::RepeatedDrift
+    } else if condition.is(ConditionKind::FieldIgnored) {
+        NoticeReason::FieldIgnored
+    } else if condition.is(ConditionKind::TargetsSkipped) {
+        NoticeReason::TargetsSkipped
+    } else if condition.has_reason(Reason::BackendNotFound) {
+        NoticeReason::BackendNotFound
+    } else if condition.has_reason(Reason::NetworkingFailed) {
+        NoticeReason::FailedNetworkReconcile
+    } else {
+        NoticeReason::FailedReconcile
+    };
+    Some(Notice { reason, message: condition.message.clone() })
+}
+
+pub fn of_failed_cleanup(message: &str) -> Notice {
+    Notice { reason: NoticeReason::FailedCleanup, message: message.into() }
+}

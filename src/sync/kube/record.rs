@@ -1,0 +1,131 @@
+//! What a binding's record should say, and whether the stored one already does.
+
+use crate::{
+    api::record::{Condition, ConditionKind, ConditionStatus, FORMAT, Intent, Record, RecordSpec, RecordStatus},
+    cluster::pod::LONGEST_GATE_NAME,
+    model::{Problem, Reason, Safeguard, Term},
+    plan::{self, TargetRules},
+    sync::{
+        group::{BindingInGroup, Group},
+        problem::problem,
+        rules::RuleRequests,
+    },
+};
+
+/// The record to write, if there is anything to say that the stored one does not.
+pub fn update(subject: BindingInGroup, rules: &RuleRequests) -> Option<Record> {
+    let BindingInGroup { cx, key, binding, tracked, .. } = subject;
+    if binding.deleting {
+        return None;
+    }
+    // A standby only asks whether a write is due, and no stored intent is its own.
+    let term = cx.role.term().cloned().unwrap_or_else(|| Term::new("", 0));
+    let intent = intent(subject, &term);
+    let problem = problem(subject, rules);
+    let known_group = subject.managed_group().filter(|group| group.members.known().is_some());
+    if known_group.is_none() && intent.is_none() && problem.is_none() {
+        return None;
+    }
+    let is_synced = intent.is_none()
+        && !tracked.assignment.leaving
+        && rules.are_settled(key)
+        && known_group.is_some_and(Group::is_in_sync);
+    let state = problem.unwrap_or_else(|| Problem::new(if is_synced { Reason::Synced } else { Reason::Syncing }, ""));
+
+    let stored = cx.index.record(key);
+    // Of the bindings that share a group, only the owner carries its members.
+    let members = subject.owned_group().and_then(|group| group.members.known());
+    // `shared` is also the reminder to take the finalizer off a ledger that is no longer used.
+    let may_hold_a_ledger = stored.is_some_and(|record| record.spec.shared)
+        && tracked.term.ledger.as_ref().is_none_or(|ledger| ledger.held);
+    let wanted = Record {
+        spec: RecordSpec {
+            format: FORMAT,
+            binding_uid: binding.uid,
+            binding_generation: binding.generation,
+            target_group: tracked.assignment.claim.clone(),
+            assisted: cx.policy.targets == TargetRules::Lbc,
+            shared: binding.shared || may_hold_a_ledger,
+        },
+        status: RecordStatus {
+            intent,
+            writer: term,
+            reconciled_at: cx.wall,
+            targets: members.map(|members| members.iter().copied().collect()),
+            target_count: members.map(|members| members.len() as i64),
+            slices: tracked.desired().slices.clone(),
+            endpoints_changed_at: tracked.desired().changed_at,
+            drift_streak: subject.owned_group().map_or(0, |group| group.drift_streak),
+            conditions: conditions(subject, state, known_group.is_some()),
+        },
+    };
+    let is_needed = tracked.term.record.in_doubt || stored.is_none_or(|stored| is_outdated(stored, &wanted));
+    is_needed.then_some(wanted)
+}
+
+/// The warning to the next leader that AWS may differ from the record.
+fn intent(subject: BindingInGroup, term: &Term) -> Option<Intent> {
+    let group = subject.owned_group()?;
+    if !group.wants_intent(subject.cx.now) || Safeguard::Intent.is_removed() {
+        return None;
+    }
+    let ours = Intent { term: term.clone() };
+    if group.is_managed() {
+        return Some(ours);
+    }
+    // A frozen group gets no write, so whose intent it has makes no difference.
+    let stored = subject.cx.index.record(subject.key).and_then(|record| record.status.intent.clone());
+    // No read can settle a doubt about it either. Unknown members already call for one later.
+    stored.or(group.members.known().is_some().then_some(ours))
+}
+
+/// `Ready` with `state` as its reason, and every other condition that holds.
+fn conditions(subject: BindingInGroup, state: Problem, knows_its_group: bool) -> Vec<Condition> {
+    let BindingInGroup { cx, key, binding, tracked, .. } = subject;
+    let is_ready = if state.reason == Reason::Synced { ConditionStatus::True } else { ConditionStatus::False };
+    let mut all = vec![condition(subject, ConditionKind::Ready, is_ready, state)];
+    let mut add = |kind, problem| all.push(condition(subject, kind, ConditionStatus::True, problem));
+
+    if subject.owned_group().is_some_and(Group::is_contested) {
+        let message = "something else keeps changing this group's targets: find it in CloudTrail and stop it";
+        add(ConditionKind::Contested, Problem::new(Reason::RepeatedDrift, message));
+    }
+    if knows_its_group && let Some(problem) = tracked.brake_problem() {
+        add(ConditionKind::Braked, problem);
+    }
+    let is_too_long_for_a_gate = cx.config.webhook.enabled && key.name.as_str().len() > LONGEST_GATE_NAME;
+    if let (Ok(spec), Some(group)) = (&binding.spec, &tracked.assignment.claim)
+        && let Some(problem) = plan::ignored(binding, spec, group, is_too_long_for_a_gate)
+    {
+        add(ConditionKind::FieldIgnored, problem);
+    }
+    if let Some(message) = &tracked.desired().skipped {
+        add(ConditionKind::TargetsSkipped, Problem::new(Reason::Unusable, message));
+    }
+    all
+}
+
+fn condition(subject: BindingInGroup, kind: ConditionKind, status: ConditionStatus, problem: Problem) -> Condition {
+    let mut stored = subject.cx.index.record(subject.key).into_iter().flat_map(|record| &record.status.conditions);
+    let unchanged = stored.find(|condition| condition.is(kind) && condition.status == status);
+    Condition {
+        kind: <&str>::from(kind).into(),
+        status,
+        reason: <&str>::from(problem.reason).into(),
+        message: problem.message,
+        last_transition_time: unchanged.map_or(subject.cx.wall, |condition| condition.last_transition_time),
+    }
+}
+
+/// Times and slice versions alone are never worth a write, and nor is the start of a wait.
+fn is_outdated(stored: &Record, wanted: &Record) -> bool {
+    let (old, new) = (&stored.status, &wanted.status);
+    let is_unchanged = |(old, new): (&Condition, &Condition)| {
+        old.says_the_same(new) || (old.has_reason(Reason::Synced) && new.has_reason(Reason::Syncing))
+    };
+    let same_conditions =
+        old.conditions.len() == new.conditions.len() && old.conditions.iter().zip(&new.conditions).all(is_unchanged);
+    // Under an open intent nobody trusts the targets, so they wait for its close.
+    let members_changed = new.intent.is_none() && (old.targets != new.targets || old.drift_streak != new.drift_streak);
+    stored.spec != wanted.spec || old.intent != new.intent || members_changed || !same_conditions
+}

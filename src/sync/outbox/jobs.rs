@@ -1,0 +1,83 @@
+//! Calls for the caller to make. Each job comes back with its reply, and says what that is for.
+
+use crate::{
+    aws::Call,
+    cluster::requests::Notice,
+    model::{Access, AccountId, Name, ObjectKey, Uid},
+    schedule::Ticket,
+    sync::context::Role,
+};
+
+/// `None` is tgsync's own account.
+pub type AccountKey = Option<AccountId>;
+
+#[derive(Debug)]
+pub struct AwsJob {
+    pub call: Call,
+    pub access: Access,
+    /// The engine's role when it left, whose fence a write must pass.
+    pub role: Role,
+    pub(in crate::sync) purpose: Purpose,
+    pub(in crate::sync) account: AccountKey,
+    pub(in crate::sync) ticket: Ticket,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Purpose {
+    Change,
+    Recovery,
+    Check,
+    Gate,
+    FirstRead,
+    Audit,
+    Inventory,
+    Networking,
+}
+
+#[derive(Debug)]
+pub struct KubeJob {
+    pub key: ObjectKey,
+    /// Of the binding, or for a gate of the pod.
+    pub uid: Uid,
+    /// The engine's role when it left, whose fence a write must pass.
+    pub role: Role,
+    pub(in crate::sync) work: KubeWork,
+}
+
+#[derive(Debug)]
+pub enum KubeWork {
+    /// With the Events to publish if it succeeds.
+    Task(KubeTask, Vec<Notice>),
+    /// Sets the gate of this pod.
+    Gate(Name),
+    /// Looks whether the binding that some gates name really does not exist.
+    GateRelease,
+}
+
+/// The kinds of request about a binding. At most one of each is in flight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumCount, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum KubeTask {
+    Finalizer,
+    /// Looks whether the binding still exists.
+    Binding,
+    Snapshot,
+    Ledger,
+    Record,
+    /// Empties LBC's checkpoint.
+    Checkpoint,
+    /// Writes the binding's own status.
+    Status,
+    Event,
+}
+
+impl KubeWork {
+    /// Its name in metrics.
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Task(task, _) => task.into(),
+            Self::Gate(_) | Self::GateRelease => "gate",
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Pod readiness gates. A gate opens when its pod's targets are healthy, and never closes again.
+
+mod injection;
+mod patches;
+
+use std::{collections::BTreeMap, time::Duration};
+
+pub use injection::gates_for_new_pod;
+use patches::{GateKey, Patches};
+
+use super::{
+    binding::Bindings,
+    context::{Context, GatePolicy},
+    group::{BindingInGroup, Group},
+    lbc::Lbc,
+    outbox::{KubeJob, KubeWork, Outbox},
+};
+use crate::{
+    aws::{Health, Member},
+    cluster::{
+        Error, View,
+        objects::Truth,
+        pod::Gate,
+        requests::{Answer, Ask},
+    },
+    model::{Instant, Name, ObjectKey, Target, Uid},
+    schedule::Queue,
+};
+
+#[derive(Debug, Default)]
+pub struct Gates {
+    patches: Patches,
+    /// Bindings that are gone, going or without a backend while pods wait on them, by when the pods are let through.
+    releases: Queue<ObjectKey, Instant>,
+}
+
+fn gate(status: Truth, reason: &str, message: &str) -> Gate {
+    Gate { status, reason: reason.into(), message: message.into() }
+}
+
+fn registering() -> Gate {
+    gate(Truth::False, "Elb.RegistrationInProgress", "The target is being registered")
+}
+
+/// The gate that one target calls for. `member` is `None` if it is not registered.
+fn gate_of(member: Option<&Member>, cx: &Context) -> Gate {
+    let Some(member) = member else { return registering() };
+    // LBC would close the gate of an unchecked target again.
+    let opens_unchecked = cx.config.gates.open_when_unchecked && cx.policy.gates == GatePolicy::Manage;
+    let status = match member.health {
+        Health::Healthy => Truth::True,
+        Health::Unchecked if opens_unchecked => Truth::True,
+        Health::NotReported => Truth::Unknown,
+        Health::NotHealthy | Health::Unchecked => Truth::False,
+    };
+    gate(status, &member.reason, &member.description)
+}
+
+impl Gates {
+    pub fn term_ended(&mut self) {
+        self.patches.term_ended();
+    }
+
+    /// Passes a read that left at `sent` on to the pods that were waiting by then.
+    pub fn health_read(
+        &mut self,
+        group: &Group,
+        members: &BTreeMap<Target, Member>,
+        sent: Instant,
+        bindings: &Bindings,
+        lbc: &Lbc,
+        cx: &Context,
+    ) {
+        for tracked in group.managers(bindings) {
+            for pod in &tracked.gated_pods {
+                if lbc.gate_turn(&group.term.lbc, pod.since, cx).is_none_or(|turn| turn > sent) {
+                    continue;
+                }
+                let gates = pod.targets.iter().map(|target| gate_of(members.get(target), cx));
+                let Some(worst) = gates.min_by_key(|gate| gate.status == Truth::True) else { continue };
+                if worst.status == Truth::True || cx.policy.gates == GatePolicy::Manage {
+                    self.patches.want(GateKey::new(&tracked.key, &pod.name), pod.uid, worst, cx.now);
+                }
+            }
+        }
+    }
+
+    /// Marks pods that wait to be registered, and times the release of gates that nothing will open.
+    ///
+    /// `subject` is `None` if the binding does not exist, though gates may still name it.
+    pub fn review(&mut self, key: &ObjectKey, subject: Option<BindingInGroup>, cx: &Context) {
+        self.patches.forget_opened_that_show(key, cx);
+        if cx.policy.gates != GatePolicy::Manage {
+            return;
+        }
+        self.time_release(key, subject, cx);
+        if cx.role.is_active()
+            && let Some(subject) = subject
+            && let Some(members) = subject.managed_group().and_then(|group| group.members.known())
+        {
+            for pod in subject.tracked.gated_pods.iter().filter(|pod| !pod.is_registered(members)) {
+                self.patches.want(GateKey::new(key, &pod.name), pod.uid, registering(), cx.now);
+            }
+        }
+    }
+
+    fn time_release(&mut self, key: &ObjectKey, subject: Option<BindingInGroup>, cx: &Context) {
+        let is_deleting = cx.index.binding(key).is_some_and(|binding| binding.deleting);
+        let is_served = !is_deleting && subject.is_some_and(|subject| !subject.tracked.desired().backend.is_missing());
+        let has_gated_pods = cx.index.gated_pods(key).next().is_some();
+        if is_served || !has_gated_pods || !cx.index.feeds.has_listed(&key.namespace) {
+            return self.releases.set(key, None);
+        }
+        let grace = if is_deleting { Duration::ZERO } else { *cx.config.gates.release_after };
+        let latest = cx.now + grace;
+        self.releases.set(key, Some(self.releases.rank(key).map_or(latest, |earlier| earlier.min(latest))));
+    }
+
+    /// Starts the releases and patches that are due.
+    pub fn start_due(&mut self, cx: &Context, out: &mut Outbox) {
+        if cx.role.leadership().is_none() || cx.stopping {
+            return;
+        }
+        while let Some(key) = self.releases.pop_through(cx.now) {
+            // The pods' own events end this once their gates are open.
+            self.releases.set(&key, Some(cx.now + *cx.config.gates.release_after));
+            if !cx.index.feeds.is_current(&key.namespace) {
+                continue;
+            }
+            if cx.index.binding(&key).is_some() {
+                self.release(&key, cx);
+            } else {
+                // A binding that the index lacks may only be late, or be another install's.
+                let job = KubeJob { key, uid: Uid::nil(), role: cx.role.clone(), work: KubeWork::GateRelease };
+                out.kube.push((job, Ask::Snapshot { service: None, pods: Vec::new(), nodes: false }));
+            }
+        }
+        if let Some((at, _)) = self.releases.first() {
+            out.wake_at(at);
+        }
+        self.patches.start_due(cx, out);
+    }
+
+    pub fn release_check_answered(&mut self, key: &ObjectKey, result: Result<Answer, Error>, cx: &Context) {
+        if matches!(result, Ok(Answer::Snapshot(snapshot)) if snapshot.binding.is_none()) {
+            self.release(key, cx);
+        }
+    }
+
+    pub fn patch_answered(
+        &mut self,
+        key: &ObjectKey,
+        pod: &Name,
+        result: Result<Answer, Error>,
+        cx: &Context,
+        out: &mut Outbox,
+    ) {
+        self.patches.answered(GateKey::new(key, pod), result, cx, out);
+    }
+
+    fn release(&mut self, key: &ObjectKey, cx: &Context) {
+        for name in cx.index.gated_pods(key) {
+            let Some(pod) = cx.index.pod(&key.namespace, name) else { continue };
+            let open = gate(Truth::True, "", "The TargetGroupBinding or its backend is gone");
+            self.patches.want(GateKey::new(key, name), pod.uid, open, cx.now);
+        }
+    }
+}

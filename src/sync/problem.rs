@@ -1,0 +1,66 @@
+//! Why a binding is not, or cannot get, in sync. Its record, its Events and the admin port all show this.
+
+use super::{group::BindingInGroup, outbox::KubeTask, rules::RuleRequests};
+use crate::{
+    model::{Problem, Reason},
+    plan::Backend,
+};
+
+/// The first of its problems. Those that keep it from its group come before those in the group.
+pub fn problem(subject: BindingInGroup, rules: &RuleRequests) -> Option<Problem> {
+    let assignment = &subject.tracked.assignment;
+    (assignment.frozen.clone())
+        .or_else(|| subject.group?.term.lbc.left_to_lbc().cloned())
+        .or_else(|| conflict(subject))
+        .or_else(|| assignment.unresolved.clone())
+        .or_else(|| failing_request(subject))
+        .or_else(|| subject.group?.aws_problem())
+        .or_else(|| missing_backend(subject))
+        .or_else(|| rules.problem(subject.key).cloned())
+}
+
+fn conflict(subject: BindingInGroup) -> Option<Problem> {
+    let rival = subject.rival()?;
+    let message = format!(
+        "the older binding {rival} manages this target group: delete one of the two, or set multiClusterTargetGroup on both"
+    );
+    Some(Problem::new(Reason::Conflict, message))
+}
+
+fn failing_request(subject: BindingInGroup) -> Option<Problem> {
+    let (task, problem) = subject.tracked.term.blocked.as_ref()?;
+    // A check is tried again only for as long as a write waits for it.
+    let is_still_needed = *task == KubeTask::Ledger
+        || subject.group.is_none_or(|group| !group.diff.is_empty())
+        || subject.tracked.is_behind_record(subject.cx);
+    is_still_needed.then(|| problem.clone())
+}
+
+fn missing_backend(subject: BindingInGroup) -> Option<Problem> {
+    let spec = subject.binding.spec.as_ref().ok()?;
+    let members = subject.group?.members.known();
+    let (service, port) = (&spec.service, &spec.port);
+    let desired = subject.tracked.desired();
+    let emptied = match desired.braking {
+        Some(_) => "so its targets will be removed after brake.backendGrace",
+        None => "so its targets are removed",
+    };
+    let (reason, message) = match &desired.backend {
+        Backend::Found => return None,
+        Backend::NoNodePort => (
+            Reason::NoNodePort,
+            format!(
+                "port {port} of Service {service} has no nodePort, so the group is left as it is: make it a NodePort Service"
+            ),
+        ),
+        _ if members.is_none() => return None,
+        Backend::NoService => {
+            (Reason::BackendNotFound, format!("Service {service} does not exist, {emptied}: check serviceRef"))
+        }
+        Backend::NoPort => {
+            (Reason::BackendNotFound, format!("Service {service} has no port {port}, {emptied}: check serviceRef"))
+        }
+        Backend::NoEligibleNode(why) => (Reason::NoEligibleNodes, format!("no node is eligible: {why}")),
+    };
+    Some(Problem::new(reason, message))
+}

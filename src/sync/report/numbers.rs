@@ -1,0 +1,116 @@
+//! The engine's state in numbers, for the gauges.
+
+use std::time::Duration;
+
+use strum::{EnumCount, IntoEnumIterator};
+
+use super::Reporter;
+use crate::{
+    api::view::BindingState,
+    aws::Source,
+    cluster::feeds::Kind,
+    config::Mode,
+    leader::{Fitness, lbc::LbcLease},
+    model::{Instant, Operation},
+    plan::Cause,
+    schedule::{Class, Lane, Queue},
+};
+
+#[derive(Debug)]
+pub struct Report {
+    pub leading: bool,
+    pub mode: Mode,
+    pub ready: bool,
+    pub lbc: LbcLease,
+    /// Indexed by [`Cause`].
+    pub braked: [usize; Cause::COUNT],
+    /// Groups that differ from their endpoints.
+    pub out_of_sync: Backlog,
+    pub pending_targets: Vec<(Operation, usize)>,
+    /// Indexed by [`BindingState`].
+    pub bindings: [usize; BindingState::COUNT],
+    /// Indexed by [`Class`].
+    pub queues: [Backlog; Class::COUNT],
+    pub contested: usize,
+    pub gated_pods: usize,
+    /// The lowest of any account.
+    pub rates: Vec<(Lane, f64)>,
+    /// Groups known from each source, and the time since it was last listed in full.
+    pub cache: [(Source, usize, Option<Duration>); 2],
+    pub lagging: Vec<Kind>,
+}
+
+/// How many things wait, and for how long the oldest has.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Backlog {
+    pub count: usize,
+    pub oldest: Duration,
+}
+
+impl Backlog {
+    fn add(&mut self, since: Instant, now: Instant) {
+        self.count += 1;
+        self.oldest = self.oldest.max(now - since);
+    }
+}
+
+impl Reporter<'_> {
+    pub fn report(&self) -> Report {
+        let Self { cx, catalog, groups, scheduler, .. } = *self;
+        let mut bindings = [0; BindingState::COUNT];
+        let mut braked = [0; Cause::COUNT];
+        for subject in self.subjects() {
+            bindings[self.state(subject) as usize] += 1;
+            if let (Some(braking), Some(_)) = (&subject.tracked.desired().braking, subject.managed_group()) {
+                braked[braking.cause as usize] += 1;
+            }
+        }
+        let mut out_of_sync = Backlog::default();
+        for stretch in groups.iter().filter_map(|group| group.out_of_sync) {
+            out_of_sync.add(stretch.since, cx.now);
+        }
+        let pending = |operation| groups.iter().map(|group| group.diff.pending(operation).len()).sum();
+        let lowest_rate =
+            |lane| scheduler.accounts().map(|it| it.quota.rate(lane, cx.now)).fold(f64::INFINITY, f64::min);
+        let (described, tagged) = catalog.cache().sizes();
+        let cached = |source, size| (source, size, catalog.warmer().finished_at(source).map(|at| cx.now - at));
+        Report {
+            leading: cx.role.is_active(),
+            mode: cx.config.mode,
+            ready: cx.fitness() == Fitness::Warm,
+            lbc: self.lbc.lease(),
+            braked,
+            out_of_sync,
+            pending_targets: Operation::iter().map(|operation| (operation, pending(operation))).collect(),
+            bindings,
+            queues: self.queues(),
+            contested: groups.iter().filter(|group| group.is_contested()).count(),
+            gated_pods: self.bindings.iter().map(|tracked| tracked.gated_pods.len()).sum(),
+            rates: Lane::iter().map(|lane| (lane, lowest_rate(lane))).collect(),
+            cache: [cached(Source::Describe, described), cached(Source::Tagging, tagged)],
+            lagging: cx.index.feeds.lagging().into_iter().collect(),
+        }
+    }
+
+    fn queues(&self) -> [Backlog; Class::COUNT] {
+        let now = self.cx.now;
+        let mut queues = [Backlog::default(); Class::COUNT];
+        let mut add = |class: Class, since: Option<Instant>| queues[class as usize].add(since.unwrap_or(now), now);
+        for account in self.scheduler.accounts() {
+            for (rank, arn) in account.writes.iter() {
+                add(rank.into(), self.scheduler.waiting_since(arn));
+            }
+            for (rank, arn) in account.reads.iter() {
+                add(rank.into(), self.scheduler.waiting_since(arn));
+            }
+            for (due, _) in account.polls.iter().take_while(|(due, _)| *due <= now) {
+                add(Class::Gate, Some(due));
+            }
+        }
+        for (rank, _) in self.catalog.lookups().queues().flat_map(Queue::iter) {
+            add(rank.into(), None);
+        }
+        queues[Class::Audit as usize].count = self.scheduler.audit().backlog();
+        queues
+    }
+}

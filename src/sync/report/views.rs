@@ -1,0 +1,93 @@
+//! The engine's state binding by binding, for the admin port and the commands.
+
+use super::Reporter;
+use crate::{
+    api::view::{BindingState, BindingView, Candidate, Explanation, LastPass, Overview},
+    model::{ObjectKey, Operation, Problem, Reason, Target},
+    plan::Verdict,
+    sync::{group::BindingInGroup, problem::problem},
+};
+
+impl Reporter<'_> {
+    pub fn overview(&self) -> Overview {
+        let bindings = self.subjects().map(|subject| self.view(subject)).collect();
+        Overview { mode: self.cx.config.mode, leading: self.cx.role.is_active(), bindings }
+    }
+
+    pub fn explain(&self, key: &ObjectKey) -> Option<Explanation> {
+        let subject = self.groups.of_binding(key, self.bindings, self.cx)?;
+        let mut candidates = own_candidates(subject);
+        if let (Some(group), Some(members)) = (subject.group, subject.members()) {
+            let desired = group.desired(self.bindings);
+            for member in members {
+                if is_listed(&candidates, member) {
+                    continue;
+                }
+                let wanted = desired.contains(member);
+                let why = if wanted { "wanted by another binding" } else { "registered, but not of this Service" };
+                candidates.push(Candidate { name: None, target: Some(*member), wanted, why: why.into() });
+            }
+        }
+        Some(Explanation { binding: self.view(subject), candidates })
+    }
+
+    fn view(&self, subject: BindingInGroup) -> BindingView {
+        let BindingInGroup { key, tracked, group, .. } = subject;
+        let state = self.state(subject);
+        let working = if state == BindingState::Synced { Reason::Synced } else { Reason::Syncing };
+        let problem = problem(subject, self.rules).unwrap_or_else(|| Problem::new(working, ""));
+        let pending = |operation| match subject.owned_group() {
+            Some(group) => group.diff.pending(operation).keys().copied().collect(),
+            None => Vec::new(),
+        };
+        let last_pass = group.and_then(|group| group.last_pass).map(|(verdict, at)| LastPass {
+            at,
+            skipped: matches!(verdict, Verdict::Skip(_)),
+            reason: verdict.label().into(),
+            message: verdict.meaning().into(),
+        });
+        let out_of_sync = group.and_then(|group| group.out_of_sync);
+        BindingView {
+            namespace: key.namespace.clone(),
+            name: key.name.clone(),
+            state,
+            reason: <&str>::from(problem.reason).into(),
+            message: problem.message,
+            target_group: tracked.arn().cloned(),
+            wanted: tracked.desired().targets.len(),
+            registered: subject.members().map(|members| members.len()),
+            register: pending(Operation::Register),
+            deregister: pending(Operation::Deregister),
+            out_of_sync_seconds: out_of_sync.map(|stretch| (self.cx.now - stretch.since).as_secs_f64()),
+            brake: tracked.brake_problem().map(|problem| problem.message),
+            last_pass,
+        }
+    }
+}
+
+fn is_listed(candidates: &[Candidate], target: &Target) -> bool {
+    candidates.iter().any(|candidate| candidate.target == Some(*target))
+}
+
+/// The binding's endpoints or nodes, and what its brake keeps, each with why it is in or out.
+fn own_candidates(subject: BindingInGroup) -> Vec<Candidate> {
+    let desired = subject.tracked.desired();
+    let kept = desired.braking.as_ref().map_or(&[][..], |braking| &braking.kept);
+    let mut candidates = subject.tracked.candidates(subject.binding, subject.cx);
+    for holder in kept {
+        if !is_listed(&candidates, &holder.target) {
+            let name = holder.pod.as_ref().map(|(name, _)| name.clone());
+            candidates.push(Candidate { name, target: Some(holder.target), wanted: true, why: "no backend".into() });
+        }
+    }
+    for candidate in &mut candidates {
+        let wanted = candidate.target.is_some_and(|target| desired.targets.contains(&target));
+        if kept.iter().any(|holder| Some(holder.target) == candidate.target) {
+            candidate.why = format!("kept by the brake: {}", candidate.why).into();
+        } else if candidate.wanted && !wanted && subject.tracked.assignment.leaving {
+            candidate.why = "the binding is leaving its group".into();
+        }
+        candidate.wanted = wanted;
+    }
+    candidates
+}

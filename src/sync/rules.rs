@@ -1,0 +1,178 @@
+//! Tells the security-group task what each binding needs, and keeps its replies.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{context::Context, group::BindingInGroup, outbox::Outbox, worklist::Worklist};
+use crate::{
+    api::binding::IngressRule,
+    cluster::{View, index::Index, pod::Pod},
+    model::{InstanceId, Name, ObjectKey, Operation, Problem, Target, TargetId, TargetType},
+    security_groups::{Host, RequiredAccess, RuleReply, RuleRequest, Update},
+};
+
+/// A binding's last request, and the reply to it.
+#[derive(Debug)]
+struct RuleStatus {
+    request: RuleRequest,
+    revision: u64,
+    answered: bool,
+    /// Kept until the next reply, so that churn does not hide a lasting fault.
+    problem: Option<Problem>,
+}
+
+#[derive(Debug, Default)]
+pub struct RuleRequests {
+    /// Only for bindings that have, or have had, `spec.networking`.
+    statuses: BTreeMap<ObjectKey, RuleStatus>,
+    revision: u64,
+    /// The task was last told that every request is up to date.
+    complete: bool,
+}
+
+impl RuleRequests {
+    pub fn problem(&self, key: &ObjectKey) -> Option<&Problem> {
+        self.statuses.get(key)?.problem.as_ref()
+    }
+
+    pub fn awaits_reply(&self, key: &ObjectKey) -> bool {
+        self.statuses.get(key).is_some_and(|status| status.request != RuleRequest::Unknown && !status.answered)
+    }
+
+    /// Whether nothing that was asked for the binding is open or has failed.
+    pub fn are_settled(&self, key: &ObjectKey) -> bool {
+        !self.awaits_reply(key)
+            && self.statuses.get(key).is_none_or(|it| it.request == RuleRequest::Unknown || it.problem.is_none())
+    }
+
+    /// Whether no rule is left that is there for the binding's sake.
+    pub fn are_withdrawn(&self, key: &ObjectKey) -> bool {
+        self.are_settled(key) && self.statuses.get(key).is_none_or(|status| status.request == RuleRequest::Withdrawn)
+    }
+
+    /// Sends a new request if what the binding needs has changed.
+    pub fn review(&mut self, subject: BindingInGroup, out: &mut Outbox) {
+        if !subject.cx.policy.manages_security_groups {
+            return;
+        }
+        let earlier = self.statuses.get(subject.key);
+        let Some(request) = request(subject, earlier.map(|status| &status.request)) else { return };
+        if earlier.is_some_and(|earlier| earlier.request == request) {
+            return;
+        }
+        let problem = match request {
+            RuleRequest::Rules(_) => earlier.and_then(|earlier| earlier.problem.clone()),
+            RuleRequest::Unknown | RuleRequest::Withdrawn => None,
+        };
+        self.revision += 1;
+        let revision = self.revision;
+        out.rules.push(Update::Request { key: subject.key.clone(), revision, request: request.clone() });
+        self.statuses.insert(subject.key.clone(), RuleStatus { request, revision, answered: false, problem });
+    }
+
+    pub fn binding_ended(&mut self, key: &ObjectKey, out: &mut Outbox) {
+        if self.statuses.remove(key).is_some() {
+            out.rules.push(Update::Forget(key.clone()));
+        }
+    }
+
+    /// Lets the task revoke only while every binding's request is up to date.
+    pub fn report_completeness(&mut self, cx: &Context, out: &mut Outbox) {
+        let complete = cx.policy.manages_security_groups && cx.index.feeds.is_synced() && cx.index.feeds.is_warm();
+        if self.complete != complete {
+            self.complete = complete;
+            out.rules.push(Update::Complete(complete));
+        }
+    }
+
+    pub fn answered(&mut self, reply: RuleReply, work: &mut Worklist) {
+        if let Some(status) = self.statuses.get_mut(&reply.key)
+            && status.revision == reply.revision
+        {
+            status.answered = true;
+            status.problem = reply.result.err();
+            work.replan(&reply.key);
+        }
+    }
+}
+
+/// What to ask for now. `None` for a binding that has never had rules.
+fn request(subject: BindingInGroup, earlier: Option<&RuleRequest>) -> Option<RuleRequest> {
+    let spec = subject.binding.spec.as_ref().ok();
+    let ingress = spec.and_then(|spec| spec.ingress.as_ref());
+    if earlier.is_none() && ingress.is_none() {
+        return None;
+    }
+    // Its rules stay for as long as its targets do.
+    if subject.binding.deleting {
+        return Some(if subject.has_cleaned_up() { RuleRequest::Withdrawn } else { RuleRequest::Unknown });
+    }
+    if spec.is_some() && ingress.is_none() {
+        return Some(RuleRequest::Withdrawn);
+    }
+    let (Some(ingress), Some(group)) = (ingress, subject.managed_group()) else { return Some(RuleRequest::Unknown) };
+    let mut access = required_access(subject, ingress.clone());
+    // A target keeps its rules until it is out of the group, which may yet be called off.
+    if group.members.known().is_none() || !group.diff.pending(Operation::Deregister).is_empty() {
+        let Some(RuleRequest::Rules(earlier)) = earlier else { return Some(RuleRequest::Unknown) };
+        access.hosts.extend(earlier.hosts.iter().cloned());
+        if let Some(named_ports) = &mut access.named_ports {
+            for (name, ports) in earlier.named_ports.iter().flatten() {
+                named_ports.entry(name.clone()).or_default().extend(ports);
+            }
+        }
+    }
+    Some(RuleRequest::Rules(access))
+}
+
+fn required_access(subject: BindingInGroup, rules: Arc<[IngressRule]>) -> RequiredAccess {
+    let index = &subject.cx.index;
+    let desired = subject.tracked.desired();
+    let mut hosts = BTreeSet::new();
+    let mut named_ports = BTreeMap::<Name, BTreeSet<u16>>::new();
+    for (target, name, _) in &desired.pods {
+        let Some(pod) = index.pod(&subject.key.namespace, name) else { continue };
+        hosts.extend(host(target, pod, index));
+        for (name, port) in &pod.named_ports {
+            named_ports.entry(name.clone()).or_default().insert(*port);
+        }
+    }
+    for target in &desired.targets {
+        if let TargetId::Instance(instance) = target.id {
+            hosts.insert(Host::Instance(name_of(instance)));
+        }
+    }
+    RequiredAccess {
+        rules,
+        hosts,
+        named_ports: (subject.tracked.target_type() == Some(TargetType::Ip)).then_some(named_ports),
+        vpc: subject.tracked.assignment.claim.as_ref().and_then(|group| group.vpc_id.clone()),
+    }
+}
+
+/// Where to find a pod's network interface. Hybrid nodes have none in AWS.
+fn host(target: &Target, pod: &Pod, index: &Index) -> Option<Host> {
+    let address = target.address()?;
+    let node = pod.node.as_ref().and_then(|name| index.node(name));
+    let compute_type = node.and_then(|node| node.compute_type());
+    if compute_type == Some("hybrid") {
+        return None;
+    }
+    if let Some(node) = node.filter(|node| node.label("sagemaker.amazonaws.com/compute-type") == Some("hyperpod")) {
+        return Some(Host::HyperPod { address, node_address: node.address });
+    }
+    if let Some(interface) = pod.own_interface(address) {
+        return Some(Host::PodInterface { address, interface: interface.clone() });
+    }
+    match node.and_then(|node| node.instance) {
+        Some(instance) if compute_type != Some("fargate") => Some(Host::Pod { address, instance: name_of(instance) }),
+        // With no instance to go by, the VPC is searched for the address.
+        _ => Some(Host::Fargate { address }),
+    }
+}
+
+fn name_of(instance: InstanceId) -> Name {
+    instance.to_string().as_str().into()
+}
