@@ -1,39 +1,33 @@
 //! The planner and the index, at two sizes of cluster: the cost of one event must be the same in both.
 
-// The crate exports none of its modules, so those measured here are compiled in.
-#![allow(dead_code, unused_imports)]
-
-#[path = "../src/api/mod.rs"]
-mod api;
-#[path = "../src/cluster/mod.rs"]
-mod cluster;
-#[path = "../src/config/mod.rs"]
-mod config;
-#[path = "../src/model/mod.rs"]
-mod model;
-#[path = "../src/plan/mod.rs"]
-mod plan;
-
 use std::hint::black_box;
 
-use cluster::{
-    binding::PortRef,
-    fixtures::{applied, parse, pod, service, slice},
-    index::{Change, Index},
-    objects::{Compact, Slice},
-    pod::Pod,
-    watch::Event,
-};
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
-use model::{Family, Instant, ObjectKey};
+use serde_json::Value;
+use testbed::objects::{pod, service, slice};
+use tgsync::internals::{
+    Change, Compact, Diff, Event, Family, Index, Instant, ObjectKey, Pod, PortRef, Query, Slice, TargetRules, Targets,
+    desired,
+};
+
+fn parse<T: Compact>(json: &Value) -> (ObjectKey, T) {
+    T::from_json(&json.to_string()).unwrap()
+}
+
+fn applied<T: Compact>(json: &Value) -> Event<T> {
+    let (key, object) = parse(json);
+    Event::Applied(key, object)
+}
 
 fn cluster_of(services: u32) -> Index {
     let mut index = Index::default();
     for number in 0..services {
         let (name, pods) = (format!("app-{number}"), number * 10..number * 10 + 10);
-        index.apply(None, applied(Change::Service, &service(&name, "http")));
-        index.apply(None, applied(Change::Slice, &slice(&name, 1, pods.clone())));
-        pods.for_each(|number| index.apply(None, applied(Change::Pod, &pod(number))));
+        index.apply(None, Change::Service(applied(&service(&name, "http"))));
+        index.apply(None, Change::Slice(applied(&slice(&name, 1, pods.clone()))));
+        for number in pods {
+            index.apply(None, Change::Pod(applied(&pod(number))));
+        }
     }
     index.take_touched();
     index
@@ -41,16 +35,16 @@ fn cluster_of(services: u32) -> Index {
 
 fn events(criterion: &mut Criterion) {
     let key = ObjectKey::new("shop", "app-0");
-    let query = plan::Query {
+    let query = Query {
         service: &key,
         port: &PortRef::Number(80),
         family: Some(Family::Ipv4),
         fail_open: true,
         podless: false,
         quic: false,
-        rules: plan::TargetRules::Own,
+        rules: TargetRules::Own,
     };
-    let plan = |index: &Index| plan::desired(index, &query);
+    let plan = |index: &Index| desired(index, &query);
     for services in [1_500, 15_000] {
         let mut index = cluster_of(services);
         let versions: [Slice; 2] = [parse(&slice("app-0", 2, 1..11)).1, parse(&slice("app-0", 3, 0..10)).1];
@@ -66,12 +60,15 @@ fn events(criterion: &mut Criterion) {
         });
     }
 
-    let (members, wanted) = (plan(&cluster_of(1)).targets, (1..11).map(cluster::fixtures::target).collect());
+    let mut index = cluster_of(2);
+    let members = plan(&index).targets;
+    index.apply(None, Change::Slice(applied(&slice("app-0", 2, 1..11))));
+    let wanted = plan(&index).targets;
     let now = Instant::now();
     criterion.bench_function("diff a group", |bencher| {
         bencher.iter(|| {
-            let mut diff = plan::Diff::default();
-            diff.update(black_box(&members), &wanted, &model::Targets::new(), now);
+            let mut diff = Diff::default();
+            diff.update(black_box(&members), &wanted, &Targets::new(), now);
             diff.next(|_, _| true, false)
         });
     });

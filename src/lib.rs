@@ -27,3 +27,19 @@ mod sync;
 mod webhook;
 
 pub use cli::main;
+
+/// For the micro-benchmarks only. It is no part of any interface.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::{
+        cluster::{
+            binding::PortRef,
+            index::{Change, Index},
+            objects::{Compact, Slice},
+            pod::Pod,
+            watch::Event,
+        },
+        model::{Family, Instant, ObjectKey, Targets},
+        plan::{Diff, Query, TargetRules, desired},
+    };
+}

@@ -104,7 +104,9 @@ pub fn near<T: ToString>(samples: &[T]) -> BoxedStrategy<String> {
 /// Like [`near`], but most edits change values and leave the syntax whole.
 pub fn near_json(samples: &[Value]) -> BoxedStrategy<String> {
     let edited = (select(samples.to_vec()), edits()).prop_map(|(mut json, edits)| {
-        edits.iter().for_each(|edit| edit.on_json(&mut json));
+        for edit in &edits {
+            edit.on_json(&mut json);
+        }
         json.to_string()
     });
     prop_oneof![4 => edited, 1 => near(samples)].boxed()

@@ -162,7 +162,8 @@ impl Brake {
         let mut news = false;
         for leaver in &mut self.leavers {
             let registered = members.contains(&leaver.holder.target);
-            news |= !std::mem::replace(&mut leaver.registered, registered) && registered;
+            news |= registered && !leaver.registered;
+            leaver.registered = registered;
         }
         // A pod that is gone cannot be kept, and steady churn would pile these up.
         self.leavers.retain(|it| {

@@ -169,7 +169,7 @@ fn listings<'a>(view: &'a impl View, query: &Query, slices: &[&'a Slice], port_n
                 listings.push(Listing { endpoint, pod, target: None, state });
             }
             for port in ports.iter().copied() {
-                let quic = pod.filter(|_| query.quic).and_then(|pod| pod.quic_id(port));
+                let quic = if query.quic { pod.and_then(|pod| pod.quic_id(port)) } else { None };
                 let lacks_id = query.quic && quic.is_none() && (state.is_in() || state == EndpointState::Fallback);
                 let state = if lacks_id { EndpointState::NoQuicId } else { state };
                 let target = Some(Target { id: TargetId::Ip(endpoint.address), port, quic });
@@ -203,14 +203,21 @@ pub fn desired(view: &impl View, query: &Query) -> Desired {
             }
             _ => {}
         }
-        desired
-            .nodes
-            .extend(pod.filter(|pod| pod.containers_ready && !endpoint.ready).and_then(|pod| pod.node.clone()));
+        if let Some(pod) = pod
+            && pod.containers_ready
+            && !endpoint.ready
+        {
+            desired.nodes.extend(pod.node.clone());
+        }
         let Some(target) = target else {
-            desired.portless.extend(state.is_in().then_some(endpoint.address));
+            if state.is_in() {
+                desired.portless.push(endpoint.address);
+            }
             continue;
         };
-        desired.awaited.extend((state == EndpointState::PodGone && endpoint.ready).then_some(target));
+        if state == EndpointState::PodGone && endpoint.ready {
+            desired.awaited.push(target);
+        }
         let holder = endpoint.pod.clone().zip(pod.map(|pod| pod.uid));
         let is_fallback = state == EndpointState::Fallback && query.fail_open;
         if state.is_in() || (is_fallback && none_in) {
@@ -270,9 +277,11 @@ fn endpoint_state<'a>(view: &'a impl View, query: &Query, endpoint: &Endpoint) -
     if endpoint.ready {
         return (EndpointState::Ready, Some(pod));
     }
+    if !pod.containers_ready {
+        return (unready, Some(pod));
+    }
     // Containers that are ready in a pod that is not: it waits on a gate, or its node is silent.
-    let node = pod.node.as_ref().filter(|_| pod.containers_ready);
-    let state = match node.and_then(|node| view.node(node)).map(|node| node.ready) {
+    let state = match pod.node.as_ref().and_then(|node| view.node(node)).map(|node| node.ready) {
         Some(Truth::True) if !endpoint.terminating => EndpointState::Gated,
         Some(Truth::Unknown) => EndpointState::Fallback,
         _ => unready,

@@ -116,14 +116,19 @@ pub fn instances(view: &impl View, query: &Query, selector: Option<&Selector>, s
         Err(backend) => return Desired { backend, ..Desired::default() },
     };
     let (criteria, mut desired) = Criteria::new(view, query, selector, settings);
-    let (mut silent, mut left_out, mut nameless) = (Vec::new(), BTreeMap::<Exclusion, usize>::new(), Vec::new());
+    let mut silent = Vec::new();
+    let mut left_out = BTreeMap::<Exclusion, usize>::new();
+    let mut nameless = Vec::new();
     for (name, node) in view.nodes() {
         let judged = criteria.judge(name, node);
         if let Ok(instance) = judged {
             let holder = Holder { target: Target::new(TargetId::Instance(instance), node_port), pod: None };
             match node.ready {
-                Truth::True => drop(desired.targets.insert(holder.target)),
-                Truth::Unknown => silent.extend(query.fail_open.then_some(holder)),
+                Truth::True => {
+                    desired.targets.insert(holder.target);
+                }
+                Truth::Unknown if query.fail_open => silent.push(holder),
+                Truth::Unknown => {}
                 Truth::False => desired.unready.push(holder),
             }
         } else if judged == Err(Exclusion::NoInstance) {
@@ -133,9 +138,10 @@ pub fn instances(view: &impl View, query: &Query, selector: Option<&Selector>, s
         *left_out.entry(judged.err().unwrap_or(Exclusion::NotReady)).or_default() += 1;
     }
     desired.falling_back = desired.targets.is_empty() && !silent.is_empty();
-    match desired.falling_back {
-        true => desired.targets.extend(silent.iter().map(|holder| holder.target)),
-        false => desired.unready.extend(silent),
+    if desired.falling_back {
+        desired.targets.extend(silent.iter().map(|holder| holder.target));
+    } else {
+        desired.unready.extend(silent);
     }
     desired.unready.retain(|holder| !desired.targets.contains(&holder.target));
     desired.unready.sort();

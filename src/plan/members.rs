@@ -25,7 +25,7 @@ impl Members {
 
     /// The members, if they are good enough to write against.
     pub fn trusted(&self) -> Option<&Targets> {
-        self.known().filter(|_| !self.stale)
+        if self.stale { None } else { self.known() }
     }
 
     pub fn recheck_at(&self) -> Option<Instant> {
@@ -57,7 +57,9 @@ impl Members {
 
     /// Drops the targets that are others' business, since they may remove them at any time.
     pub fn retain(&mut self, ours: impl Fn(&Target) -> bool) {
-        self.known.iter_mut().for_each(|known| known.retain(&ours));
+        if let Some(known) = &mut self.known {
+            known.retain(ours);
+        }
     }
 
     pub fn require_read(&mut self) {

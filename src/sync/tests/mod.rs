@@ -2,6 +2,7 @@
 
 mod assist;
 mod brake;
+mod decisions;
 mod gates;
 mod handover;
 mod pacing;

@@ -11,6 +11,7 @@ mod daemon;
 mod loopback;
 mod metrics;
 mod moto;
+pub mod objects;
 mod pipe;
 mod port;
 mod process;
