@@ -23,11 +23,14 @@ use crate::{
     sync::context::Context,
 };
 
-/// Pods that a slice lists and `desired` leaves out, if they are registered or may only be late.
+/// The pods whose state decides about a removal: those that a slice lists and `desired` leaves out,
+/// if they are registered or may only be late, and the one that keeps the brake off.
 fn pods_at_stake<'a>(desired: &'a Desired, members: Option<&'a Targets>) -> impl Iterator<Item = &'a Name> {
     let is_registered = move |target: &Target| members.is_some_and(|members| target.has_place_in(members));
     let registered = desired.excluded.iter().filter(move |(target, _)| is_registered(target));
-    registered.filter_map(|(_, pod)| pod.as_ref()).chain(&desired.unknown_pods)
+    let brake_could_keep_one = desired.unready.iter().any(|holder| is_registered(&holder.target));
+    let witness = if brake_could_keep_one { desired.witness.as_ref() } else { None };
+    registered.filter_map(|(_, pod)| pod.as_ref()).chain(&desired.unknown_pods).chain(witness)
 }
 
 impl TrackedBinding {
@@ -43,10 +46,10 @@ impl TrackedBinding {
 
     /// Whether this write needs no snapshot, or has had one that agrees with it.
     pub fn is_confirmed(&self, operation: Operation, target: Target, cx: &Context) -> bool {
-        !self.needs_snapshot_for(operation, cx) || self.term.snapshot.confirms(operation, target, cx.now)
+        !self.needs_snapshot_for(operation, target, cx) || self.term.snapshot.confirms(operation, target, cx.now)
     }
 
-    fn needs_snapshot_for(&self, operation: Operation, cx: &Context) -> bool {
+    fn needs_snapshot_for(&self, operation: Operation, target: Target, cx: &Context) -> bool {
         // LBC keeps no record that could show the index to be behind it.
         if cx.policy.assists() {
             return true;
@@ -55,7 +58,10 @@ impl TrackedBinding {
             || self.indexed.backend != Backend::Found
             || (self.indexed.slices.is_empty() && self.target_type() == Some(TargetType::Ip))
             || !self.indexed.unknown_pods.is_empty();
-        operation == Operation::Deregister && (rests_on_a_lack || !self.term.snapshot.vouches_for(&cx.index))
+        let rests_on_a_witness =
+            self.indexed.witness.is_some() && self.indexed.unready.iter().any(|it| it.target == target);
+        operation == Operation::Deregister
+            && (rests_on_a_lack || rests_on_a_witness || !self.term.snapshot.vouches_for(&cx.index))
     }
 
     /// The targets that the binding wants in a snapshot.
@@ -108,11 +114,17 @@ impl Bindings {
 
         let view = FreshView::new(snapshot, &cx.index);
         let fresh = tracked.plan_fresh(&view, binding, members, cx);
-        let at_stake: Vec<Name> = pods_at_stake(&fresh, members).cloned().collect();
+        let mut at_stake: Vec<Name> = pods_at_stake(&fresh, members).cloned().collect();
         let is_complete = at_stake.iter().all(|pod| view.has_fetched(pod));
         // A pod that the snapshot left out may overturn its own target's absence, or any node's.
         let unfetched = fresh.excluded.iter().filter(|(_, pod)| pod.as_ref().is_some_and(|pod| !view.has_fetched(pod)));
-        let unsure: Targets = unfetched.map(|(target, _)| target.place()).collect();
+        let mut unsure: Targets = unfetched.map(|(target, _)| target.place()).collect();
+        if fresh.witness.as_ref().is_some_and(|witness| !view.has_fetched(witness)) {
+            unsure.extend(fresh.unready.iter().map(|holder| holder.target.place()));
+            // Earlier witnesses that proved unready are fetched again, or the index would bring them back.
+            let unready = fresh.unready.iter().filter_map(|holder| holder.pod.as_ref()).map(|(name, _)| name);
+            at_stake.extend(unready.filter(|name| view.has_fetched(name)).cloned());
+        }
         let is_agreed = |target: &Target| {
             let is_sure = if target.address().is_some() { !unsure.contains(&target.place()) } else { is_complete };
             is_sure && fresh.targets.contains(target) == tracked.desired().targets.contains(target)
