@@ -97,7 +97,8 @@ fn replace<T>(objects: &mut BTreeMap<ObjectKey, T>, key: &ObjectKey, object: Opt
 impl Sim {
     /// Stores or deletes an object, and sends the event on its way.
     pub(super) fn commit<T: Watched>(&mut self, key: &ObjectKey, version: Version, object: Option<T>) {
-        let (store, after) = (T::store(&mut self.api), object.map(Rc::new));
+        let store = T::store(&mut self.api);
+        let after = object.map(Rc::new);
         let before = replace(&mut store.objects, key, after.clone());
         if before.is_some() || after.is_some() {
             store.history.push(Entry { time: self.now, version, key: key.clone(), before, after });
@@ -108,7 +109,8 @@ impl Sim {
     pub(super) fn put<T: Watched + Compact>(&mut self, key: &ObjectKey, mut object: Value) {
         let version = self.api.next_version();
         let metadata = &mut object["metadata"];
-        (metadata["namespace"], metadata["name"]) = (json!(key.namespace), json!(key.name));
+        metadata["namespace"] = json!(key.namespace);
+        metadata["name"] = json!(key.name);
         metadata["resourceVersion"] = json!(version);
         let (_, object) = T::from_json(&object.to_string()).expect("the world's objects parse");
         self.commit(key, version, Some(object));

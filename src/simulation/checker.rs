@@ -103,7 +103,11 @@ pub struct Checker {
 impl Checker {
     /// The API server stored a claim that allows writes during `allowed`, or a release.
     pub fn lease_written(&mut self, id: Id, allowed: Option<Range<Time>>) {
-        self.deposed.extend(self.holder.filter(|holder| *holder != id));
+        if let Some(holder) = self.holder
+            && holder != id
+        {
+            self.deposed.push(holder);
+        }
         self.deposed.retain(|deposed| *deposed != id);
         self.holder = Some(id);
         let earlier = self.terms.remove(&id);
@@ -152,7 +156,8 @@ impl Sim {
             if past.exists {
                 past.existed_until = Some(self.now);
             }
-            (past.protected, past.exists) = (expected.protected.contains(target), expected.existing.contains(target));
+            past.protected = expected.protected.contains(target);
+            past.exists = expected.existing.contains(target);
             past.known |= past.protected;
         }
         self.check_health(group);
@@ -179,7 +184,7 @@ impl Sim {
     ///
     /// A removal must rest on bindings, Services and slices that are no older than the term.
     fn horizon(&mut self, id: Id, group: usize, operation: Operation) -> Time {
-        let term = self.checker.terms.get(&id).filter(|_| operation == Operation::Deregister);
+        let term = if operation == Operation::Deregister { self.checker.terms.get(&id) } else { None };
         let term_start = term.map_or(Time::ZERO, |term| term.start);
         let mut horizon = self.now;
         for feed in [Feed::Bindings, Feed::Services, Feed::Slices] {
@@ -212,7 +217,8 @@ impl Sim {
                 object(Promise::CurrentCache, format!("removes {} while its watch of {feed:?} is down", list(targets)));
             }
         }
-        let (unknown, since) = (Past::default(), horizon.as_secs_f64());
+        let unknown = Past::default();
+        let since = horizon.as_secs_f64();
         for target in targets {
             let past = self.checker.pasts.get(&group).and_then(|all| all.get(target)).unwrap_or(&unknown);
             match operation {
@@ -257,14 +263,15 @@ impl Sim {
     /// What the group lacks, and what it has too many of.
     pub(super) fn faults_of(&self, group: usize) -> (Targets, Targets) {
         let expected = self.world.expected(group, self.setup.brake);
-        let (members, foreign) = (self.cloud.members(&self.world.groups[group].arn), &self.world.groups[group].foreign);
+        let members = self.cloud.members(&self.world.groups[group].arn);
+        let foreign = &self.world.groups[group].foreign;
         let wanted = expected.required.union(foreign).filter(|target| !self.weather.refused.contains(&target.id));
         let missing = wanted.filter(|target| !members.contains(target)).copied().collect();
         let extra = members.difference(&expected.tolerated).filter(|target| !foreign.contains(target)).copied();
         // What lands beyond the limits in a group that is not ours alone, no audit can tell from another's target.
         let is_bound = |app: &App| app.group == group && app.binding.is_some();
         let audited = self.world.groups[group].kind != Kind::Shared && self.world.apps.iter().any(is_bound);
-        let extra = extra.filter(|_| audited || !self.setup.beyond_limits).collect();
+        let extra = if audited || !self.setup.beyond_limits { extra.collect() } else { Targets::new() };
         // `assist` holds no finalizer, so it has no say before a binding is adopted or once it is deleted.
         let is_adopted = |app: &App| app.group == group && app.is_adopted();
         if self.setup.assists && !self.world.apps.iter().any(is_adopted) {
@@ -296,24 +303,30 @@ impl Sim {
         }
         for group in (0..self.world.groups.len()).filter(|group| self.world.groups[*group].flaw.is_none()) {
             let (missing, extra) = self.faults_of(group);
-            found.extend(
-                (!missing.is_empty())
-                    .then(|| (Promise::Convergence, format!("group {group} lacks {}", list(&missing)))),
-            );
-            found.extend(
-                (!extra.is_empty()).then(|| (Promise::NoLeak, format!("group {group} keeps {}", list(&extra)))),
-            );
+            if !missing.is_empty() {
+                found.push((Promise::Convergence, format!("group {group} lacks {}", list(&missing))));
+            }
+            if !extra.is_empty() {
+                found.push((Promise::NoLeak, format!("group {group} keeps {}", list(&extra))));
+            }
         }
         for app in 0..self.world.apps.len() {
-            found.extend(self.unfinished(app).map(|what| (Promise::Convergence, format!("app {app}: {what}"))));
+            if let Some(what) = self.unfinished(app) {
+                found.push((Promise::Convergence, format!("app {app}: {what}")));
+            }
         }
-        found.into_iter().for_each(|(promise, why)| self.broken(promise, why));
+        for (promise, why) in found {
+            self.broken(promise, why);
+        }
     }
 
     /// What is left to do in Kubernetes for an app.
     fn unfinished(&self, number: usize) -> Option<&'static str> {
         let app = &self.world.apps[number];
-        let group = Some(&self.world.groups[app.group]).filter(|group| group.flaw.is_none())?;
+        let group = &self.world.groups[app.group];
+        if group.flaw.is_some() {
+            return None;
+        }
         let own = !self.setup.assists;
         if !own && !app.is_adopted() {
             return None;
@@ -322,8 +335,9 @@ impl Sim {
         let Some(binding) = &app.binding else {
             return self.api.ledgers.get(&app.key).filter(|it| it.held).map(|_| "its ledger outlives its binding");
         };
-        let Some(record) = record.filter(|_| binding.deleted.is_none()) else {
-            return Some("its binding has no record, or has not been let go");
+        let record = match record {
+            Some(record) if binding.deleted.is_none() => record,
+            _ => return Some("its binding has no record, or has not been let go"),
         };
         let members = self.cloud.members(&group.arn);
         let waits = |pod: &PodState| {

@@ -164,13 +164,17 @@ impl Sim {
             is_aws_write,
             hangs: flaw == Some(Flaw::Hangs),
         };
-        let (leaving, served, decided) = (job.call.clone(), job.call.clone(), self.now);
+        let leaving = job.call.clone();
+        let served = job.call.clone();
+        let decided = self.now;
         let leave = move |sim: &mut Self| {
             note!(sim, "{id} sends {}", describe(&leaving));
             if let Some(objections) = objections {
                 sim.tally.count(Count::AwsWrites);
                 sim.check_write(id, || describe(&leaving));
-                objections.into_iter().for_each(|(promise, why)| sim.broken(promise, why));
+                for (promise, why) in objections {
+                    sim.broken(promise, why);
+                }
             }
         };
         let serve = move |sim: &mut Self| {
@@ -178,7 +182,10 @@ impl Sim {
                 return Err(Error { kind: ErrorKind::Denied, message: "not authorized".into() });
             }
             let outcome = sim.serve_aws(&served);
-            if let Some(group) = group.filter(|_| is_aws_write && outcome.is_ok()) {
+            if let Some(group) = group
+                && is_aws_write
+                && outcome.is_ok()
+            {
                 note!(sim, "AWS applies {id}'s {}", describe(&served));
                 sim.observe_members(group);
                 if let Call::Write(_, Operation::Register, targets, _) = &served {
@@ -199,7 +206,8 @@ impl Sim {
     }
 
     fn serve_aws(&mut self, call: &Call) -> Result<Reply, Error> {
-        let (now, request) = (self.cloud.instant(self.now), request(call));
+        let now = self.cloud.instant(self.now);
+        let request = request(call);
         if self.weather.throttled > self.now && self.chance(70) {
             self.cloud.model.empty_buckets(now);
         }

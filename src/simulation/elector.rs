@@ -38,9 +38,10 @@ impl Sim {
     }
 
     fn campaign_at(&mut self, id: Id, time: Time) {
-        if self.process_mut(id).next_campaign.replace(time) == Some(time) {
+        if self.process(id).next_campaign == Some(time) {
             return;
         }
+        self.process_mut(id).next_campaign = Some(time);
         self.in_process(id, time, move |sim| {
             if sim.process(id).next_campaign == Some(time) {
                 sim.process_mut(id).next_campaign = None;

@@ -85,7 +85,8 @@ impl Sim {
             Fault::Kill | Fault::Stop | Fault::Pause | Fault::StuckEngine | Fault::Partition | Fault::KillAll
         );
         if timed && self.weather.trap.is_none() && self.chance(70) {
-            let (awaits_left, aws_writes_only) = (self.random.u32(..8), self.chance(60));
+            let awaits_left = self.random.u32(..8);
+            let aws_writes_only = self.chance(60);
             self.weather.trap = Some(Trap { fault, awaits_left, aws_writes_only });
             return;
         }
@@ -94,7 +95,9 @@ impl Sim {
         let at_leader = self.chance(if of_watch { 35 } else { 70 });
         let leader = self.checker.leader(self.now).filter(|id| at_leader && self.is_alive(*id));
         let victim = leader.or_else(|| self.pick(self.living()));
-        victim.into_iter().for_each(|victim| self.strike(fault, victim));
+        if let Some(victim) = victim {
+            self.strike(fault, victim);
+        }
     }
 
     /// A call has been decided on, has left, has taken effect or has been answered.
@@ -102,7 +105,8 @@ impl Sim {
         let Some(trap) = self.weather.trap.as_mut().filter(|it| trip.is_aws_write || !it.aws_writes_only) else {
             return;
         };
-        let (fault, victim) = (trap.fault, trip.from);
+        let fault = trap.fault;
+        let victim = trip.from;
         match trap.awaits_left.checked_sub(1) {
             Some(left) => trap.awaits_left = left,
             None => {
@@ -146,37 +150,59 @@ impl Sim {
                 let peer = if fault == Fault::AwsOutage { Peer::Aws } else { Peer::Kubernetes };
                 let link = &mut self.weather.links[peer as usize];
                 prolong(if heads { &mut link.down } else { &mut link.cut }, until);
-                for id in self.living().into_iter().filter(|_| peer == Peer::Kubernetes) {
-                    let restarted = self.chance(50);
-                    match heads {
-                        true => Feed::iter().for_each(|feed| self.break_watch(id, feed, self.now, restarted)),
-                        false => self.starve_watches(id, until),
+                if peer == Peer::Kubernetes {
+                    for id in self.living() {
+                        let restarted = self.chance(50);
+                        if heads {
+                            for feed in Feed::iter() {
+                                self.break_watch(id, feed, self.now, restarted);
+                            }
+                        } else {
+                            self.starve_watches(id, until);
+                        }
                     }
                 }
             }
             Fault::FlakyNetwork => {
-                peers.into_iter().for_each(|peer| prolong(&mut self.weather.links[peer as usize].flaky, until));
+                for peer in peers {
+                    prolong(&mut self.weather.links[peer as usize].flaky, until);
+                }
             }
             Fault::SlowNetwork => {
-                peers.into_iter().for_each(|peer| prolong(&mut self.weather.links[peer as usize].slow, until));
+                for peer in peers {
+                    prolong(&mut self.weather.links[peer as usize].slow, until);
+                }
             }
             Fault::Throttling => prolong(&mut self.weather.throttled, until),
             Fault::LaggingWatch | Fault::SilentWatch | Fault::BrokenWatch | Fault::ExpiredWatch => {
                 let share = if heads { 25 } else { 60 };
-                let feeds: Vec<Feed> = Feed::iter().filter(|_| self.chance(share)).collect();
+                let mut feeds = Vec::new();
+                for feed in Feed::iter() {
+                    if self.chance(share) {
+                        feeds.push(feed);
+                    }
+                }
                 note!(self, "    of {feeds:?}");
-                feeds.into_iter().for_each(|feed| self.spoil_watch(fault, victim, feed, until));
+                for feed in feeds {
+                    self.spoil_watch(fault, victim, feed, until);
+                }
             }
             Fault::BlindTakeover => {
                 let feeds: Vec<Feed> = Feed::iter().filter(|feed| *feed != Feed::Leases && self.chance(40)).collect();
                 note!(self, "    of {feeds:?}");
                 let standbys = self.living().into_iter().filter(|id| Some(*id) != self.checker.leader(self.now));
                 for id in standbys.collect::<Vec<_>>() {
-                    feeds.iter().for_each(|feed| self.silence_watch(id, *feed));
+                    for feed in &feeds {
+                        self.silence_watch(id, *feed);
+                    }
                 }
                 self.at(until, move |sim| sim.end_leader(if heads { Fault::Stop } else { Fault::Kill }));
             }
-            Fault::KillAll => self.living().into_iter().for_each(|id| self.bury(id)),
+            Fault::KillAll => {
+                for id in self.living() {
+                    self.bury(id);
+                }
+            }
             Fault::StalledSlices => prolong(&mut self.world.slices_stalled, until),
             Fault::DeletedLease => {
                 self.checker.lease_deleted();
@@ -193,7 +219,7 @@ impl Sim {
             Fault::RefusedTarget => {
                 // The address that the next pod is likely to get.
                 let fresh = self.next_address();
-                let reused = self.world.free_addresses.last().copied().filter(|_| heads);
+                let reused = if heads { self.world.free_addresses.last().copied() } else { None };
                 let id = pod_target(reused.unwrap_or(fresh)).id;
                 self.refuse(id);
                 self.at(until, move |sim| {
@@ -214,7 +240,9 @@ impl Sim {
     }
 
     pub(super) fn end_leader(&mut self, how: Fault) {
-        self.checker.leader(self.now).into_iter().for_each(|leader| self.strike(how, leader));
+        if let Some(leader) = self.checker.leader(self.now) {
+            self.strike(how, leader);
+        }
     }
 
     pub(super) fn refuse(&mut self, id: TargetId) {
@@ -251,7 +279,8 @@ impl Sim {
     fn drift(&mut self, removes: bool) {
         let whole = (0..self.world.groups.len()).filter(|group| self.world.groups[*group].kind != Kind::Shared);
         let Some(group) = self.pick(whole.collect()) else { return };
-        let (arn, kind) = (self.world.groups[group].arn.clone(), self.world.groups[group].kind);
+        let arn = self.world.groups[group].arn.clone();
+        let kind = self.world.groups[group].kind;
         let stranger = if kind == Kind::Instances { node_target(999) } else { pod_target(Ipv4Addr::new(10, 8, 0, 1)) };
         let (operation, target) = match self.pick(self.cloud.members(&arn).into_iter().collect()) {
             Some(member) if removes => (Operation::Deregister, member),

@@ -30,7 +30,8 @@ impl World {
     fn wanted_by_lbc(&self, app: usize) -> Targets {
         let of_endpoint = |endpoint: &Endpoint| {
             let pod = self.pods.get(&endpoint.name)?;
-            let standing = match self.nodes.get(&pod.node).filter(|_| pod.containers_ready) {
+            let node = if pod.containers_ready { self.nodes.get(&pod.node) } else { None };
+            let standing = match node {
                 _ if endpoint.ready => Truth::True,
                 Some(Truth::True) if endpoint.terminating => Truth::False,
                 node => *node?,
@@ -53,7 +54,11 @@ impl Sim {
             note!(self, "LBC dies");
             self.lbc.died_at = Some(self.now);
             for delay in [ms(3000), ms(15_000)] {
-                self.at(self.now + delay, |sim| sim.living().into_iter().for_each(|id| sim.show_lbc_lease(id)));
+                self.at(self.now + delay, |sim| {
+                    for id in sim.living() {
+                        sim.show_lbc_lease(id);
+                    }
+                });
             }
         }
     }
@@ -61,8 +66,12 @@ impl Sim {
     pub(super) fn revive_lbc(&mut self) {
         note!(self, "LBC is back");
         self.lbc.died_at = None;
-        self.living().into_iter().for_each(|id| self.show_lbc_lease(id));
-        (0..self.world.apps.len()).for_each(|app| self.nudge_lbc(app));
+        for id in self.living() {
+            self.show_lbc_lease(id);
+        }
+        for app in 0..self.world.apps.len() {
+            self.nudge_lbc(app);
+        }
     }
 
     pub(super) fn show_lbc_lease(&mut self, id: Id) {
@@ -99,9 +108,13 @@ impl Sim {
             return;
         }
         if self.lbc.checkpoints.remove(&binding.uid).is_some() || binding.finalizers.is_empty() {
-            self.edit_binding(app, |it| (it.finalizers, it.checkpointed) = (vec![FINALIZER.into()], false));
+            self.edit_binding(app, |it| {
+                it.finalizers = vec![FINALIZER.into()];
+                it.checkpointed = false;
+            });
         }
-        let (group, wanted) = (self.world.apps[app].group, &checkpoint.1);
+        let group = self.world.apps[app].group;
+        let wanted = &checkpoint.1;
         let arn = self.world.groups[group].arn.clone();
         let members = self.cloud.members(&arn);
         for (operation, from, lacking) in
@@ -115,14 +128,20 @@ impl Sim {
         self.observe_members(group);
         for (pod, _) in gated.iter().filter(|(_, target)| members.contains(target)) {
             let gate = Gate { status: Truth::True, reason: "".into(), message: "".into() };
-            self.edit_pod(pod, |pod| (pod.gate_open, pod.gate) = (true, Some(gate)));
+            self.edit_pod(pod, |pod| {
+                pod.gate_open = true;
+                pod.gate = Some(gate);
+            });
         }
         if !gated.is_empty() || self.cloud.members(&arn) != *wanted {
             return self.after(1000..5000, move |sim| sim.nudge_lbc(app));
         }
         self.edit_binding(app, |it| match it.deleted {
             Some(_) => it.finalizers.clear(),
-            None => (it.checkpointed, it.observed_generation) = (true, Some(it.generation)),
+            None => {
+                it.checkpointed = true;
+                it.observed_generation = Some(it.generation);
+            }
         });
         self.lbc.checkpoints.insert(binding.uid, checkpoint);
     }

@@ -59,7 +59,8 @@ struct Call<T> {
 impl Sim {
     /// The worse of the server's troubles and the process's own.
     pub(super) fn link(&self, id: Id, peer: Peer) -> Link {
-        let (all, own) = (self.weather.links[peer as usize], self.process(id).links[peer as usize]);
+        let all = self.weather.links[peer as usize];
+        let own = self.process(id).links[peer as usize];
         Link {
             down: all.down.max(own.down),
             cut: all.cut.max(own.cut),
@@ -77,7 +78,8 @@ impl Sim {
         serve: impl FnOnce(&mut Self) -> T + 'static,
         end: impl FnOnce(&mut Self, Result<T, Lost>) + 'static,
     ) {
-        let (id, limit) = (trip.from, self.now + self.process(trip.from).clock.takes(trip.timeout));
+        let id = trip.from;
+        let limit = self.now + self.process(trip.from).clock.takes(trip.timeout);
         let slow = self.link(id, trip.to).slow > self.now;
         let call = Rc::new(Call { trip, ending: Cell::new(Some(Box::new(end))), ended: Cell::new(false) });
         let timed = call.clone();
@@ -98,19 +100,25 @@ impl Sim {
     }
 
     fn travel<T: 'static>(&mut self, call: Rc<Call<T>>, serve: impl FnOnce(&mut Self) -> T + 'static) {
-        let (id, peer) = (call.trip.from, call.trip.to);
-        let (link, now) = (self.link(id, peer), self.now);
+        let id = call.trip.from;
+        let peer = call.trip.to;
+        let link = self.link(id, peer);
+        let now = self.now;
         let (usual, latest) = match peer {
             Peer::Kubernetes if self.weather.api_is_distant => (70..80, 9000),
             Peer::Kubernetes => (1..15, 9000),
             Peer::Aws if self.setup.beyond_limits => (10..60, 12_000),
             Peer::Aws => (10..60, self.config.aws.call_timeout.as_millis() as u64 * 9 / 10),
         };
-        let mishap = (link.flaky > now && self.chance(40)).then(|| self.random.u8(..5));
-        let (lose_request, lose_reply) = (link.cut > now || mishap == Some(0), link.deaf > now || mishap == Some(1));
-        let (reset, server_error, late_reply) = (mishap == Some(2), mishap == Some(3), mishap == Some(4));
+        let mishap = if link.flaky > now && self.chance(40) { Some(self.random.u8(..5)) } else { None };
+        let lose_request = link.cut > now || mishap == Some(0);
+        let lose_reply = link.deaf > now || mishap == Some(1);
+        let reset = mishap == Some(2);
+        let server_error = mishap == Some(3);
+        let late_reply = mishap == Some(4);
         if link.down > now || reset {
-            let (call, noticed) = (call.clone(), self.soon(1..20));
+            let call = call.clone();
+            let noticed = self.soon(1..20);
             self.in_process(id, noticed, move |sim| sim.end_call(&call, Err(Lost::Broken)));
         }
         if link.down > now || lose_request || call.trip.hangs {
@@ -118,7 +126,8 @@ impl Sim {
         }
         let out = if reset || (link.slow > now && self.chance(60)) { 0..latest } else { usual.clone() };
         let back = if late_reply || (link.slow > now && self.chance(30)) { 0..5000 } else { usual };
-        let (arrival, way_back) = (self.soon(out), self.soon(back) - now);
+        let arrival = self.soon(out);
+        let way_back = self.soon(back) - now;
         if reset || link.slow > now || late_reply {
             self.weather.lasts_until(arrival + way_back);
         }
@@ -142,7 +151,10 @@ impl Sim {
     }
 
     fn await_lapse<T: 'static>(&mut self, call: Rc<Call<T>>) {
-        let Some(fence) = call.trip.fence.as_ref().filter(|_| !call.ended.get()) else { return };
+        let Some(fence) = &call.trip.fence else { return };
+        if call.ended.get() {
+            return;
+        }
         let id = call.trip.from;
         let deadline = fence.deadline(self.reading(id).mono);
         let time = deadline.map_or(self.now, |deadline| self.process(id).clock.shows(deadline));

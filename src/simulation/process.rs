@@ -116,9 +116,10 @@ impl Sim {
 
     pub(super) fn start_process(&mut self) {
         let id = Id(self.processes.len());
-        let (rate, skew) = match self.setup.skewed_clocks {
-            true => (self.random.u32(950..=1050), self.random.i64(-600..=600)),
-            false => (1000, 0),
+        let (rate, skew) = if self.setup.skewed_clocks {
+            (self.random.u32(950..=1050), self.random.i64(-600..=600))
+        } else {
+            (1000, 0)
         };
         note!(self, "{id} starts, with a clock {skew} s off that runs at {rate}/1000");
         self.tally.count(Count::Processes);
@@ -185,7 +186,9 @@ impl Sim {
             let Some(mut backlog) = sim.processes[id.0].as_mut().and_then(|it| it.backlog.take()) else { return };
             note!(sim, "{id} wakes");
             sim.random.shuffle(&mut backlog);
-            backlog.into_iter().for_each(|task| sim.in_process(id, sim.now, task));
+            for task in backlog {
+                sim.in_process(id, sim.now, task);
+            }
         });
     }
 
@@ -224,7 +227,8 @@ impl Sim {
     }
 
     fn handle(&mut self, id: Id, input: Input) {
-        let (now, process) = (self.reading(id), self.process_mut(id));
+        let now = self.reading(id);
+        let process = self.process_mut(id);
         assert!(process.stall.is_none(), "a stuck engine takes no input");
         if process.stage != Stage::Releasing {
             process.engine.handle(input, now);
@@ -244,7 +248,8 @@ impl Sim {
     }
 
     fn step(&mut self, id: Id) {
-        let (now, process) = (self.reading(id), self.process_mut(id));
+        let now = self.reading(id);
+        let process = self.process_mut(id);
         if process.stage == Stage::Releasing {
             return;
         }

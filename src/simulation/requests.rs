@@ -70,9 +70,12 @@ impl Sim {
             self.broken(Promise::Assist, format!("{id} asks for {ask:?}"));
         }
         self.digest(id, format_args!("{:?} {ask:?}", job.key));
-        let (key, uid, asked) = (job.key.clone(), job.uid, self.now);
+        let key = job.key.clone();
+        let uid = job.uid;
+        let asked = self.now;
         let text = if self.trace.is_some() { describe(&key, &ask) } else { String::new() };
-        let (leaving, served) = (text.clone(), text.clone());
+        let leaving = text.clone();
+        let served = text.clone();
         let about = key.clone();
         let leave = move |sim: &mut Self| {
             note!(sim, "{id} sends {leaving}");
@@ -172,9 +175,10 @@ impl Sim {
     }
 
     fn patch_binding(&mut self, key: &ObjectKey, applied: bool, patch: impl FnOnce(&mut BindingState)) -> Answer {
-        let current = match self.world.app_named(key).filter(|_| applied) {
-            Some(app) => self.edit_binding(app, patch),
-            None => self.api.bindings.get(key).cloned(),
+        let current = if applied && let Some(app) = self.world.app_named(key) {
+            self.edit_binding(app, patch)
+        } else {
+            self.api.bindings.get(key).cloned()
         };
         Answer::Binding { applied, current: current.map(Box::new) }
     }
@@ -201,8 +205,10 @@ impl Sim {
             let pod = api.pods.as_of(moment()).get(&key.sibling(&name)).map(|it| (**it).clone());
             snapshot.pods.push((name, pod));
         }
-        snapshot.nodes = nodes
-            .then(|| api.nodes.as_of(moment()).iter().map(|(key, it)| (key.name.clone(), (**it).clone())).collect());
+        if nodes {
+            let nodes = api.nodes.as_of(moment());
+            snapshot.nodes = Some(nodes.iter().map(|(key, it)| (key.name.clone(), (**it).clone())).collect());
+        }
         Answer::Snapshot(Box::new(snapshot))
     }
 
@@ -217,11 +223,13 @@ impl Sim {
             LedgerAsk::Put(ledger) => stored.with(ledger.targets, ledger.held),
             LedgerAsk::Delete => stored,
         };
-        (next.version, next.deleting) = (Some(self.api.next_version()), next.deleting || deletes);
-        match next.deleting && !next.held {
-            true => self.api.ledgers.remove(key),
-            false => self.api.ledgers.insert(key.clone(), next.clone()),
-        };
+        next.version = Some(self.api.next_version());
+        next.deleting |= deletes;
+        if next.deleting && !next.held {
+            self.api.ledgers.remove(key);
+        } else {
+            self.api.ledgers.insert(key.clone(), next.clone());
+        }
         Answer::Ledger { applied: true, current: if deletes { Ledger::default() } else { next } }
     }
 }

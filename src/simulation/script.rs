@@ -50,9 +50,13 @@ impl Sim {
         self.populate();
         // Groups that others have filled show it by now.
         self.run_for(self.setup.read_lag.as_millis() as u64);
-        (0..self.setup.replicas).for_each(|_| self.after(0..500, Self::start_process));
-        let (start, end) = (self.soon(0..4000), self.soon(15_000..30_000));
-        let (change_gap, fault_gap) = (self.random.u64(600..2500), self.random.u64(1500..6000));
+        for _ in 0..self.setup.replicas {
+            self.after(0..500, Self::start_process);
+        }
+        let start = self.soon(0..4000);
+        let end = self.soon(15_000..30_000);
+        let change_gap = self.random.u64(600..2500);
+        let fault_gap = self.random.u64(1500..6000);
         for (task, longest_gap) in [Self::change_something, Self::inject].into_iter().zip([change_gap, fault_gap]) {
             let mut time = start;
             while time < end {
@@ -124,11 +128,19 @@ impl Sim {
     /// Gives the first app a Service, a binding and three ready pods on ready nodes.
     pub(super) fn mend_first_app(&mut self) {
         let unready = self.world.nodes.iter().filter(|(_, ready)| **ready != Truth::True).map(|(node, _)| *node);
-        unready.collect::<Vec<_>>().into_iter().for_each(|node| self.set_node(node, Some(Truth::True)));
+        for node in unready.collect::<Vec<_>>() {
+            self.set_node(node, Some(Truth::True));
+        }
         let unfit = self.world.pods_of(0).filter(|(_, pod)| pod.life != Life::Running || !pod.containers_ready);
-        unfit.map(|(key, _)| key.clone()).collect::<Vec<_>>().iter().for_each(|key| self.delete_pod(key));
-        self.running_pods(0).iter().skip(3).for_each(|key| self.delete_pod(key));
-        (self.running_pods(0).len()..3).for_each(|_| drop(self.add_pod(0, true)));
+        for key in unfit.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.delete_pod(&key);
+        }
+        for key in self.running_pods(0).iter().skip(3) {
+            self.delete_pod(key);
+        }
+        for _ in self.running_pods(0).len()..3 {
+            self.add_pod(0, true);
+        }
         self.set_backend(0, Backend::Whole);
         self.bind(0);
         self.run_for(15_000);
@@ -138,18 +150,31 @@ impl Sim {
         note!(self, "=== bad neighbours");
         self.mend_first_app();
         let mut neighbours = Vec::new();
-        for flaw in Flaw::iter().filter(|_| self.chance(60)).collect::<Vec<_>>() {
+        let mut flaws = Vec::new();
+        for flaw in Flaw::iter() {
+            if self.chance(60) {
+                flaws.push(flaw);
+            }
+        }
+        for flaw in flaws {
             let group = self.add_group(Kind::Pods, Some(flaw));
             neighbours.push(self.add_app(group));
         }
         for round in 0..3 {
-            let bad = (round == 1).then(|| self.add_pod(0, true)).flatten();
-            bad.into_iter().for_each(|pod| self.refuse(pod_target(self.world.pods[&pod].address).id));
-            neighbours.iter().for_each(|app| drop(self.add_pod(*app, true)));
+            if round == 1
+                && let Some(bad) = self.add_pod(0, true)
+            {
+                self.refuse(pod_target(self.world.pods[&bad].address).id);
+            }
+            for app in &neighbours {
+                self.add_pod(*app, true);
+            }
             let is_good = |key: &_| !self.weather.refused.contains(&pod_target(self.world.pods[key].address).id);
             let old = self.running_pods(0).into_iter().find(is_good);
             self.add_pod(0, true);
-            old.iter().for_each(|old| self.delete_pod(old));
+            if let Some(old) = old {
+                self.delete_pod(&old);
+            }
             self.run_for(PROMPT);
             let (missing, extra) = self.faults_of(0);
             if !missing.is_empty() || !extra.is_empty() {
@@ -164,11 +189,15 @@ impl Sim {
         note!(self, "=== relists");
         self.mend_first_app();
         let Some(leader) = self.checker.leader(self.now) else { return };
-        self.world.nodes.keys().next().copied().into_iter().for_each(|node| self.replace_node(node));
+        if let Some(node) = self.world.nodes.keys().next().copied() {
+            self.replace_node(node);
+        }
         self.run_for(CALM);
         self.checker.at_rest = true;
         let until = self.soon(4000..20_000);
-        Feed::iter().for_each(|feed| self.spoil_watch(Fault::ExpiredWatch, leader, feed, until));
+        for feed in Feed::iter() {
+            self.spoil_watch(Fault::ExpiredWatch, leader, feed, until);
+        }
         self.run_for(CALM);
         self.check_settled();
     }
@@ -208,7 +237,9 @@ impl Sim {
         }
         self.end_pod(&pods[0]);
         self.expect_members(&pods[1..], "after one of the unready pods ended");
-        self.running_pods(0).iter().for_each(|pod| self.terminate(pod, 5000..6000));
+        for pod in self.running_pods(0) {
+            self.terminate(&pod, 5000..6000);
+        }
         self.run_for(PROMPT);
         self.expect_members(&[], "scaled to zero");
     }
@@ -216,7 +247,8 @@ impl Sim {
     fn missing_service(&mut self) {
         note!(self, "=== missing Service");
         self.mend_first_app();
-        let (pods, grace) = (self.running_pods(0), self.config.brake.backend_grace.as_millis() as u64);
+        let pods = self.running_pods(0);
+        let grace = self.config.brake.backend_grace.as_millis() as u64;
         let backend = if self.random.bool() { Backend::NoService } else { Backend::NoPort };
         self.set_backend(0, backend);
         self.run_for(grace * 9 / 10 - PROMPT);
@@ -239,11 +271,13 @@ impl Sim {
             let before = self.tally.get(Item::Count(Count::AwsWrites));
             let old = self.running_pods(0).pop();
             self.add_pod(0, true);
-            old.iter().for_each(|old| self.delete_pod(old));
+            if let Some(old) = old {
+                self.delete_pod(&old);
+            }
             // A read may not show LBC's write until after the grace.
             self.run_for(self.config.lbc.grace.as_millis() as u64 + PROMPT * 2);
-            let (writes, (missing, extra)) =
-                (self.tally.get(Item::Count(Count::AwsWrites)) - before, self.faults_of(0));
+            let writes = self.tally.get(Item::Count(Count::AwsWrites)) - before;
+            let (missing, extra) = self.faults_of(0);
             let in_sight = self.setup.read_lag < super::ms(1000);
             if !missing.is_empty() || !extra.is_empty() || (lbc_works && in_sight && writes > 0) {
                 self.broken(
@@ -258,18 +292,24 @@ impl Sim {
     fn teardown(&mut self) {
         note!(self, "=== teardown");
         let forced = self.random.bool();
-        (0..self.world.apps.len()).for_each(|app| self.unbind(app));
+        for app in 0..self.world.apps.len() {
+            self.unbind(app);
+        }
         if forced {
             // Someone takes the finalizers off in the middle of the cleanup, which leaves targets behind.
             let patience = self.random.u64(..200);
             self.run_for(patience);
-            (0..self.world.apps.len()).for_each(|app| drop(self.edit_binding(app, |it| it.finalizers.clear())));
+            for app in 0..self.world.apps.len() {
+                self.edit_binding(app, |it| it.finalizers.clear());
+            }
         } else {
             self.run_for(15_000);
             self.check_settled();
         }
         self.delete_all_pods();
-        (0..self.world.apps.len()).for_each(|app| self.set_backend(app, Backend::NoService));
+        for app in 0..self.world.apps.len() {
+            self.set_backend(app, Backend::NoService);
+        }
         self.run_for(15_000);
         for id in self.living() {
             for (part, text) in self.process(id).engine.dump() {
@@ -281,13 +321,17 @@ impl Sim {
     }
 
     fn delete_all_pods(&mut self) {
-        self.world.pods.keys().cloned().collect::<Vec<_>>().iter().for_each(|pod| self.delete_pod(pod));
+        for pod in self.world.pods.keys().cloned().collect::<Vec<_>>() {
+            self.delete_pod(&pod);
+        }
     }
 
     /// Has the same processes live through rounds of changes. Returns the size of their state after each.
     pub(super) fn wear(&mut self, rounds: usize) -> Vec<usize> {
         self.populate();
-        (0..self.setup.replicas).for_each(|_| self.start_process());
+        for _ in 0..self.setup.replicas {
+            self.start_process();
+        }
         let round = |_| {
             for _ in 0..150 {
                 self.change_something();
@@ -297,7 +341,9 @@ impl Sim {
             self.delete_all_pods();
             // No address comes twice, so nothing that is kept by address can hide.
             self.world.free_addresses.clear();
-            (0..self.world.apps.len()).for_each(|app| self.bind(app));
+            for app in 0..self.world.apps.len() {
+                self.bind(app);
+            }
             self.run_for(self.config.brake.window.as_millis() as u64 + CALM);
             self.check_settled();
             let dumps = self.living().into_iter().flat_map(|id| self.process(id).engine.dump());

@@ -58,12 +58,17 @@ impl Tally {
     }
 
     pub fn absorb(&mut self, other: &Self) {
-        other.0.iter().for_each(|(item, amount)| self.add(*item, *amount));
+        for (item, amount) in &other.0 {
+            self.add(*item, *amount);
+        }
     }
 }
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|(item, amount)| writeln!(f, "{amount:>10} {item:?}"))
+        for (item, amount) in &self.0 {
+            writeln!(f, "{amount:>10} {item:?}")?;
+        }
+        Ok(())
     }
 }

@@ -54,13 +54,18 @@ fn resident_memory() -> String {
 
 #[test]
 fn no_seed_breaks_a_promise() {
-    let (chosen, traced) = (chosen_seeds(), std::env::var_os("TGSYNC_TRACE").is_some());
+    let chosen = chosen_seeds();
+    let traced = std::env::var_os("TGSYNC_TRACE").is_some();
     let seeds = chosen.clone().unwrap_or(USUAL_SEEDS);
-    let (started, tenth) = (Instant::now(), (seeds.end - seeds.start).div_ceil(10));
-    let (mut tally, mut failed) = (Tally::default(), Vec::new());
+    let started = Instant::now();
+    let tenth = (seeds.end - seeds.start).div_ceil(10);
+    let mut tally = Tally::default();
+    let mut failed = Vec::new();
     for (done, seed) in (1..).zip(seeds) {
         let outcome = run(seed, traced);
-        outcome.trace.iter().for_each(|line| println!("{line}"));
+        for line in &outcome.trace {
+            println!("{line}");
+        }
         tally.absorb(&outcome.tally);
         if let Some(why) =
             outcome.violations.first().map(ToString::to_string).or(outcome.panicked.then(|| "panicked".into()))

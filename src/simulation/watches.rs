@@ -126,7 +126,9 @@ impl Sim {
     }
 
     pub(super) fn start_watches(&mut self, id: Id) {
-        Feed::iter().for_each(|feed| for_feed!(feed, self.reconnect(id)));
+        for feed in Feed::iter() {
+            for_feed!(feed, self.reconnect(id));
+        }
     }
 
     /// The process has seen all that happened to this kind before the time returned.
@@ -183,7 +185,8 @@ impl Sim {
     }
 
     fn tell<T: Watched>(&mut self, id: Id, event: Event<T>) {
-        let (feed, watch) = (T::FEED, self.watch(id, T::FEED));
+        let feed = T::FEED;
+        let watch = self.watch(id, T::FEED);
         let was_live = watch.is_live;
         match event {
             Event::Relisting | Event::Failed | Event::Forbidden => watch.is_live = false,
@@ -205,7 +208,9 @@ impl Sim {
 
     fn reconnect<T: Watched>(&mut self, id: Id) {
         let watch = self.watch(id, T::FEED);
-        (watch.connection, watch.following, watch.silent) = (watch.connection + 1, false, false);
+        watch.connection += 1;
+        watch.following = false;
+        watch.silent = false;
         let longest = (50u64 << watch.failures.min(6)).min(2000);
         let time = self.soon(longest / 2..longest);
         self.on_connection::<T>(id, time, move |sim| sim.connect::<T>(id));
@@ -223,7 +228,8 @@ impl Sim {
             return self.follow::<T>(id);
         }
         let store = T::store(&mut self.api);
-        let (objects, end) = (store.as_of(self.now).into_owned().into_iter().collect(), store.history.len());
+        let objects = store.as_of(self.now).into_owned().into_iter().collect();
+        let end = store.history.len();
         self.tally.count(Count::Relists);
         self.tell::<T>(id, Event::Relisting);
         self.page::<T>(id, objects, end);
@@ -234,18 +240,22 @@ impl Sim {
         let strained = self.process(id).watches[T::FEED as usize].strained > self.now;
         let size = self.random.usize(1..=if strained { 3 } else { 12 });
         let rest = objects.split_off(size.min(objects.len()));
-        objects.into_iter().for_each(|(key, object)| self.tell(id, Event::Listed(key, T::clone(&object))));
+        for (key, object) in objects {
+            self.tell(id, Event::Listed(key, T::clone(&object)));
+        }
         if rest.is_empty() {
             let watch = self.watch(id, T::FEED);
-            (watch.resumable, watch.next) = (true, end);
+            watch.resumable = true;
+            watch.next = end;
             self.tell::<T>(id, Event::Relisted);
             return self.follow::<T>(id);
         }
         let link = self.link(id, Peer::Kubernetes);
         let time = self.soon(if strained { 100..3000 } else { 2..20 }).max(link.cut).max(link.deaf);
-        match strained && self.chance(15) {
-            true => self.break_watch(id, T::FEED, time, true),
-            false => self.on_connection::<T>(id, time, move |sim| sim.page::<T>(id, rest, end)),
+        if strained && self.chance(15) {
+            self.break_watch(id, T::FEED, time, true);
+        } else {
+            self.on_connection::<T>(id, time, move |sim| sim.page::<T>(id, rest, end));
         }
     }
 
@@ -253,7 +263,8 @@ impl Sim {
     fn follow<T: Watched>(&mut self, id: Id) {
         let watch = self.watch(id, T::FEED);
         let trial = if watch.failures > 0 { ms(1000) } else { Duration::ZERO };
-        (watch.following, watch.failures) = (true, 0);
+        watch.following = true;
+        watch.failures = 0;
         let link = self.link(id, Peer::Kubernetes);
         self.on_connection::<T>(id, (self.now + trial).max(link.cut).max(link.deaf), move |sim| {
             if !sim.watch(id, T::FEED).silent {
@@ -264,11 +275,14 @@ impl Sim {
     }
 
     pub(super) fn announce<T: Watched>(&mut self) {
-        self.living().into_iter().for_each(|id| self.send_events::<T>(id));
+        for id in self.living() {
+            self.send_events::<T>(id);
+        }
     }
 
     fn send_events<T: Watched>(&mut self, id: Id) {
-        let (now, end) = (self.now, T::store(&mut self.api).history.len());
+        let now = self.now;
+        let end = T::store(&mut self.api).history.len();
         let watch = self.watch(id, T::FEED);
         if watch.following && watch.next < end {
             let lag = if watch.lag.0 > now { watch.lag.1 } else { Duration::ZERO };
@@ -280,7 +294,8 @@ impl Sim {
     /// Delivers the history up to `end`, one entry at a time.
     fn receive<T: Watched>(&mut self, id: Id, end: usize) {
         let link = self.link(id, Peer::Kubernetes);
-        let (blocked, watch) = (link.cut.max(link.deaf), self.watch(id, T::FEED));
+        let blocked = link.cut.max(link.deaf);
+        let watch = self.watch(id, T::FEED);
         let next = watch.next;
         if watch.silent || next >= end {
             return;
@@ -288,7 +303,9 @@ impl Sim {
         if blocked <= self.now {
             self.watch(id, T::FEED).next += 1;
             let entry = &T::store(&mut self.api).history[next];
-            let (key, version, object) = (entry.key.clone(), entry.version, entry.after.as_deref().cloned());
+            let key = entry.key.clone();
+            let version = entry.version;
+            let object = entry.after.as_deref().cloned();
             let age = self.now - entry.time;
             if age > ms(200) && T::FEED != Feed::Leases {
                 note!(self, "{id} sees {key} of {:?} at version {}, {age:.1?} late", T::FEED, version.0);

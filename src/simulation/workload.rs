@@ -52,9 +52,16 @@ impl Change {
 impl Sim {
     /// Makes the nodes, and a few apps with their groups.
     pub(super) fn populate(&mut self) {
-        (0..3).for_each(|_| self.add_node());
+        for _ in 0..3 {
+            self.add_node();
+        }
         let others = [Kind::Pods, Kind::GatedPods, Kind::Shared, Kind::Instances];
-        let kinds: Vec<Kind> = [Kind::Pods].into_iter().chain(others.into_iter().filter(|_| self.chance(55))).collect();
+        let mut kinds = vec![Kind::Pods];
+        for kind in others {
+            if self.chance(55) {
+                kinds.push(kind);
+            }
+        }
         for kind in kinds {
             if kind == Kind::Shared && self.setup.assists {
                 continue;
@@ -91,7 +98,8 @@ impl Sim {
 
     pub(super) fn add_app(&mut self, group: usize) -> usize {
         let app = self.world.apps.len();
-        let (key, is_split) = (ObjectKey::new(NAMESPACE, &format!("app-{app}")), self.chance(40));
+        let key = ObjectKey::new(NAMESPACE, &format!("app-{app}"));
+        let is_split = self.chance(40);
         note!(self, "{key} is for group {group}");
         self.world.apps.push(App {
             key,
@@ -103,7 +111,9 @@ impl Sim {
         });
         self.set_backend(app, Backend::Whole);
         if self.world.kind_of(app) != Kind::Instances {
-            (0..self.random.usize(1..=3)).for_each(|_| drop(self.add_pod(app, true)));
+            for _ in 0..self.random.usize(1..=3) {
+                self.add_pod(app, true);
+            }
         }
         self.bind(app);
         app
@@ -119,12 +129,16 @@ impl Sim {
         });
         self.cloud.meddle(self.now, &self.world.groups[group].arn, Operation::Register, &targets);
         self.observe_members(group);
-        self.edit_binding(app, |binding| (binding.finalizers, binding.checkpointed) = (vec![FINALIZER.into()], true));
+        self.edit_binding(app, |binding| {
+            binding.finalizers = vec![FINALIZER.into()];
+            binding.checkpointed = true;
+        });
     }
 
     pub(super) fn bind(&mut self, app: usize) {
         if self.world.apps[app].binding.is_none() {
-            let (uid, created) = (self.api.next_uid(), self.now);
+            let uid = self.api.next_uid();
+            let created = self.now;
             self.world.apps[app].binding =
                 Some(BindingState { uid, created, generation: 1, ..BindingState::default() });
             self.edit_binding(app, |_| {});
@@ -135,7 +149,8 @@ impl Sim {
         let now = self.now;
         if self.world.apps[app].binding.as_ref().is_some_and(|binding| binding.deleted.is_none()) {
             self.edit_binding(app, |binding| {
-                (binding.deleted, binding.generation) = (Some(now), binding.generation + 1)
+                binding.deleted = Some(now);
+                binding.generation += 1;
             });
         }
     }
@@ -148,7 +163,9 @@ impl Sim {
     pub(super) fn replace_node(&mut self, node: u32) {
         self.add_node();
         let evicted = self.world.pods.iter().filter(|(_, pod)| pod.node == node).map(|(key, _)| key.clone());
-        evicted.collect::<Vec<_>>().iter().for_each(|key| self.delete_pod(key));
+        for key in evicted.collect::<Vec<_>>() {
+            self.delete_pod(&key);
+        }
         self.set_node(node, None);
     }
 
@@ -165,7 +182,7 @@ impl Sim {
     }
 
     pub(super) fn add_named_pod(&mut self, app: usize, key: &ObjectKey, ready: bool) {
-        let reused = self.chance(60).then(|| self.world.free_addresses.pop()).flatten();
+        let reused = if self.chance(60) { self.world.free_addresses.pop() } else { None };
         let address = reused.unwrap_or(self.next_address());
         match reused {
             Some(_) => self.tally.count(Count::ReusedAddresses),
@@ -191,7 +208,8 @@ impl Sim {
     /// Runs `task` at `time`, if the same pod is still there.
     fn with_pod_at(&mut self, time: Time, key: &ObjectKey, task: impl FnOnce(&mut Self, &ObjectKey) + 'static) {
         let uid = |sim: &Self, key: &ObjectKey| -> Option<Uid> { sim.world.pods.get(key).map(|pod| pod.uid) };
-        let (key, before) = (key.clone(), uid(self, key));
+        let before = uid(self, key);
+        let key = key.clone();
         self.weather.lasts_until(time);
         self.at(time, move |sim| {
             if before.is_some() && uid(sim, &key) == before {
@@ -218,7 +236,10 @@ impl Sim {
 
     pub(super) fn finish(&mut self, key: &ObjectKey) {
         self.world.free_addresses.push(self.world.pods[key].address);
-        self.edit_pod(key, |pod| (pod.life, pod.containers_ready) = (Life::Finished, false));
+        self.edit_pod(key, |pod| {
+            pod.life = Life::Finished;
+            pod.containers_ready = false;
+        });
     }
 
     pub(super) fn running_pods(&self, app: usize) -> Vec<ObjectKey> {
@@ -255,12 +276,16 @@ impl Sim {
 
     pub(super) fn change_something(&mut self) {
         let weighted = Change::iter().flat_map(|change| std::iter::repeat_n(change, change.weight()));
-        let (change, app) = (self.pick(weighted.collect()), self.random.usize(..self.world.apps.len()));
-        let (pod, node) = (self.pick(self.running_pods(app)), self.pick(self.world.nodes.keys().copied().collect()));
+        let change = self.pick(weighted.collect());
+        let app = self.random.usize(..self.world.apps.len());
+        let pod = self.pick(self.running_pods(app));
+        let node = self.pick(self.world.nodes.keys().copied().collect());
         let status = if self.random.bool() { Truth::False } else { Truth::Unknown };
         let Some((change, node)) = change.zip(node) else { return };
         match (change, pod) {
-            (Change::EditBinding, _) => drop(self.edit_binding(app, |binding| binding.generation += 1)),
+            (Change::EditBinding, _) => {
+                self.edit_binding(app, |binding| binding.generation += 1);
+            }
             (Change::DeleteBinding, _) => {
                 self.unbind(app);
                 self.mostly_later(move |sim| sim.bind(app));
@@ -272,29 +297,39 @@ impl Sim {
             }
             (Change::FlapNode, _) => self.flap_node(node, status),
             (Change::FlapAllNodes, _) => {
-                self.world
-                    .nodes
-                    .keys()
-                    .copied()
-                    .collect::<Vec<_>>()
-                    .into_iter()
-                    .for_each(|it| self.flap_node(it, status));
+                for it in self.world.nodes.keys().copied().collect::<Vec<_>>() {
+                    self.flap_node(it, status);
+                }
             }
             (Change::ReplaceNode, _) => self.replace_node(node),
             _ if self.world.kind_of(app) == Kind::Instances => return,
             (Change::AddPod | Change::ReplacePod, pod) => {
                 self.bind(app);
                 let started = self.soon(0..1500);
-                self.add_pod(app, false).into_iter().for_each(|new| self.probe_at(started, &new, true));
-                pod.filter(|_| change == Change::ReplacePod).into_iter().for_each(|pod| self.terminate(&pod, 0..3000));
+                if let Some(new) = self.add_pod(app, false) {
+                    self.probe_at(started, &new, true);
+                }
+                if change == Change::ReplacePod
+                    && let Some(pod) = pod
+                {
+                    self.terminate(&pod, 0..3000);
+                }
             }
             (_, None) => return,
             (Change::TerminatePod, Some(pod)) => self.terminate(&pod, 0..3000),
             (Change::KillPod, Some(pod)) => self.delete_pod(&pod),
             (Change::FinishPod, Some(pod)) => self.finish(&pod),
             (Change::FlapPod, Some(pod)) => self.flap_pod(pod, 1),
-            (Change::FailAllProbes, _) => self.running_pods(app).into_iter().for_each(|pod| self.flap_pod(pod, 3000)),
-            (Change::ScaleToZero, _) => self.running_pods(app).iter().for_each(|pod| self.terminate(pod, 0..3000)),
+            (Change::FailAllProbes, _) => {
+                for pod in self.running_pods(app) {
+                    self.flap_pod(pod, 3000);
+                }
+            }
+            (Change::ScaleToZero, _) => {
+                for pod in self.running_pods(app) {
+                    self.terminate(&pod, 0..3000);
+                }
+            }
             (Change::MoveEndpoint, Some(pod)) => {
                 self.world.pods.entry(pod).and_modify(|pod| pod.slice = 1 - pod.slice);
                 self.app_changed(app);

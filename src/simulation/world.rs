@@ -199,7 +199,9 @@ impl Sim {
                 self.delete::<Node>(&key);
             }
         }
-        (0..self.world.apps.len()).for_each(|app| self.app_changed(app));
+        for app in 0..self.world.apps.len() {
+            self.app_changed(app);
+        }
     }
 
     pub(super) fn set_backend(&mut self, app: usize, backend: Backend) {
@@ -219,7 +221,9 @@ impl Sim {
     pub(super) fn edit_binding(&mut self, app: usize, edit: impl FnOnce(&mut BindingState)) -> Option<Binding> {
         edit(self.world.apps[app].binding.as_mut()?);
         let App { key, group, binding, .. } = &self.world.apps[app];
-        let (key, group, binding) = (key.clone(), &self.world.groups[*group], binding.clone()?);
+        let key = key.clone();
+        let group = &self.world.groups[*group];
+        let binding = binding.clone()?;
         let failure = json!({"type": "Ready", "status": "False", "reason": "FailedCleanup", "message": "", "lastTransitionTime": stamp(self.now)});
         let object = json!({
             "metadata": {
@@ -239,7 +243,8 @@ impl Sim {
             },
         });
         self.put::<Binding>(&key, object);
-        let (stored, version) = (self.api.bindings.get(&key).cloned()?, self.api.bindings.history.last()?.version);
+        let stored = self.api.bindings.get(&key).cloned()?;
+        let version = self.api.bindings.history.last()?.version;
         note!(self, "the binding {key} is at version {}: {binding:?}", version.0);
         if binding.deleted.is_some() && binding.finalizers.is_empty() {
             note!(self, "the binding {key} is gone");
@@ -260,9 +265,11 @@ impl Sim {
         let gate = format!("{GATE_PREFIX}{}", self.world.apps[pod.app].key.name);
         let ready = if pod.containers_ready { "True" } else { "False" };
         let mut conditions = vec![json!({"type": "ContainersReady", "status": ready})];
-        conditions.extend(pod.gate.as_ref().map(
-            |it| json!({"type": gate, "status": <&str>::from(it.status), "reason": it.reason, "message": it.message}),
-        ));
+        if let Some(it) = &pod.gate {
+            conditions.push(
+                json!({"type": gate, "status": <&str>::from(it.status), "reason": it.reason, "message": it.message}),
+            );
+        }
         let gates = (self.world.kind_of(pod.app) == Kind::GatedPods).then(|| json!({"conditionType": gate}));
         let object = json!({
             "metadata": {
@@ -305,7 +312,8 @@ impl Sim {
     pub(super) fn sync_slices(&mut self, app: usize) {
         let first = self.random.usize(..2);
         let outdated = [first, 1 - first].into_iter().find_map(|number| {
-            let (wanted, stored) = (self.world.endpoints(app, number), &self.world.apps[app].slices[number]);
+            let wanted = self.world.endpoints(app, number);
+            let stored = &self.world.apps[app].slices[number];
             (wanted.as_ref() != stored.as_ref().map(|slice| &slice.endpoints)).then_some((number, wanted))
         });
         let Some((number, endpoints)) = outdated else { return };
@@ -316,7 +324,8 @@ impl Sim {
             let (uid, generation) = stored.map_or_else(|| (self.api.next_uid(), 1), |it| (it.uid, it.generation + 1));
             let listed: Vec<Value> = endpoints.iter().map(render).collect();
             // It comes from a node's clock, and is missing after a deletion.
-            let (known, skew) = (self.chance(70), self.random.u64(..3000));
+            let known = self.chance(70);
+            let skew = self.random.u64(..3000);
             let trigger = known.then(|| wall(self.now.saturating_sub(super::ms(skew))));
             let object = json!({
                 "metadata": {

@@ -56,7 +56,9 @@ impl Rig {
     fn lbc_works_for(&mut self, milliseconds: u64) {
         for round in 0..milliseconds / 500 {
             let checkpoint = if round % 2 == 0 { "" } else { "digest" };
-            OTHERS.iter().for_each(|name| self.see(applied(Change::Binding, &lbc_binding(name, checkpoint))));
+            for name in &OTHERS {
+                self.see(applied(Change::Binding, &lbc_binding(name, checkpoint)));
+            }
             self.wait_answering(500, &[]);
         }
     }
@@ -123,7 +125,9 @@ fn a_target_that_came_and_went_within_the_grace_is_still_looked_for() {
 #[test]
 fn a_backlog_is_left_to_lbc_until_its_progress_stops() {
     let mut rig = Rig::assisting(LbcLease::Live);
-    OTHERS.into_iter().chain(["web"]).for_each(|name| rig.swap(name));
+    for name in OTHERS.into_iter().chain(["web"]) {
+        rig.swap(name);
+    }
     rig.lbc_works_for(30_000);
     assert!(rig.snapshots.is_empty() && rig.calls.is_empty());
     rig.wait_answering(2500, &[]);
@@ -146,7 +150,9 @@ fn reads_alone_show_the_progress_of_an_lbc_without_checkpoints() {
 #[test]
 fn a_group_with_no_live_target_or_that_lbc_passed_over_does_not_wait_for_the_backlog() {
     let mut rig = Rig::assisting(LbcLease::Live);
-    OTHERS.into_iter().for_each(|name| rig.swap(name));
+    for name in OTHERS {
+        rig.swap(name);
+    }
     rig.see(applied(Change::Slice, &slice("web", 2, [3])));
     rig.lbc_works_for(2500);
     assert!(rig.steps_in() && rig.snapshots.len() == 1);
@@ -170,8 +176,9 @@ fn instance_targets_follow_lbcs_rules_whatever_the_config_says() {
         node["spec"] = json!({"providerID": id, "unschedulable": true});
         applied(Change::Node, &node)
     };
-    let (mut binding, mut record, mut service) =
-        (lbc_binding("web", ""), record("web", 1, &[]), service("web", "http"));
+    let mut binding = lbc_binding("web", "");
+    let mut record = record("web", 1, &[]);
+    let mut service = service("web", "http");
     binding["spec"]["targetType"] = json!("instance");
     record["spec"]["targetGroup"]["targetType"] = json!("instance");
     service["spec"]["ports"][0]["nodePort"] = json!(30080);
@@ -214,7 +221,8 @@ fn a_read_that_may_miss_the_last_leaders_write_is_repeated() {
 fn a_doubt_about_a_group_that_is_left_to_lbc_costs_a_takeover_no_write() {
     let mut rig = Rig::assisting(LbcLease::Live);
     rig.give(Input::Leadership(None));
-    let (mut deleting, mut successor) = (lbc_binding("web", ""), lbc_binding("web", ""));
+    let mut deleting = lbc_binding("web", "");
+    let mut successor = lbc_binding("web", "");
     deleting["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
     rig.see(applied(Change::Binding, &deleting));
     successor["spec"]["multiClusterTargetGroup"] = json!(true);

@@ -6,7 +6,8 @@ use super::*;
 fn probes(generation: i64, ready: &[u32]) -> Vec<Change> {
     let mut slice = slice("web", generation, 1..=3);
     let pods = (1..=3).map(|number| {
-        let (is_ready, mut pod) = (ready.contains(&number), pod(number));
+        let is_ready = ready.contains(&number);
+        let mut pod = pod(number);
         slice["endpoints"][number as usize - 1]["conditions"] = json!({"ready": is_ready});
         pod["status"]["conditions"][0]["status"] = json!(if is_ready { "True" } else { "False" });
         applied(Change::Pod, &pod)
@@ -42,9 +43,9 @@ impl Rig {
     }
 
     fn probe(&mut self, generation: i64, ready: &[u32]) {
-        probes(generation, ready)
-            .into_iter()
-            .for_each(|change| self.engine.handle(Input::Cluster(None, change), self.now));
+        for change in probes(generation, ready) {
+            self.engine.handle(Input::Cluster(None, change), self.now);
+        }
         self.step();
     }
 
@@ -122,7 +123,11 @@ fn an_address_is_kept_only_while_the_same_pod_is_alive_and_holds_it() {
     ];
     let faults: [fn(&mut Rig); 2] = [
         |rig| rig.probe(2, &[]),
-        |rig| [deleted(Change::Slice, "web"), deleted(Change::Service, "web")].into_iter().for_each(|it| rig.see(it)),
+        |rig| {
+            for it in [deleted(Change::Slice, "web"), deleted(Change::Service, "web")] {
+                rig.see(it);
+            }
+        },
     ];
     for (ending, fault) in endings.into_iter().flat_map(|ending| faults.map(|fault| (ending, fault))) {
         let mut rig = Rig::braking(json!({}));
@@ -138,7 +143,9 @@ fn a_new_pod_that_takes_over_a_kept_address_is_not_kept() {
     let reuse = || {
         let mut slice = slice("web", 3, [4, 2]);
         slice["endpoints"][0]["addresses"] = json!([target(1).address()]);
-        (0..2).for_each(|index| slice["endpoints"][index]["conditions"] = json!({"ready": false}));
+        for index in 0..2 {
+            slice["endpoints"][index]["conditions"] = json!({"ready": false});
+        }
         let successor = unready_pod(4, |pod| {
             pod["status"]["podIP"] = json!(target(1).address());
             pod["metadata"]["creationTimestamp"] = json!("2026-01-01T00:00:00Z");
@@ -147,7 +154,9 @@ fn a_new_pod_that_takes_over_a_kept_address_is_not_kept() {
     };
     let mut rig = Rig::braking(json!({}));
     rig.probe(2, &[]);
-    reuse().into_iter().for_each(|change| rig.see(change));
+    for change in reuse() {
+        rig.see(change);
+    }
     rig.assert_wants(&[2]);
 
     // A replica that starts now never saw the first pod, and goes by the record's age.
@@ -225,7 +234,8 @@ fn what_an_open_intent_lists_is_not_kept_until_a_read_shows_it() {
 #[test]
 fn an_unready_pod_that_only_a_snapshot_shows_is_kept() {
     let mut rig = Rig::new(probes(2, &[]).into_iter().chain([deleted(Change::Pod, "pod-1")]).collect());
-    let (key, index) = (ObjectKey::new("shop", "web"), &rig.engine.context().index);
+    let key = ObjectKey::new("shop", "web");
+    let index = &rig.engine.context().index;
     let mut unready = pod(1);
     unready["status"]["conditions"] = json!([]);
     let snapshot = Snapshot {
@@ -269,10 +279,12 @@ fn a_standby_takes_the_leaders_word_that_a_new_pod_has_earned_an_old_address() {
 #[test]
 fn a_sharers_pod_is_not_dated_by_the_endpoints_of_another_binding() {
     let share = |name| {
-        let (mut binding, mut record) = (binding(name), record(name, 1, &[1, 2]));
-        (binding["spec"]["targetGroupARN"], binding["spec"]["multiClusterTargetGroup"]) =
-            (json!(arn("api")), json!(true));
-        (record["spec"]["targetGroup"]["arn"], record["spec"]["shared"]) = (json!(arn("api")), json!(true));
+        let mut binding = binding(name);
+        let mut record = record(name, 1, &[1, 2]);
+        binding["spec"]["targetGroupARN"] = json!(arn("api"));
+        binding["spec"]["multiClusterTargetGroup"] = json!(true);
+        record["spec"]["targetGroup"]["arn"] = json!(arn("api"));
+        record["spec"]["shared"] = json!(true);
         if name == "web" {
             record["status"]["targets"] = Value::Null;
         }

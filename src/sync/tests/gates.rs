@@ -4,7 +4,8 @@ use super::*;
 use crate::aws::{Health, Member};
 
 fn gated_pod(version: u64, status: &str) -> Change {
-    let (mut gated, gate) = (pod(1), format!("{GATE_PREFIX}web"));
+    let mut gated = pod(1);
+    let gate = format!("{GATE_PREFIX}web");
     gated["metadata"]["resourceVersion"] = json!(version.to_string());
     gated["spec"]["readinessGates"] = json!([{"conditionType": gate}]);
     gated["status"]["conditions"]

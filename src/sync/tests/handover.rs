@@ -11,7 +11,9 @@ impl Rig {
     fn succeed(changes: Vec<Change>) -> Self {
         let mut rig = Self::new(vec![]);
         rig.give(Input::Leadership(None));
-        changes.into_iter().for_each(|change| rig.see(change));
+        for change in changes {
+            rig.see(change);
+        }
         rig.take_over();
         rig
     }
@@ -122,7 +124,8 @@ fn a_binding_that_vanishes_with_a_write_queued_leaves_nothing_behind() {
 
 #[test]
 fn the_intent_of_a_frozen_group_is_not_restamped() {
-    let (mut misfit, mut open) = (binding("web"), record("web", 1, &[1, 2]));
+    let mut misfit = binding("web");
+    let mut open = record("web", 1, &[1, 2]);
     misfit["spec"]["targetType"] = json!("instance");
     open["status"]["intent"] = json!({"term": "earlier/1"});
     let mut rig = Rig::new(vec![applied(Change::Binding, &misfit), applied(Change::Record, &open)]);
@@ -155,7 +158,8 @@ fn a_late_reply_does_not_hide_that_the_record_was_deleted() {
     for news in [gone(Change::Record), Change::Record(Event::Relisting)] {
         let mut rig = Rig::new(vec![]);
         let mut edited = binding("web");
-        (edited["metadata"]["generation"], edited["status"]["observedGeneration"]) = (json!(2), json!(2));
+        edited["metadata"]["generation"] = json!(2);
+        edited["status"]["observedGeneration"] = json!(2);
         rig.engine.handle(Input::Cluster(None, applied(Change::Binding, &edited)), rig.now);
         let requests = rig.engine.step(rig.now).kube;
         rig.see(news);

@@ -113,7 +113,9 @@ impl Rig {
         ];
         let pods = (1..=3).map(|number| applied(Change::Pod, &pod(number)));
         let all = Self::app("web").into_iter().chain(pods).chain([applied(Change::Node, &node("True"))]);
-        all.chain(changes).chain(listed).for_each(|change| engine.handle(Input::Cluster(None, change), now));
+        for change in all.chain(changes).chain(listed) {
+            engine.handle(Input::Cluster(None, change), now);
+        }
         let mut rig = Self {
             engine,
             now,
@@ -154,7 +156,8 @@ impl Rig {
 
     /// Takes over from a leader that may have written until now.
     fn take_over(&mut self) {
-        let (term, fence) = (Term::new("me", 2), Fence::new(self.now.mono + Duration::from_secs(3600)));
+        let term = Term::new("me", 2);
+        let fence = Fence::new(self.now.mono + Duration::from_secs(3600));
         self.give(Input::Leadership(Some(Leadership { term, fence, succeeds: Some(self.now.mono) })));
     }
 
