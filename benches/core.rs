@@ -34,7 +34,7 @@ fn cluster_of(services: u32) -> Index {
 }
 
 fn events(criterion: &mut Criterion) {
-    let key = ObjectKey::new("shop", "app-0");
+    let key = ObjectKey { namespace: "shop".into(), name: "app-0".into() };
     let query = Query {
         service: &key,
         port: &PortRef::Number(80),

@@ -108,7 +108,7 @@ pub enum ConditionStatus {
     Unknown,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter)]
 pub enum ConditionKind {
     /// The group holds exactly the wanted targets.
     Ready,

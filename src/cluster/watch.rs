@@ -25,9 +25,9 @@ use crate::model::{ObjectKey, Version};
 
 /// Allowed for a list page.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// Allowed for a watch to open, and to outlive its term.
+/// Allowed for a watch to open, and to outlive its lifetime.
 const SLACK: Duration = Duration::from_secs(4);
-/// The term of a watch that must show that it works.
+/// The lifetime of a watch that must show that it works.
 const TRIAL: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(2);
@@ -84,9 +84,9 @@ pub struct Watch<M, F> {
 }
 
 impl<M, F> Watch<M, F> {
-    /// Runs until the receiver is gone. Each watch is asked to end after about `term`, so one that
+    /// Runs until the receiver is gone. Each watch is asked to end after about `lifetime`, so one that
     /// does not has gone silent.
-    pub async fn run<T: Compact>(self, term: Duration)
+    pub async fn run<T: Compact>(self, lifetime: Duration)
     where
         F: Fn(Event<T>) -> M,
     {
@@ -97,10 +97,10 @@ impl<M, F> Watch<M, F> {
         while !self.sink.is_closed() {
             let began = tokio::time::Instant::now();
             let from = position;
-            let term = if on_trial { TRIAL } else { term.mul_f64(1.0 + fastrand::f64() / 3.0) };
+            let lifetime = if on_trial { TRIAL } else { lifetime.mul_f64(1.0 + fastrand::f64() / 3.0) };
             let mut outcome = match &mut position {
                 None => self.list().await.map(|version| position = Some(version)),
-                Some(version) => self.follow(version, term, !on_trial).await,
+                Some(version) => self.follow(version, lifetime, !on_trial).await,
             };
             // Whatever broke one watch may let the next open too, so that must show that it works.
             let lasted = began.elapsed() >= TRIAL / 2;
@@ -180,12 +180,12 @@ impl<M, F> Watch<M, F> {
         Ok(version)
     }
 
-    async fn follow<T: Compact>(&self, position: &mut Version, term: Duration, trusted: bool) -> Result<(), Error>
+    async fn follow<T: Compact>(&self, position: &mut Version, lifetime: Duration, trusted: bool) -> Result<(), Error>
     where
         F: Fn(Event<T>) -> M,
     {
         // kube refuses 295 s and more.
-        let seconds = term.as_secs().clamp(1, 290);
+        let seconds = lifetime.as_secs().clamp(1, 290);
         let params = WatchParams {
             label_selector: self.source.labels.clone(),
             field_selector: self.source.fields.clone(),

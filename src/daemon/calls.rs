@@ -1,6 +1,6 @@
 //! Makes the engine's calls to AWS and Kubernetes, for the daemon and for the commands alike.
 //!
-//! This is the one way out for a write, and none gets through without an open fence.
+//! No write of the engine's gets through without an open fence.
 
 use anyhow::Context;
 use tokio::task::JoinSet;
@@ -71,6 +71,7 @@ async fn call_kube(client: &Requests, job: &KubeJob, ask: Ask) -> Option<Result<
         // A leader's reads end with its term too, since their replies would be of no use.
         Role::Leader(leadership) => leadership.fence.guard(call).await,
         Role::DryRun if !is_write => Some(call.await),
-        Role::DryRun | Role::Standby => None,
+        Role::DryRun => Some(Err(cluster::Error::Transport("a dry run was about to write, which is a bug".into()))),
+        Role::Standby => None,
     }
 }

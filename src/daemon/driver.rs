@@ -1,6 +1,6 @@
 //! Feeds the engine, and carries out what it asks for.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::{mpsc, watch};
 use tracing::debug;
@@ -21,6 +21,8 @@ use crate::{
 
 /// Events taken in before the engine steps again, so that a relist cannot hold up a write.
 const BATCH: usize = 256;
+/// Planning that takes longer than this is going round in circles.
+const LONGEST_PLANNING: Duration = Duration::from_secs(60);
 
 pub struct Driver {
     pub engine: Engine,
@@ -44,6 +46,7 @@ impl Driver {
     /// Safe to cancel: nothing is held across its one await.
     pub async fn run_until(&mut self, done: fn(&Engine) -> bool) -> anyhow::Result<()> {
         loop {
+            self.plan_ahead();
             let wake = self.step();
             let next_pulse = self.give_pulse() + PULSE_INTERVAL;
             if done(&self.engine) {
@@ -71,6 +74,16 @@ impl Driver {
             for _ in 0..BATCH {
                 let Ok(event) = self.events.try_recv() else { break };
                 self.handle(event);
+            }
+        }
+    }
+
+    /// Keeps the pulse going through a large change: an engine that is slow is not stuck.
+    fn plan_ahead(&mut self) {
+        let began = Now::read();
+        while self.engine.plan_ahead(began) {
+            if began.mono.elapsed() < LONGEST_PLANNING {
+                self.give_pulse();
             }
         }
     }

@@ -17,7 +17,7 @@ pub enum Fitness {
     Warm,
     /// A watch is down, so it could register targets but not remove any.
     Stale,
-    /// It is starting or stopping.
+    /// It is starting or stopping, or waits for LBC to go.
     Unfit,
     /// Its engine has stopped giving signs of life.
     Stuck,

@@ -31,10 +31,15 @@ fn collection(key: &ObjectKey) -> Request {
 }
 
 /// Watches one Lease by name, which a role that is limited to that name allows.
-pub(super) async fn watch_one(client: kube::Client, key: &ObjectKey, term: Duration, sink: mpsc::Sender<Event<Lease>>) {
+pub(super) async fn watch_one(
+    client: kube::Client,
+    key: &ObjectKey,
+    lifetime: Duration,
+    sink: mpsc::Sender<Event<Lease>>,
+) {
     let fields = Some(format!("metadata.name={}", key.name));
     let source = Source { path: collection(key).url_path, fields, labels: None };
-    Watch { client, source, page_size: 10, sink, wrap: |event| event }.run::<Lease>(term).await;
+    Watch { client, source, page_size: 10, sink, wrap: |event| event }.run::<Lease>(lifetime).await;
 }
 
 /// What the election and the rest of the process tell each other.
@@ -60,11 +65,11 @@ pub struct LeaseTask {
 
 impl LeaseTask {
     /// Returns once it has been stopped, and has tried to release the Lease.
-    pub async fn run(mut self, watch_term: Duration) {
+    pub async fn run(mut self, watch_lifetime: Duration) {
         let (sink, events) = mpsc::channel(64);
         let key = self.key.clone();
         tokio::select! {
-            () = watch_one(self.client.clone(), &key, watch_term, sink) => {}
+            () = watch_one(self.client.clone(), &key, watch_lifetime, sink) => {}
             () = self.campaign(events) => {}
         }
     }
@@ -85,11 +90,16 @@ impl LeaseTask {
             }
             match action {
                 Action::Write(write) => {
+                    let is_release = write.claim.is_none();
                     let result = self.write(write).await;
-                    if let Err(error) = &result
-                        && !was_failing
-                    {
-                        warn!(lease = self.key.to_string(), error = error.to_string(), "cannot write the Lease");
+                    match &result {
+                        Err(error) if is_release => {
+                            warn!(error = error.to_string(), "cannot release the Lease; it will expire")
+                        }
+                        Err(error) if !was_failing => {
+                            warn!(lease = self.key.to_string(), error = error.to_string(), "cannot write the Lease")
+                        }
+                        _ => {}
                     }
                     was_failing = result.is_err();
                     self.elector.written(result.unwrap_or(WriteOutcome::Unanswered), Instant::now());

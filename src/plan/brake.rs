@@ -80,6 +80,19 @@ impl<V: View> Scene<'_, V> {
 }
 
 impl Brake {
+    /// Enough `gated` pods to keep the brake off, where the ready endpoints alone would not.
+    ///
+    /// No slice speaks for these, so a lagging watch of pods or nodes could be all that releases the brake.
+    pub fn witnesses<'a>(desired: &'a Desired, settings: &config::Brake) -> &'a [Name] {
+        if desired.braking.is_some() {
+            return &[];
+        }
+        let all = desired.targets.len() + desired.unready.len();
+        let enough = ((settings.floor_percent.share() * all as f64).ceil() as usize).max(1);
+        let ready = desired.targets.len().saturating_sub(desired.gated.len());
+        &desired.gated[..enough.saturating_sub(ready).min(desired.gated.len())]
+    }
+
     /// Adds to `new` the targets that are to be kept. `old` is the plan that it replaces.
     pub fn apply(&self, mut new: Desired, old: &Desired, scene: &Scene<impl View>) -> Desired {
         let braking =

@@ -63,9 +63,9 @@ pub struct Desired {
     pub falling_back: bool,
     /// What is left out only for not being ready.
     pub unready: Vec<Holder>,
-    /// With some `unready` and no endpoint ready: a pod that is a target for its ready containers
-    /// alone. Only the watch on pods then keeps the brake off.
-    pub witness: Option<Name>,
+    /// If some are `unready`: the pod of each target that its slice does not call ready either, and
+    /// that is in on the word of the pod and its node.
+    pub gated: Vec<Name>,
     pub braking: Option<Box<Braking>>,
     /// The targets would come from slices, and the Service has none.
     pub awaits_slices: bool,
@@ -197,7 +197,6 @@ pub fn desired(view: &impl View, query: &Query) -> Desired {
     };
 
     let none_in = !listings.iter().any(|it| it.target.is_some() && it.state.is_in());
-    let none_ready = !listings.iter().any(|it| it.target.is_some() && it.state == EndpointState::Ready);
     let mut without_id = Vec::new();
     for Listing { endpoint, pod, target, state } in listings {
         match state {
@@ -221,6 +220,9 @@ pub fn desired(view: &impl View, query: &Query) -> Desired {
         };
         if state == EndpointState::PodGone && endpoint.ready {
             desired.awaited.push(target);
+        }
+        if state == EndpointState::Gated {
+            desired.gated.extend(endpoint.pod.clone());
         }
         let holder = endpoint.pod.clone().zip(pod.map(|pod| pod.uid));
         let is_fallback = state == EndpointState::Fallback && query.fail_open;
@@ -247,9 +249,10 @@ pub fn desired(view: &impl View, query: &Query) -> Desired {
     desired.pods.sort();
     desired.pods.dedup();
     desired.pods.shrink_to_fit();
-    if none_ready && !desired.falling_back && !desired.unready.is_empty() {
-        desired.witness = desired.pods.first().map(|(_, name, _)| name.clone());
+    if desired.unready.is_empty() {
+        desired.gated = Vec::new();
     }
+    desired.gated.sort();
     desired.awaited.sort();
     desired.unready.sort();
     desired.unready.dedup();

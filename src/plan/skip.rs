@@ -1,7 +1,7 @@
 //! The skip rule: whether a binding's record shows that nothing needs doing.
 //!
-//! It is the gate before every read and write of a group, but for the audit's. It is why a new
-//! leader of thousands of bindings starts with an empty queue.
+//! A group is read or written only if this lets it pass, but for the audit's reads. So a new leader
+//! of thousands of bindings calls AWS only for those that have changed since their records.
 
 use super::Desired;
 use crate::{

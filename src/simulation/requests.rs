@@ -17,7 +17,7 @@ use crate::{
         ledger::{Ledger, LedgerAsk},
         objects::{StoredRecord, Truth},
         pod::Gate,
-        requests::{Answer, Ask, Snapshot},
+        requests::{Answer, Ask, NodeChoice, Snapshot},
     },
     model::{Name, ObjectKey, Uid, Version},
     sync::{Input, KubeJob},
@@ -56,7 +56,7 @@ impl Sim {
         let fence = job.role.fence().expect("only a leader asks anything of Kubernetes").clone();
         let is_write = ask.is_write();
         let is_snapshot = matches!(ask, Ask::Snapshot { .. });
-        let patience = if matches!(ask, Ask::Snapshot { nodes: true, .. }) { 6 } else { 1 };
+        let patience = if matches!(ask, Ask::Snapshot { nodes: NodeChoice::All, .. }) { 6 } else { 1 };
         let timeout = *self.config.kubernetes.request_timeout * patience;
         let trip = Trip {
             from: id,
@@ -189,7 +189,7 @@ impl Sim {
         key: &ObjectKey,
         service: Option<Name>,
         pods: Vec<Name>,
-        nodes: bool,
+        nodes: NodeChoice,
         asked: Time,
     ) -> Answer {
         let Self { api, random, now, .. } = self;
@@ -205,9 +205,18 @@ impl Sim {
             let pod = api.pods.as_of(moment()).get(&key.sibling(&name)).map(|it| (**it).clone());
             snapshot.pods.push((name, pod));
         }
-        if nodes {
-            let nodes = api.nodes.as_of(moment());
-            snapshot.nodes = Some(nodes.iter().map(|(key, it)| (key.name.clone(), (**it).clone())).collect());
+        match nodes {
+            NodeChoice::All => {
+                let all = api.nodes.as_of(moment());
+                snapshot.nodes = Some(all.iter().map(|(key, it)| (key.name.clone(), (**it).clone())).collect());
+            }
+            NodeChoice::Named(names) => {
+                for name in names {
+                    let node =
+                        api.nodes.as_of(moment()).get(&ObjectKey::new("", name.as_str())).map(|it| (**it).clone());
+                    snapshot.named_nodes.insert(name, node);
+                }
+            }
         }
         Answer::Snapshot(Box::new(snapshot))
     }

@@ -1,7 +1,7 @@
 //! The engine: one state machine that turns events and replies into calls.
 //!
-//! It does no I/O and is handed the time. A standby runs all of it but the dispatch, so its
-//! plans and queues are ready at the moment that it takes over.
+//! It does no I/O and is handed the time. A standby does everything but make the calls for its
+//! groups, so its plans and queues are ready at the moment that it takes over.
 //!
 //! Each part owns its state, changes it in methods that are named for events, and lends it to the
 //! others to read. A part uses only those that are listed before it here. Start at `engine`, or

@@ -7,8 +7,10 @@ mod ledger;
 mod protocol;
 mod send;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 mod transport;
 mod writes;
 
-pub use protocol::{Answer, Ask, Notice, NoticeReason, Snapshot};
+pub use protocol::{Answer, Ask, NodeChoice, Notice, NoticeReason, Snapshot};
 pub use transport::{FIELD_MANAGER, Requests, patch_params, path, post_params};

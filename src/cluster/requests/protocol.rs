@@ -37,7 +37,7 @@ pub enum Ask {
     Snapshot {
         service: Option<Name>,
         pods: Vec<Name>,
-        nodes: bool,
+        nodes: NodeChoice,
     },
     Ledger(LedgerAsk),
     /// Sets this binding's condition on the pod with the request's UID.
@@ -48,6 +48,13 @@ pub enum Ask {
         /// If given, the pod must still be at this version.
         over: Option<Version>,
     },
+}
+
+/// The nodes that a snapshot reads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NodeChoice {
+    Named(Vec<Name>),
+    All,
 }
 
 impl Ask {
@@ -85,7 +92,9 @@ pub struct Snapshot {
     pub service: Option<Service>,
     pub slices: Vec<Slice>,
     pub pods: Vec<(Name, Option<Pod>)>,
+    /// Every node, if they were all asked for.
     pub nodes: Option<BTreeMap<Name, Node>>,
+    pub named_nodes: BTreeMap<Name, Option<Node>>,
 }
 
 /// An Event on a binding.

@@ -2,7 +2,7 @@
 
 use super::{
     events, ledger,
-    protocol::{Answer, Ask},
+    protocol::{Answer, Ask, NodeChoice},
     snapshot,
     transport::{LIST_PATIENCE, Requests},
     writes,
@@ -14,7 +14,7 @@ use crate::{
 
 impl Requests {
     pub async fn send(&self, key: &ObjectKey, uid: Uid, ask: Ask, now: Timestamp) -> Result<Answer, Error> {
-        let patience = if matches!(ask, Ask::Snapshot { nodes: true, .. }) { LIST_PATIENCE } else { 1 };
+        let patience = if matches!(ask, Ask::Snapshot { nodes: NodeChoice::All, .. }) { LIST_PATIENCE } else { 1 };
         tokio::time::timeout(self.timeout * patience, self.answer(key, uid, ask, now)).await?
     }
 

@@ -4,23 +4,23 @@ use futures::{StreamExt, TryStreamExt};
 use kube::api::ListParams;
 
 use super::{
-    protocol::{Answer, Snapshot},
+    protocol::{Answer, NodeChoice, Snapshot},
     transport::{Requests, path},
 };
 use crate::{
-    cluster::{Error, feeds::Kind, objects::Compact},
+    cluster::{Error, feeds::Kind, node::Node, objects::Compact},
     model::{Name, ObjectKey},
 };
 
 const PAGE_SIZE: u32 = 500;
-const PODS_AT_ONCE: usize = 16;
+const READS_AT_ONCE: usize = 16;
 
 pub async fn take(
     kube: &Requests,
     key: &ObjectKey,
     service: Option<Name>,
     pods: Vec<Name>,
-    with_nodes: bool,
+    nodes: NodeChoice,
 ) -> Result<Answer, Error> {
     let backend = async {
         let Some(name) = &service else { return Ok((None, Vec::new())) };
@@ -30,19 +30,31 @@ pub async fn take(
     };
     let pods = futures::stream::iter(pods)
         .map(|name| async move { kube.get(Kind::Pod, &key.sibling(&name)).await.map(|pod| (name, pod)) })
-        .buffered(PODS_AT_ONCE)
+        .buffered(READS_AT_ONCE)
         .try_collect();
+    let (with_all_nodes, names) = match nodes {
+        NodeChoice::All => (true, Vec::new()),
+        NodeChoice::Named(names) => (false, names),
+    };
     let nodes = async {
-        if !with_nodes {
+        if !with_all_nodes {
             return Ok(None);
         }
         let nodes = list(kube, Kind::Node, &key.namespace, ListParams::default()).await?;
         Ok(Some(nodes.into_iter().map(|(key, node)| (key.name, node)).collect()))
     };
-    let (binding, (service, slices), pods, nodes) =
-        futures::try_join!(kube.get(Kind::Binding, key), backend, pods, nodes)?;
+    let named_nodes = futures::stream::iter(names).map(|name| node(kube, name)).buffered(READS_AT_ONCE).try_collect();
+    let (binding, (service, slices), pods, nodes, named_nodes) =
+        futures::try_join!(kube.get(Kind::Binding, key), backend, pods, nodes, named_nodes)?;
     let slices = slices.into_iter().map(|(_, slice)| slice).collect();
-    Ok(Answer::Snapshot(Box::new(Snapshot { binding, service, slices, pods, nodes })))
+    Ok(Answer::Snapshot(Box::new(Snapshot { binding, service, slices, pods, nodes, named_nodes })))
+}
+
+/// A list of one, since the right to list nodes is all that tgsync asks for.
+async fn node(kube: &Requests, name: Name) -> Result<(Name, Option<Node>), Error> {
+    let by_name = ListParams::default().fields(&format!("metadata.name={name}"));
+    let mut found = list(kube, Kind::Node, &Name::default(), by_name).await?;
+    Ok((name, found.pop().map(|(_, node)| node)))
 }
 
 async fn list<T: Compact>(

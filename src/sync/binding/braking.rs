@@ -10,7 +10,7 @@ use crate::{
 impl TrackedBinding {
     /// Returns whether the binding must be planned again. A standby that `follows` the leader keeps
     /// no more than the leader's brake does.
-    pub(super) fn show_brake_the_members(&mut self, members: &Targets, follows: bool, cx: &Context) -> bool {
+    pub(super) fn pass_members_to_brake(&mut self, members: &Targets, follows: bool, cx: &Context) -> bool {
         let recorded_at = self.members_dated(cx);
         let scene = Scene { view: &cx.index, namespace: &self.key.namespace, settings: &cx.config.brake, now: cx.now };
         let narrowed = self.brake.narrow(members, &mut self.indexed, follows);

@@ -13,7 +13,7 @@ pub struct Changes {
     /// When its targets changed.
     pub since: Option<Instant>,
     /// Any input of the skip rule has changed.
-    pub unjudged: bool,
+    pub verdict_unreported: bool,
     /// It has begun to leave, so the group must be read before it is emptied.
     pub began_cleanup: bool,
 }
@@ -24,10 +24,10 @@ impl Bindings {
         let Some(tracked) = self.all.get_mut(key) else { return Changes::default() };
         let changes = Changes {
             since: tracked.changed_at,
-            unjudged: tracked.unjudged,
+            verdict_unreported: tracked.verdict_unreported,
             began_cleanup: tracked.assignment.leaving && !tracked.cleanup_began,
         };
-        tracked.unjudged = false;
+        tracked.verdict_unreported = false;
         tracked.cleanup_began = tracked.assignment.leaving;
         if members_are_known {
             tracked.changed_at = None;
@@ -59,7 +59,7 @@ impl Bindings {
         work: &mut Worklist,
     ) {
         if let Some(tracked) = self.all.get_mut(key)
-            && tracked.show_brake_the_members(members, follows, cx)
+            && tracked.pass_members_to_brake(members, follows, cx)
         {
             work.replan(key);
         }
@@ -82,7 +82,7 @@ impl Bindings {
             tracked.term.snapshot.outdated();
         }
         if is_news && cx.policy.assists() && tracked.target_type() == Some(TargetType::Instance) {
-            self.nodes_vouched = None;
+            self.term.nodes_vouched = None;
         }
     }
 

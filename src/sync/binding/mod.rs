@@ -31,6 +31,11 @@ use crate::{
 pub struct Bindings {
     all: BTreeMap<ObjectKey, Box<TrackedBinding>>,
     dependents: Dependents,
+    term: BindingsTerm,
+}
+
+#[derive(Debug, Default)]
+struct BindingsTerm {
     /// A snapshot in this term found the index right about every node, after so many watch outages.
     nodes_vouched: Option<u64>,
 }
@@ -79,7 +84,7 @@ impl Bindings {
     }
 
     pub fn term_ended(&mut self, work: &mut Worklist) {
-        self.nodes_vouched = None;
+        self.term = BindingsTerm::default();
         for tracked in self.all.values_mut() {
             tracked.term = Default::default();
             work.replan(&tracked.key);

@@ -33,7 +33,7 @@ impl TrackedBinding {
         }
         let old = std::mem::replace(&mut self.indexed, new);
         self.generation = binding.generation;
-        self.unjudged = true;
+        self.verdict_unreported = true;
         self.grace.ports_changed(&self.indexed, cx.now);
         self.term.snapshot.outdated();
         if !same_spec {

@@ -35,7 +35,7 @@ pub struct TrackedBinding {
     /// When the targets changed, until the group's diff has taken that in.
     pub(super) changed_at: Option<Instant>,
     /// Its inputs have changed since the skip rule's verdict was last reported.
-    pub(super) unjudged: bool,
+    pub(super) verdict_unreported: bool,
     pub gated_pods: Vec<GatedPod>,
 
     /// Someone else has written or deleted the record, and the group has not taken that in yet.

@@ -7,7 +7,7 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub enum Role {
-    /// Keeps its plans ready, and calls AWS only to list the groups.
+    /// Keeps its plans ready, and neither reads nor writes a group's members.
     Standby,
     Leader(Leadership),
     /// Reads as a leader would and writes nothing, so it needs no election.

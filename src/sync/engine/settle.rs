@@ -2,7 +2,7 @@
 
 use super::Engine;
 use crate::{
-    model::{Arn, ObjectKey},
+    model::{Arn, Now, ObjectKey},
     sync::{
         binding::TrackedBinding,
         group::{CallPlanner, Group, Refresh},
@@ -10,14 +10,30 @@ use crate::{
     },
 };
 
+/// Bindings and groups that [`Engine::plan_ahead`] takes at a time.
+const SLICE: usize = 16;
+
 impl Engine {
+    /// Does a little of the planning that the next step would. Returns whether more may be left.
+    ///
+    /// One change can call for seconds of planning, and this lets the caller show signs of life meanwhile.
+    pub fn plan_ahead(&mut self, now: Now) -> bool {
+        self.set_time(now);
+        self.settle_at_most(SLICE)
+    }
+
     /// Brings plans and queues in line with the index. Work is in proportion to what changed.
     pub(super) fn settle(&mut self) {
+        self.settle_at_most(usize::MAX);
+    }
+
+    /// Returns whether it stopped at the limit.
+    fn settle_at_most(&mut self, limit: usize) -> bool {
         let touched = self.cx.index.take_touched();
         self.work.replan_all(&touched.bindings);
         // Until every list is complete, what the index lacks may well exist.
         if !self.cx.index.feeds.is_synced() {
-            return;
+            return false;
         }
         self.bindings.cluster_changed(&touched, &self.cx, &mut self.work);
         if touched.feed_came_back {
@@ -25,12 +41,14 @@ impl Engine {
         }
         self.work.fire_timers(self.cx.now);
         self.catalog.fire_timers(self.cx.now);
-        while let Some(work) = self.work.pop() {
-            match work {
-                Work::Replan(key) => self.replan(&key),
-                Work::Refresh(arn) => self.refresh(&arn),
+        for _ in 0..limit {
+            match self.work.pop() {
+                Some(Work::Replan(key)) => self.replan(&key),
+                Some(Work::Refresh(arn)) => self.refresh(&arn),
+                None => return false,
             }
         }
+        true
     }
 
     /// Works out a binding's group and targets, and has its old and its new group refreshed.

@@ -4,7 +4,7 @@ use super::{Group, Groups, state::OutOfSync};
 use crate::{
     api::record::{ConditionKind, Record},
     model::{Arn, Instant, ObjectKey, Problem, Reason, Targets},
-    plan::{self, Diff, Members, TargetRules, Verdict},
+    plan::{self, Diff, Members, Pass, TargetRules, Verdict},
     sync::{
         binding::Bindings,
         catalog::Catalog,
@@ -44,17 +44,17 @@ impl Groups {
         }
         group.follow_record(&owner, before.owner() != Some(&owner), bindings, cx);
 
-        let (since, unjudged) = group.take_changes(bindings, cx);
+        let (since, verdict_unreported) = group.take_changes(bindings, cx);
         if let Some(ours) = group.our_shared_targets(bindings) {
             group.members.retain(|target| ours.contains(target));
         }
-        group.show_brakes_the_members(bindings, cx, work);
+        group.pass_members_to_brakes(bindings, cx, work);
         group.update_diff(since, bindings, lbc, cx);
         // A binding that is to be planned again may yet want what the diff would remove.
         if !group.ownership.managers().iter().any(|key| work.will_replan(key)) {
             group.time_out_of_sync(cx, out);
         }
-        group.apply_skip_rule(&owner, unjudged, bindings, cx, out);
+        group.apply_skip_rule(&owner, verdict_unreported, bindings, cx, out);
         for key in &group.bindings {
             bindings.group_refreshed(key, &group.diff);
         }
@@ -118,10 +118,10 @@ impl Group {
     fn take_changes(&mut self, bindings: &mut Bindings, cx: &Context) -> (Instant, bool) {
         let members_are_known = self.members.known().is_some();
         let mut since = cx.now;
-        let mut unjudged = false;
+        let mut verdict_unreported = false;
         for key in self.ownership.managers() {
             let changes = bindings.take_changes(key, members_are_known);
-            unjudged |= changes.unjudged;
+            verdict_unreported |= changes.verdict_unreported;
             if changes.began_cleanup {
                 self.members.require_read();
             }
@@ -133,10 +133,10 @@ impl Group {
                 self.term.lbc.targets_changed(changed_at);
             }
         }
-        (since, unjudged)
+        (since, verdict_unreported)
     }
 
-    fn show_brakes_the_members(&self, bindings: &mut Bindings, cx: &Context, work: &mut Worklist) {
+    fn pass_members_to_brakes(&self, bindings: &mut Bindings, cx: &Context, work: &mut Worklist) {
         // What a record lists under an open intent may be out already, and must not be brought back.
         let (Some(_), Some(members)) = (cx.brake(), self.members.trusted()) else { return };
         for key in self.ownership.managers() {
@@ -206,17 +206,20 @@ impl Group {
         }
     }
 
-    /// Stores the verdict, which `CallPlanner::plan` obeys. It is reported only if an input has changed.
+    /// Stores the verdict, which `CallPlanner::plan` obeys. It is reported if an input has changed, or on drift.
     fn apply_skip_rule(
         &mut self,
         owner: &ObjectKey,
-        unjudged: bool,
+        verdict_unreported: bool,
         bindings: &Bindings,
         cx: &Context,
         out: &mut Outbox,
     ) {
-        self.verdict = None;
-        let (true, Some(binding)) = (self.is_managed(), cx.index.binding(owner)) else { return };
+        let earlier = self.verdict.take();
+        if !self.is_managed() {
+            return;
+        }
+        let Some(binding) = cx.index.binding(owner) else { return };
         let facts = plan::Facts {
             binding,
             arn: &self.arn,
@@ -227,16 +230,17 @@ impl Group {
         };
         let owes_a_read = !self.members.is_certain() || self.term.lbc.unchecked_change().is_some();
         let verdict = plan::verdict(&facts, if owes_a_read { None } else { self.members.known() });
-        // A dry run always owes a read, and is asked what a leader would make of the record.
+        // A dry run starts out owing a read, and is asked what a leader would make of the record.
         let reported = if cx.policy.is_dry() { plan::verdict_of_record(&facts) } else { verdict };
         self.verdict = Some(verdict);
-        if unjudged && cx.role.is_active() {
+        let has_just_drifted = reported == Verdict::Pass(Pass::Drifted) && earlier != Some(reported);
+        if (verdict_unreported || has_just_drifted) && cx.role.is_active() {
             self.report_verdict(reported, cx, out);
         }
     }
 
     pub(super) fn report_verdict(&mut self, verdict: Verdict, cx: &Context, out: &mut Outbox) {
-        self.last_pass = Some((verdict, cx.wall));
+        self.last_verdict = Some((verdict, cx.wall));
         out.decide_for_group(&self.arn, verdict.into());
     }
 }

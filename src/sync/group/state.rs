@@ -10,7 +10,7 @@ use crate::{
         binding::{Bindings, TrackedBinding},
         failures::Failures,
         lbc::LbcProgress,
-        outbox::{SyncedBy, Why},
+        outbox::{HoldReason, SyncedBy},
     },
 };
 
@@ -34,7 +34,7 @@ pub struct Group {
     /// What the skip rule says. `None` while no binding manages the group.
     pub verdict: Option<Verdict>,
     /// The verdict that was last reported, and when.
-    pub last_pass: Option<(Verdict, Timestamp)>,
+    pub last_verdict: Option<(Verdict, Timestamp)>,
     pub out_of_sync: Option<OutOfSync>,
     /// Audits in a row that found it changed by someone else.
     pub drift_streak: i32,
@@ -55,7 +55,7 @@ pub struct GroupTerm {
     pub(super) refusals: Refusals,
     pub(super) read_failures: Failures,
     /// The reason for waiting that was last reported.
-    pub(super) held_for: Option<Why>,
+    pub(super) held_for: Option<HoldReason>,
     pub lbc: LbcProgress,
 }
 
@@ -84,7 +84,7 @@ impl Group {
             members: Members::default(),
             diff: Diff::default(),
             verdict: None,
-            last_pass: None,
+            last_verdict: None,
             out_of_sync: None,
             drift_streak: 0,
             in_flight: None,

@@ -1,5 +1,7 @@
 //! The Events that go with a write, to be published once it is stored.
 
+use strum::IntoEnumIterator;
+
 use crate::{
     api::record::{Condition, ConditionKind, Record},
     cluster::requests::{Notice, NoticeReason},
@@ -23,20 +25,14 @@ fn of_condition(condition: &Condition) -> Option<Notice> {
         let message = "The target group matches the endpoints".into();
         return Some(Notice { reason: NoticeReason::SuccessfullyReconciled, message });
     }
-    let reason = if condition.is(ConditionKind::Braked) {
-        NoticeReason::BrakeEngaged
-    } else if condition.is(ConditionKind::Contested) {
-        NoticeReason::RepeatedDrift
-    } else if condition.is(ConditionKind::FieldIgnored) {
-        NoticeReason::FieldIgnored
-    } else if condition.is(ConditionKind::TargetsSkipped) {
-        NoticeReason::TargetsSkipped
-    } else if condition.has_reason(Reason::BackendNotFound) {
-        NoticeReason::BackendNotFound
-    } else if condition.has_reason(Reason::NetworkingFailed) {
-        NoticeReason::FailedNetworkReconcile
-    } else {
-        NoticeReason::FailedReconcile
+    let reason = match ConditionKind::iter().find(|kind| condition.is(*kind))? {
+        ConditionKind::Ready if condition.has_reason(Reason::BackendNotFound) => NoticeReason::BackendNotFound,
+        ConditionKind::Ready if condition.has_reason(Reason::NetworkingFailed) => NoticeReason::FailedNetworkReconcile,
+        ConditionKind::Ready => NoticeReason::FailedReconcile,
+        ConditionKind::Braked => NoticeReason::BrakeEngaged,
+        ConditionKind::Contested => NoticeReason::RepeatedDrift,
+        ConditionKind::FieldIgnored => NoticeReason::FieldIgnored,
+        ConditionKind::TargetsSkipped => NoticeReason::TargetsSkipped,
     };
     Some(Notice { reason, message: condition.message.clone() })
 }

@@ -28,7 +28,7 @@ pub enum Action {
     /// The skip rule let the group through to be read or written.
     Pass(Pass),
     /// Work has to wait. This is decided once for each change of reason.
-    Hold(Why),
+    Hold(HoldReason),
     /// A write has left for AWS.
     Write(WriteReason),
     /// A call did not do its job, and will be made again if it is still needed.
@@ -38,7 +38,7 @@ pub enum Action {
 /// Why a group's next call cannot leave yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter)]
 #[strum(serialize_all = "snake_case")]
-pub enum Why {
+pub enum HoldReason {
     DryRun,
     /// A group has one call at a time.
     CallInFlight,
@@ -123,6 +123,6 @@ impl Action {
     pub fn all() -> impl Iterator<Item = Self> {
         let verdicts = Skip::iter().map(Self::Skip).chain(Pass::iter().map(Self::Pass));
         let calls = WriteReason::iter().map(Self::Write).chain(RetryReason::iter().map(Self::Retry));
-        verdicts.chain(Why::iter().map(Self::Hold)).chain(calls)
+        verdicts.chain(HoldReason::iter().map(Self::Hold)).chain(calls)
     }
 }

@@ -4,7 +4,7 @@ mod decision;
 mod jobs;
 mod measurement;
 
-pub use decision::{Action, Decision, RetryReason, Topic, Why, WriteReason};
+pub use decision::{Action, Decision, HoldReason, RetryReason, Topic, WriteReason};
 pub use jobs::{AccountKey, AwsJob, KubeJob, KubeTask, KubeWork, Purpose};
 pub use measurement::{AssistReason, Measurement, SyncedBy};
 

@@ -21,7 +21,7 @@ use crate::{
         Error, View,
         objects::Truth,
         pod::Gate,
-        requests::{Answer, Ask},
+        requests::{Answer, Ask, NodeChoice},
     },
     model::{Instant, Name, ObjectKey, Target, Uid},
     schedule::Queue,
@@ -132,7 +132,10 @@ impl Gates {
             } else {
                 // A binding that the index lacks may only be late, or be another install's.
                 let job = KubeJob { key, uid: Uid::nil(), role: cx.role.clone(), work: KubeWork::GateRelease };
-                out.kube.push((job, Ask::Snapshot { service: None, pods: Vec::new(), nodes: false }));
+                out.kube.push((
+                    job,
+                    Ask::Snapshot { service: None, pods: Vec::new(), nodes: NodeChoice::Named(Vec::new()) },
+                ));
             }
         }
         if let Some((at, _)) = self.releases.first() {

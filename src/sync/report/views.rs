@@ -40,7 +40,7 @@ impl Reporter<'_> {
             Some(group) => group.diff.pending(operation).keys().copied().collect(),
             None => Vec::new(),
         };
-        let last_pass = group.and_then(|group| group.last_pass).map(|(verdict, at)| LastPass {
+        let last_pass = group.and_then(|group| group.last_verdict).map(|(verdict, at)| LastPass {
             at,
             skipped: matches!(verdict, Verdict::Skip(_)),
             reason: verdict.label().into(),

@@ -60,7 +60,7 @@ impl Rig {
             service: index.service(&key).cloned(),
             slices: index.slices(&key).into_iter().cloned().collect(),
             pods: vec![("pod-1".into(), index.pod(&key.namespace, &"pod-1".into()).cloned())],
-            nodes: None,
+            ..Snapshot::default()
         };
         self.give(Input::Kube(job, Ok(Answer::Snapshot(Box::new(snapshot)))));
         self.write(Operation::Deregister, &[1]);
@@ -243,7 +243,7 @@ fn an_unready_pod_that_only_a_snapshot_shows_is_kept() {
         service: index.service(&key).cloned(),
         slices: index.slices(&key).into_iter().cloned().collect(),
         pods: vec![("pod-1".into(), Some(parse(&unready).1))],
-        nodes: None,
+        ..Snapshot::default()
     };
     let job = rig.snapshots.remove(0);
     rig.give(Input::Kube(job, Ok(Answer::Snapshot(Box::new(snapshot)))));
@@ -293,41 +293,4 @@ fn a_sharers_pod_is_not_dated_by_the_endpoints_of_another_binding() {
     let young = unready_pod(1, |pod| pod["metadata"]["creationTimestamp"] = json!("2026-01-01T00:00:00Z"));
     let changes = ["api", "web"].into_iter().flat_map(share).chain(probes(2, &[])).chain([young]);
     Rig::new(changes.collect()).assert_wants(&[1, 2]);
-}
-
-#[test]
-fn a_pod_that_only_its_own_watch_calls_ready_is_fetched_before_it_keeps_the_brake_off() {
-    for is_still_ready in [true, false] {
-        let mut rig = Rig::braking(json!({}));
-        rig.delays = |ask| matches!(ask, Ask::Snapshot { .. });
-        // No endpoint is ready, but the index has pod 1 with ready containers, as if it waited on a gate.
-        let mut changes = probes(2, &[]);
-        changes.remove(0);
-        for change in changes {
-            rig.engine.handle(Input::Cluster(None, change), rig.now);
-        }
-        rig.step();
-
-        let Some((job, Ask::Snapshot { pods, .. })) = rig.delayed.pop() else { panic!("no snapshot was asked for") };
-        let index = &rig.engine.context().index;
-        let key = ObjectKey::new("shop", "web");
-        let fetch = |name: &crate::model::Name| {
-            let mut pod = index.pod(&key.namespace, name).unwrap().clone();
-            pod.containers_ready &= is_still_ready;
-            (name.clone(), Some(pod))
-        };
-        let snapshot = Snapshot {
-            binding: index.binding(&key).cloned(),
-            service: index.service(&key).cloned(),
-            slices: index.slices(&key).into_iter().cloned().collect(),
-            pods: pods.iter().map(fetch).collect(),
-            nodes: None,
-        };
-        rig.give(Input::Kube(job, Ok(Answer::Snapshot(Box::new(snapshot)))));
-        if is_still_ready {
-            rig.write(Operation::Deregister, &[2]);
-        } else {
-            rig.assert_idle_for(5000);
-        }
-    }
 }

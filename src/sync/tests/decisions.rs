@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     plan::{Pass, Skip},
-    sync::outbox::{RetryReason, Why, WriteReason},
+    sync::outbox::{HoldReason, RetryReason, WriteReason},
 };
 
 impl Rig {
@@ -29,7 +29,7 @@ fn a_change_is_passed_held_for_its_intent_and_written() {
     rig.delays = |ask| matches!(ask, Ask::PutRecord { .. });
     rig.see(applied(Change::Slice, &slice("web", 2, [1, 2, 3])));
     rig.wait(400);
-    assert_eq!(rig.decided(), [Action::Pass(Pass::TargetsDiffer), Action::Hold(Why::Intent)]);
+    assert_eq!(rig.decided(), [Action::Pass(Pass::TargetsDiffer), Action::Hold(HoldReason::Intent)]);
     assert!(rig.calls.is_empty());
 
     rig.delays = |_| false;
@@ -40,7 +40,7 @@ fn a_change_is_passed_held_for_its_intent_and_written() {
 
     let refusal = aws::Error { kind: aws::ErrorKind::Denied, message: "not authorized".into() };
     rig.give(Input::Aws(job, Err(refusal)));
-    assert_eq!(rig.decided(), [Action::Retry(RetryReason::WriteFailed), Action::Hold(Why::Backoff)]);
+    assert_eq!(rig.decided(), [Action::Retry(RetryReason::WriteFailed), Action::Hold(HoldReason::Backoff)]);
 }
 
 #[test]
@@ -48,9 +48,9 @@ fn a_removal_is_held_for_a_watch_that_is_down_and_then_for_a_snapshot() {
     let mut rig = Rig::new(vec![]);
     rig.see(Change::Pod(Event::Failed));
     rig.see(applied(Change::Slice, &slice("web", 2, [1])));
-    assert_eq!(rig.decided().last(), Some(&Action::Hold(Why::WatchDown)));
+    assert_eq!(rig.decided().last(), Some(&Action::Hold(HoldReason::WatchDown)));
     rig.see(Change::Pod(Event::Live));
-    assert_eq!(rig.decided().last(), Some(&Action::Hold(Why::Snapshot)));
+    assert_eq!(rig.decided().last(), Some(&Action::Hold(HoldReason::Snapshot)));
     rig.snapshot(&slice("web", 2, [1]), &[]);
     assert_eq!(rig.decided(), [Action::Write(WriteReason::UnwantedTargets)]);
 }
@@ -69,7 +69,9 @@ fn a_record_that_matches_is_not_called_skipped_while_its_group_is_read() {
 fn drift_gets_past_a_record_that_matches_the_endpoints() {
     let mut rig = Rig::with(json!({"audit": {"interval": "10s"}}), vec![]);
     rig.wait(10_000);
+    rig.decided();
     rig.read(&[1]);
+    assert_eq!(rig.decided()[0], Action::Pass(Pass::Drifted));
     rig.write(Operation::Register, &[2]);
 }
 
@@ -81,7 +83,7 @@ fn a_dry_run_reads_and_holds_every_write() {
     let job = rig.calls.remove(0);
     assert!(matches!((&job.call, &job.role), (Call::Members(_), Role::DryRun)), "{job:?}");
     rig.give(Input::Aws(job, Ok(members(&[1]))));
-    assert_eq!(rig.decided().last(), Some(&Action::Hold(Why::DryRun)));
+    assert_eq!(rig.decided().last(), Some(&Action::Hold(HoldReason::DryRun)));
     rig.wait(60_000);
     assert!(rig.delayed.is_empty() && rig.calls.iter().all(|job| matches!(job.call, Call::Members(_))));
 }

@@ -8,6 +8,7 @@ mod handover;
 mod pacing;
 mod races;
 mod rollouts;
+mod witnesses;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -231,7 +232,7 @@ impl Rig {
             service: Some(parse(&service("web", "http")).1),
             slices: vec![parse(slice).1],
             pods: pods.iter().map(fetched).collect(),
-            nodes: None,
+            ..Snapshot::default()
         };
         let job = self.snapshots.remove(0);
         self.give(Input::Kube(job, Ok(Answer::Snapshot(Box::new(snapshot)))));

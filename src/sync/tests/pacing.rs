@@ -44,3 +44,22 @@ fn gate_polls_keep_to_their_share_of_the_reads_and_slow_down_over_minutes() {
         assert_eq!(rig.gate, Some(Truth::Unknown), "these reads carry no health");
     }
 }
+
+#[test]
+fn a_large_change_can_be_planned_in_slices_to_the_same_end() {
+    let names: Vec<String> = (0..40).map(|number| format!("app-{number}")).collect();
+    let slices_and_decisions = [false, true].map(|plans_ahead| {
+        let mut rig = Rig::new(names.iter().flat_map(|name| Rig::app(name)).collect());
+        for name in &names {
+            rig.engine.handle(Input::Cluster(None, applied(Change::Slice, &slice(name, 2, [1, 2, 3]))), rig.now);
+        }
+        let mut slices = 0;
+        while plans_ahead && rig.engine.plan_ahead(rig.now) {
+            slices += 1;
+        }
+        rig.step();
+        (slices, rig.decisions)
+    });
+    let [(_, at_once), (slices, in_slices)] = slices_and_decisions;
+    assert_eq!((slices, in_slices), (5, at_once));
+}

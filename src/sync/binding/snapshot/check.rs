@@ -19,12 +19,18 @@ pub struct SnapshotCheck {
     state: State,
     /// The plan has changed since the last snapshot was asked for.
     index_has_moved: bool,
-    /// Pods that the last snapshot showed to matter, and did not include.
-    more_pods: Vec<Name>,
+    /// What the next snapshot must include, since the last one showed it to matter and was incomplete.
+    more: Option<Box<More>>,
     /// A snapshot found the index right about this binding, after so many watch outages.
     vouched: Option<u64>,
     asked: Option<Box<Asked>>,
     findings: Option<Box<Findings>>,
+}
+
+#[derive(Debug, Default)]
+pub struct More {
+    pub pods: Vec<Name>,
+    pub nodes: Vec<Name>,
 }
 
 /// What a snapshot says of the present plan as a whole.
@@ -128,16 +134,16 @@ impl SnapshotCheck {
         self.index_has_moved
     }
 
-    pub(super) fn more_pods(&self) -> &[Name] {
-        &self.more_pods
+    pub(super) fn more(&self) -> Option<&More> {
+        self.more.as_deref()
     }
 
     pub(super) fn writes_asked(&self) -> impl Iterator<Item = (Operation, Target)> {
         self.asked.iter().flat_map(|asked| &asked.writes).copied()
     }
 
-    pub(super) fn answered(&mut self, confirmed: Writes, fresh: &Desired, more_pods: Vec<Name>, now: Instant) {
-        self.more_pods = more_pods;
+    pub(super) fn answered(&mut self, confirmed: Writes, fresh: &Desired, more: Option<More>, now: Instant) {
+        self.more = more.map(Box::new);
         self.findings = self.asked.take().map(|asked| {
             let slices = fresh.slices.clone();
             Box::new(Findings { writes: confirmed, until: now + LIFETIME, slices, record: asked.record })

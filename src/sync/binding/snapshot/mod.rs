@@ -8,6 +8,7 @@ mod view;
 
 use std::collections::BTreeSet;
 
+use check::More;
 pub use check::SnapshotCheck;
 use view::FreshView;
 
@@ -16,21 +17,53 @@ use crate::{
     cluster::{
         View,
         binding::Binding,
-        requests::{Ask, Snapshot},
+        requests::{Ask, NodeChoice, Snapshot},
     },
     model::{Name, ObjectKey, Operation, Target, TargetType, Targets},
-    plan::{self, Backend, Desired, Scene},
+    plan::{self, Backend, Brake, Desired, Scene},
     sync::context::Context,
 };
 
-/// The pods whose state decides about a removal: those that a slice lists and `desired` leaves out,
-/// if they are registered or may only be late, and the one that keeps the brake off.
+/// Pods that a slice lists and `desired` leaves out, if they are registered or may only be late.
 fn pods_at_stake<'a>(desired: &'a Desired, members: Option<&'a Targets>) -> impl Iterator<Item = &'a Name> {
     let is_registered = move |target: &Target| members.is_some_and(|members| target.has_place_in(members));
     let registered = desired.excluded.iter().filter(move |(target, _)| is_registered(target));
-    let brake_could_keep_one = desired.unready.iter().any(|holder| is_registered(&holder.target));
-    let witness = if brake_could_keep_one { desired.witness.as_ref() } else { None };
-    registered.filter_map(|(_, pod)| pod.as_ref()).chain(&desired.unknown_pods).chain(witness)
+    registered.filter_map(|(_, pod)| pod.as_ref()).chain(&desired.unknown_pods)
+}
+
+/// The pods that alone keep the brake from holding some member.
+fn witnesses<'a>(desired: &'a Desired, members: Option<&Targets>, cx: &Context) -> &'a [Name] {
+    let (Some(settings), Some(members)) = (cx.brake(), members) else { return &[] };
+    if !desired.unready.iter().any(|holder| holder.target.has_place_in(members)) {
+        return &[];
+    }
+    Brake::witnesses(desired, settings)
+}
+
+/// What a snapshot that gave `fresh` has left out.
+struct Gaps {
+    /// Targets whose absence from `fresh` one of the missing objects may overturn.
+    unsure: Targets,
+    /// What to fetch next time. `None` if it is complete.
+    more: Option<More>,
+}
+
+impl Gaps {
+    fn of(fresh: &Desired, view: &FreshView, members: Option<&Targets>, cx: &Context) -> Self {
+        let unfetched = fresh.excluded.iter().filter(|(_, pod)| pod.as_ref().is_some_and(|pod| !view.has_fetched(pod)));
+        let mut unsure: Targets = unfetched.map(|(target, _)| target.place()).collect();
+        let mut more = More { pods: pods_at_stake(fresh, members).cloned().collect(), nodes: Vec::new() };
+        let mut is_complete = more.pods.iter().all(|pod| view.has_fetched(pod));
+        if !witnesses(fresh, members, cx).iter().all(|pod| view.has_fetched_with_its_node(pod)) {
+            // The index was wrong about a witness, so none of the others is taken on trust.
+            is_complete = false;
+            unsure.extend(fresh.unready.iter().map(|holder| holder.target.place()));
+            let unready = fresh.unready.iter().filter_map(|holder| holder.pod.as_ref()).map(|(name, _)| name);
+            more.pods.extend(unready.filter(|pod| view.has_fetched(pod)).chain(&fresh.gated).cloned());
+            more.nodes = fresh.nodes.clone();
+        }
+        Self { unsure, more: if is_complete { None } else { Some(more) } }
+    }
 }
 
 impl TrackedBinding {
@@ -58,8 +91,8 @@ impl TrackedBinding {
             || self.indexed.backend != Backend::Found
             || (self.indexed.slices.is_empty() && self.target_type() == Some(TargetType::Ip))
             || !self.indexed.unknown_pods.is_empty();
-        let rests_on_a_witness =
-            self.indexed.witness.is_some() && self.indexed.unready.iter().any(|it| it.target == target);
+        let has_witnesses = cx.brake().is_some_and(|settings| !Brake::witnesses(&self.indexed, settings).is_empty());
+        let rests_on_a_witness = has_witnesses && self.indexed.unready.iter().any(|holder| holder.target == target);
         operation == Operation::Deregister
             && (rests_on_a_lack || rests_on_a_witness || !self.term.snapshot.vouches_for(&cx.index))
     }
@@ -86,10 +119,20 @@ impl Bindings {
     pub fn snapshot_request(&self, tracked: &TrackedBinding, members: Option<&Targets>, cx: &Context) -> Option<Ask> {
         let binding = cx.index.binding(&tracked.key)?;
         let service = binding.spec.as_ref().ok().map(|spec| spec.service.clone());
-        let pods: BTreeSet<&Name> =
-            pods_at_stake(&tracked.indexed, members).chain(tracked.term.snapshot.more_pods()).collect();
-        let nodes_are_vouched = self.nodes_vouched == Some(cx.index.feeds.outages());
-        let nodes = tracked.target_type() == Some(TargetType::Instance) && !nodes_are_vouched;
+        let witnesses = witnesses(&tracked.indexed, members, cx);
+        let mut pods: BTreeSet<&Name> = pods_at_stake(&tracked.indexed, members).chain(witnesses).collect();
+        let node_of = |pod| cx.index.pod(&tracked.key.namespace, pod)?.node.as_ref();
+        let mut nodes: BTreeSet<&Name> = witnesses.iter().filter_map(node_of).collect();
+        if let Some(more) = tracked.term.snapshot.more() {
+            pods.extend(&more.pods);
+            nodes.extend(&more.nodes);
+        }
+        let nodes_are_vouched = self.term.nodes_vouched == Some(cx.index.feeds.outages());
+        let nodes = if tracked.target_type() == Some(TargetType::Instance) && !nodes_are_vouched {
+            NodeChoice::All
+        } else {
+            NodeChoice::Named(nodes.into_iter().cloned().collect())
+        };
         Some(Ask::Snapshot { service, pods: pods.into_iter().cloned().collect(), nodes })
     }
 
@@ -109,22 +152,14 @@ impl Bindings {
         if let Some(nodes) = &snapshot.nodes {
             let same = nodes.len() == cx.index.nodes().len()
                 && nodes.iter().all(|(name, node)| cx.index.node(name) == Some(node));
-            self.nodes_vouched = same.then(|| cx.index.feeds.outages());
+            self.term.nodes_vouched = same.then(|| cx.index.feeds.outages());
         }
 
         let view = FreshView::new(snapshot, &cx.index);
         let fresh = tracked.plan_fresh(&view, binding, members, cx);
-        let mut at_stake: Vec<Name> = pods_at_stake(&fresh, members).cloned().collect();
-        let is_complete = at_stake.iter().all(|pod| view.has_fetched(pod));
-        // A pod that the snapshot left out may overturn its own target's absence, or any node's.
-        let unfetched = fresh.excluded.iter().filter(|(_, pod)| pod.as_ref().is_some_and(|pod| !view.has_fetched(pod)));
-        let mut unsure: Targets = unfetched.map(|(target, _)| target.place()).collect();
-        if fresh.witness.as_ref().is_some_and(|witness| !view.has_fetched(witness)) {
-            unsure.extend(fresh.unready.iter().map(|holder| holder.target.place()));
-            // Earlier witnesses that proved unready are fetched again, or the index would bring them back.
-            let unready = fresh.unready.iter().filter_map(|holder| holder.pod.as_ref()).map(|(name, _)| name);
-            at_stake.extend(unready.filter(|name| view.has_fetched(name)).cloned());
-        }
+        let Gaps { unsure, more } = Gaps::of(&fresh, &view, members, cx);
+        let is_complete = more.is_none();
+        // Any pod that is missing may be the one that puts a node in.
         let is_agreed = |target: &Target| {
             let is_sure = if target.address().is_some() { !unsure.contains(&target.place()) } else { is_complete };
             is_sure && fresh.targets.contains(target) == tracked.desired().targets.contains(target)
@@ -137,7 +172,7 @@ impl Bindings {
         let check = &mut tracked.term.snapshot;
         // If the index moved while the snapshot was under way, either could be the newer.
         let is_conclusive = agrees || !check.index_has_moved();
-        check.answered(confirmed, &fresh, if is_complete { Vec::new() } else { at_stake }, cx.now);
+        check.answered(confirmed, &fresh, more, cx.now);
         if is_complete && agrees {
             check.agreed(&cx.index);
         } else if is_complete && is_conclusive {

@@ -30,6 +30,12 @@ impl<'a> FreshView<'a> {
     pub fn has_fetched(&self, pod: &Name) -> bool {
         self.fetched_pods.contains_key(pod)
     }
+
+    pub fn has_fetched_with_its_node(&self, pod: &Name) -> bool {
+        let Some(fetched) = self.fetched_pods.get(pod) else { return false };
+        let node = fetched.and_then(|pod| pod.node.as_ref());
+        node.is_none_or(|node| self.snapshot.named_nodes.contains_key(node))
+    }
 }
 
 impl View for FreshView<'_> {
@@ -53,9 +59,10 @@ impl View for FreshView<'_> {
     }
 
     fn node(&self, name: &Name) -> Option<&Node> {
-        match &self.snapshot.nodes {
-            Some(nodes) => nodes.get(name),
-            None => self.index.node(name),
+        match (&self.snapshot.nodes, self.snapshot.named_nodes.get(name)) {
+            (Some(nodes), _) => nodes.get(name),
+            (None, Some(fetched)) => fetched.as_ref(),
+            (None, None) => self.index.node(name),
         }
     }
 

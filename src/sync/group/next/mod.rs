@@ -16,7 +16,7 @@ use crate::{
         binding::{Bindings, TrackedBinding},
         context::Context,
         lbc::Lbc,
-        outbox::Why,
+        outbox::HoldReason,
     },
 };
 
@@ -27,7 +27,7 @@ const RIVAL_POLL: Duration = Duration::from_secs(1);
 pub enum NextCall<T> {
     #[default]
     Idle,
-    Blocked(Why),
+    Blocked(HoldReason),
     Ready(T),
 }
 
@@ -49,7 +49,7 @@ pub struct NextCalls {
     pub poll: Option<Instant>,
     /// A read to see whether LBC has made a change.
     pub check: Option<CheckRank>,
-    pub(super) held_for: Option<Why>,
+    pub(super) held_for: Option<HoldReason>,
     pub(super) awaits_a_watch: bool,
     pub(super) plan_again_at: Option<Instant>,
 }
@@ -66,7 +66,7 @@ pub struct CallPlanner<'a> {
 impl<'a> CallPlanner<'a> {
     /// `queued_read` is the place that the group has in the read queue now.
     ///
-    /// This is the skip rule's gate: a group that it does not pass joins no queue. Only the audit reads such a group.
+    /// The skip rule takes effect here: a group that it skips joins no queue. Only the audit reads such a group.
     pub fn plan(&self, queued_read: Option<ReadRank>) -> NextCalls {
         let mut calls = match self.group.verdict {
             Some(Verdict::Pass(_)) => self.calls_of_a_pass(queued_read),
@@ -110,12 +110,12 @@ impl<'a> CallPlanner<'a> {
     }
 
     /// What keeps the group from matching its endpoints, other than the quota.
-    fn held_for(&self, calls: &NextCalls) -> Option<Why> {
+    fn held_for(&self, calls: &NextCalls) -> Option<HoldReason> {
         match (&calls.write, &calls.read) {
             (NextCall::Ready(write), _) => write.prerequisites.first().map(|prerequisite| prerequisite.why),
             (NextCall::Blocked(why), _) | (NextCall::Idle, NextCall::Blocked(why)) => Some(*why),
             (NextCall::Idle, _) => {
-                self.managers().any(|tracked| tracked.desired().braking.is_some()).then_some(Why::Brake)
+                self.managers().any(|tracked| tracked.desired().braking.is_some()).then_some(HoldReason::Brake)
             }
         }
     }
@@ -134,7 +134,7 @@ impl<'a> CallPlanner<'a> {
             Ownership::Undecided(_) => timers.push(Some(cx.now + RIVAL_POLL)),
             Ownership::Frozen(_) | Ownership::Sole(_) | Ownership::Shared { .. } => {}
         }
-        if matches!(calls.read, NextCall::Blocked(Why::EarlierTerm)) {
+        if matches!(calls.read, NextCall::Blocked(HoldReason::EarlierTerm)) {
             timers.push(cx.earlier_writes_show_at());
         }
         timers.into_iter().flatten().filter(|at| *at > cx.now).min()

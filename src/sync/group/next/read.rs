@@ -6,7 +6,7 @@ use super::{CallPlanner, NextCall};
 use crate::{
     model::Instant,
     schedule::{CheckRank, ReadRank},
-    sync::{binding::TrackedBinding, outbox::Why},
+    sync::{binding::TrackedBinding, outbox::HoldReason},
 };
 
 /// After waiting this long, a pod's group is polled this many times less often.
@@ -44,7 +44,7 @@ impl CallPlanner<'_> {
             recovery @ ReadRank::Recovery(_) => NextCall::Ready(recovery),
             // A check is a read too, and knows better when one is worth the quota.
             _ if has_check => NextCall::Idle,
-            ReadRank::First(_) if self.may_have_lost_an_intent() => NextCall::Blocked(Why::EarlierTerm),
+            ReadRank::First(_) if self.may_have_lost_an_intent() => NextCall::Blocked(HoldReason::EarlierTerm),
             rank => NextCall::Ready(rank),
         }
     }

@@ -6,7 +6,7 @@ use crate::{
     schedule::WriteRank,
     sync::{
         binding::TrackedBinding,
-        outbox::{KubeTask, Why, WriteReason},
+        outbox::{HoldReason, KubeTask, WriteReason},
     },
 };
 
@@ -26,7 +26,7 @@ pub struct Write {
 pub struct Prerequisite {
     pub binding: ObjectKey,
     pub task: KubeTask,
-    pub why: Why,
+    pub why: HoldReason,
 }
 
 impl Write {
@@ -46,15 +46,15 @@ impl CallPlanner<'_> {
             return NextCall::Idle;
         }
         if cx.policy.is_dry() {
-            return NextCall::Blocked(Why::DryRun);
+            return NextCall::Blocked(HoldReason::DryRun);
         }
         if group.in_flight.is_some() {
-            return NextCall::Blocked(Why::CallInFlight);
+            return NextCall::Blocked(HoldReason::CallInFlight);
         }
         if group.zones.awaits_vpc {
-            return NextCall::Blocked(Why::VpcRanges);
+            return NextCall::Blocked(HoldReason::VpcRanges);
         }
-        let Some(members) = group.members.trusted() else { return NextCall::Blocked(Why::MembersUnsure) };
+        let Some(members) = group.members.trusted() else { return NextCall::Blocked(HoldReason::MembersUnsure) };
         match self.batch(members) {
             Ok(write) => NextCall::Ready(write),
             Err(why) => NextCall::Blocked(why),
@@ -62,7 +62,7 @@ impl CallPlanner<'_> {
     }
 
     /// Chooses the operation and the targets of the next write.
-    fn batch(&self, members: &Targets) -> Result<Write, Why> {
+    fn batch(&self, members: &Targets) -> Result<Write, HoldReason> {
         let Self { cx, group, .. } = *self;
         let refusals = &group.term.refusals;
         let desired = group.desired(self.bindings);
@@ -78,7 +78,7 @@ impl CallPlanner<'_> {
         // Targets that were refused before come last, so that they hold nothing back.
         let Some((operation, since, mut targets)) = next(false).or_else(|| next(true)) else {
             let first_hold = group.diff.writes().find_map(|(operation, target)| hold(operation, &target));
-            return Err(first_hold.unwrap_or(Why::Backoff));
+            return Err(first_hold.unwrap_or(HoldReason::Backoff));
         };
 
         // What a snapshot has confirmed does not wait for the rest, which steady change would keep renewing.
@@ -87,7 +87,7 @@ impl CallPlanner<'_> {
         if targets.iter().any(is_confirmed) {
             targets.retain(is_confirmed);
         }
-        let mut most = refusals.batch_limit(operation, &targets, cx.now).ok_or(Why::Backoff)?;
+        let mut most = refusals.batch_limit(operation, &targets, cx.now).ok_or(HoldReason::Backoff)?;
         if refusals.is_making_room() {
             // One old target stays until a new one is in.
             most = most.min(members.len().saturating_sub(1).max(1));
@@ -109,20 +109,26 @@ impl CallPlanner<'_> {
     }
 
     /// Why one pending target cannot be written now.
-    fn hold(&self, operation: Operation, target: &Target, members: &Targets, view_is_current: bool) -> Option<Why> {
+    fn hold(
+        &self,
+        operation: Operation,
+        target: &Target,
+        members: &Targets,
+        view_is_current: bool,
+    ) -> Option<HoldReason> {
         let Self { cx, lbc, group, .. } = *self;
         let since = *group.diff.pending(operation).get(target)?;
         let is_removal = operation == Operation::Deregister;
         if is_removal && !view_is_current {
-            Some(Why::WatchDown)
+            Some(HoldReason::WatchDown)
         } else if is_removal && self.managers().any(|tracked| tracked.gives_grace_to(target, cx.now)) {
-            Some(Why::EndpointMoving)
+            Some(HoldReason::EndpointMoving)
         } else if !is_removal && target.has_place_in(members) {
-            Some(Why::OldQuicId)
+            Some(HoldReason::OldQuicId)
         } else if !lbc.is_our_turn(&group.term.lbc, since, cx) {
-            Some(Why::LbcsTurn)
+            Some(HoldReason::LbcsTurn)
         } else if !group.term.refusals.allows(operation, target, cx.now) {
-            Some(Why::Backoff)
+            Some(HoldReason::Backoff)
         } else {
             None
         }
@@ -135,20 +141,20 @@ impl CallPlanner<'_> {
         let mut require = |task, why| all.push(Prerequisite { binding: tracked.key.clone(), task, why });
 
         if !binding.has_finalizer() {
-            require(KubeTask::Finalizer, Why::Finalizer);
+            require(KubeTask::Finalizer, HoldReason::Finalizer);
         }
         // A deletion is its own intent.
         if group.ownership.owner() == Some(&tracked.key) && !binding.deleting && !self.intent_stands(tracked) {
-            require(KubeTask::Record, Why::Intent);
+            require(KubeTask::Record, HoldReason::Intent);
         }
         if tracked.is_behind_record(cx) || !targets.iter().all(|target| tracked.is_confirmed(operation, *target, cx)) {
-            require(KubeTask::Snapshot, Why::Snapshot);
+            require(KubeTask::Snapshot, HoldReason::Snapshot);
         } else if binding.has_finalizer() && !tracked.term.confirmed {
             // The last leader may have let it go, and then nothing would ever remove these targets.
-            require(KubeTask::Binding, Why::BindingCheck);
+            require(KubeTask::Binding, HoldReason::BindingCheck);
         }
         if group.is_shared && !ledger_allows(tracked, operation, targets) {
-            require(KubeTask::Ledger, Why::Ledger);
+            require(KubeTask::Ledger, HoldReason::Ledger);
         }
         all
     }
