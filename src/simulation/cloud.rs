@@ -154,7 +154,6 @@ impl Sim {
             (Call::Write(_, operation, targets, _), Some(group)) => Some(self.judge(id, group, *operation, targets)),
             _ => None,
         };
-        self.digest(id, format_args!("{:?}", job.call));
         let is_aws_write = matches!(job.call, Call::Write(..));
         let trip = Trip {
             from: id,

@@ -68,7 +68,6 @@ struct Sim {
     world: World,
     cloud: Cloud,
     health: HealthChecks,
-    digest: std::hash::DefaultHasher,
     lbc: Lbc,
     weather: Weather,
     /// Every process that has been started. The dead are `None`.
@@ -86,7 +85,6 @@ impl Sim {
             config: Arc::new(setup.config()),
             cloud: Cloud::new(&setup),
             health: HealthChecks::default(),
-            digest: Default::default(),
             setup,
             random,
             now: Time::ZERO,
@@ -142,11 +140,6 @@ impl Sim {
 
     fn run_for(&mut self, milliseconds: u64) {
         self.run_until(self.now + ms(milliseconds));
-    }
-
-    /// Adds a command to the digest of all that the engines have asked for.
-    fn digest(&mut self, id: Id, command: std::fmt::Arguments) {
-        std::hash::Hasher::write(&mut self.digest, format!("{:?} {id} {command}", self.now).as_bytes());
     }
 
     fn living(&self) -> Vec<Id> {

@@ -69,7 +69,6 @@ impl Sim {
         if self.setup.assists && is_write && !matches!(ask, Ask::PutRecord { .. } | Ask::SetGate { .. }) {
             self.broken(Promise::Assist, format!("{id} asks for {ask:?}"));
         }
-        self.digest(id, format_args!("{:?} {ask:?}", job.key));
         let key = job.key.clone();
         let uid = job.uid;
         let asked = self.now;

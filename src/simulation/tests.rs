@@ -30,9 +30,6 @@ struct Outcome {
 fn run(seed: u64, traced: bool) -> Outcome {
     let mut sim = Sim::new(seed, traced);
     let panicked = catch_unwind(AssertUnwindSafe(|| sim.play())).is_err();
-    if std::env::var_os("TGSYNC_DIGESTS").is_some() {
-        println!("digest {seed} {:016x}", std::hash::Hasher::finish(&sim.digest));
-    }
     Outcome { violations: sim.checker.violations, panicked, tally: sim.tally, trace: sim.trace.unwrap_or_default() }
 }
 
