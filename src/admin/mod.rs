@@ -3,9 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use axum::{
-    Json, Router,
-    extract::{Path, State},
+    Extension, Json, Router,
+    extract::{Path, Request, State},
     http::{StatusCode, header},
+    middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::get,
 };
@@ -16,6 +17,7 @@ use crate::{
     api::view::{Explanation, Overview},
     metrics::Metrics,
     model::{Name, ObjectKey},
+    server::Caller,
     sync::Report,
 };
 
@@ -41,6 +43,8 @@ pub enum Question {
 
 #[derive(Clone)]
 pub struct Admin {
+    /// `/v1` answers callers from other machines too.
+    pub allow_remote: bool,
     pub engine: mpsc::Sender<Question>,
     pub metrics: Arc<Metrics>,
     pub watching_lease: watch::Receiver<bool>,
@@ -51,12 +55,15 @@ type Unavailable = (StatusCode, String);
 
 impl Admin {
     pub fn router(self) -> Router {
+        let details = Router::new()
+            .route("/bindings", get(overview))
+            .route("/bindings/{namespace}/{name}", get(explain))
+            .route_layer(middleware::from_fn_with_state(self.allow_remote, refuse_remote_callers));
         Router::new()
             .route("/healthz", get(healthz))
             .route("/readyz", get(readyz))
             .route("/metrics", get(metrics))
-            .route("/v1/bindings", get(overview))
-            .route("/v1/bindings/{namespace}/{name}", get(explain))
+            .nest("/v1", details)
             .with_state(self)
     }
 
@@ -69,6 +76,20 @@ impl Admin {
         let answer = tokio::time::timeout(PATIENCE, exchange).await.ok().flatten();
         answer.ok_or_else(|| (StatusCode::SERVICE_UNAVAILABLE, "the engine does not answer\n".into()))
     }
+}
+
+/// The details name groups and pod addresses, which not every pod in the cluster should see.
+async fn refuse_remote_callers(
+    State(allow_remote): State<bool>,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+    next: Next,
+) -> Response {
+    if caller == Caller::Remote && !allow_remote {
+        let advice = "/v1 answers only on loopback: use `kubectl port-forward`, or set admin.allowRemote\n";
+        return (StatusCode::FORBIDDEN, advice).into_response();
+    }
+    next.run(request).await
 }
 
 async fn healthz(State(admin): State<Admin>) -> Result<&'static str, Unavailable> {

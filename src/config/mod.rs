@@ -161,7 +161,10 @@ section!(Brake {
     backend_grace: Span<0> = Span::seconds(60),
 });
 
-section!(Admin { listen: Listen = Listen(SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), 9090)) });
+section!(Admin {
+    listen: Listen = Listen(SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), 9090)),
+    allow_remote: bool = false
+});
 
 section!(Log { level: LogLevel = LogLevel::Info, format: LogFormat = LogFormat::Text });
 

@@ -94,7 +94,8 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
     if config.webhook.enabled {
         tasks.spawn(webhook::server(&config.webhook, engine.clone())?);
     }
-    let router = Admin { engine, metrics: metrics.clone(), watching_lease, dropped_lines }.router();
+    let allow_remote = config.admin.allow_remote;
+    let router = Admin { allow_remote, engine, metrics: metrics.clone(), watching_lease, dropped_lines }.router();
     tasks.spawn(server::plain(listener, router));
 
     let kube = Requests { client, timeout: *config.kubernetes.request_timeout };

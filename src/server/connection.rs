@@ -28,7 +28,7 @@ use tokio::{
     sync::{Semaphore, SemaphorePermit, watch},
 };
 
-use super::Limits;
+use super::{Caller, Limits};
 use crate::model::Instant;
 
 /// Bodies above this size take turns, so that memory is bounded and ordinary pods never queue.
@@ -66,13 +66,18 @@ impl Stage {
 }
 
 /// Returns when the connection has ended or has run out of time. A client's faults are not logged.
-pub async fn run<S>(handshake: impl Future<Output = io::Result<S>>, shared: Arc<Shared>, stage: watch::Sender<Stage>)
-where
+pub async fn run<S>(
+    handshake: impl Future<Output = io::Result<S>>,
+    caller: Caller,
+    shared: Arc<Shared>,
+    stage: watch::Sender<Stage>,
+) where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
     let limits = shared.limits;
     let seen = stage.subscribe();
-    let service = service_fn(move |request| {
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(caller);
         let shared = shared.clone();
         let stage = stage.clone();
         async move { Ok::<_, Infallible>(shared.exchange(request, &stage).await) }

@@ -11,6 +11,7 @@ use std::{
     collections::HashMap,
     future::ready,
     io,
+    net::{IpAddr, Ipv4Addr},
     pin::pin,
     sync::{Arc, atomic::Ordering},
     time::Duration,
@@ -62,31 +63,49 @@ impl Limits {
     };
 }
 
+/// Where a request comes from. Each request carries this as an extension.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    /// This pod or machine, as with `kubectl port-forward`.
+    Local,
+    Remote,
+}
+
+impl Caller {
+    /// Istio's sidecar forwards every caller in the mesh from this loopback address.
+    const SIDECAR: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 6));
+
+    fn at(address: IpAddr) -> Self {
+        let address = address.to_canonical();
+        if address.is_loopback() && address != Self::SIDECAR { Self::Local } else { Self::Remote }
+    }
+}
+
 /// Serves the admin port, without TLS, until dropped.
 pub async fn plain(listener: TcpListener, router: Router) {
-    serve(arrivals(listener).map_ok(|stream| ready(Ok(stream))), router, Limits::ADMIN).await;
+    serve(arrivals(listener).map_ok(|(stream, caller)| (ready(Ok(stream)), caller)), router, Limits::ADMIN).await;
 }
 
 /// Serves the webhooks, over TLS, until dropped.
 pub async fn secure(listener: TcpListener, router: Router, certificate: RustlsConfig) {
     let acceptor = RustlsAcceptor::new(certificate);
-    let handshake = move |stream| {
+    let handshake = move |(stream, caller)| {
         let accepting = acceptor.accept(stream, ());
-        async { Ok(accepting.await?.0) }
+        (async { Ok(accepting.await?.0) }, caller)
     };
     serve(arrivals(listener).map_ok(handshake), router, Limits::WEBHOOK).await;
 }
 
-fn arrivals(listener: TcpListener) -> impl Stream<Item = io::Result<TcpStream>> {
-    futures::stream::poll_fn(move |context| listener.poll_accept(context).map(Some)).map_ok(|(stream, _)| {
+fn arrivals(listener: TcpListener) -> impl Stream<Item = io::Result<(TcpStream, Caller)>> {
+    futures::stream::poll_fn(move |context| listener.poll_accept(context).map(Some)).map_ok(|(stream, peer)| {
         // A failure only makes replies a little later.
         let _ = stream.set_nodelay(true);
-        stream
+        (stream, Caller::at(peer.ip()))
     })
 }
 
 /// Each arrival is a handshake, which gives the stream to speak HTTP on.
-async fn serve<H, S>(arrivals: impl Stream<Item = io::Result<H>>, router: Router, limits: Limits)
+async fn serve<H, S>(arrivals: impl Stream<Item = io::Result<(H, Caller)>>, router: Router, limits: Limits)
 where
     H: Future<Output = io::Result<S>> + Send + 'static,
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
@@ -100,11 +119,11 @@ where
             biased;
             Some(ended) = open.tasks.join_next_with_id() => open.task_ended(ended),
             arrival = arrivals.next() => match arrival {
-                Some(Ok(handshake)) => {
+                Some(Ok((handshake, caller))) => {
                     failing = false;
                     open.make_room().await;
                     let (stage, seen) = watch::channel(Stage::begin(Phase::Receiving));
-                    let task = open.tasks.spawn(connection::run(handshake, open.shared.clone(), stage));
+                    let task = open.tasks.spawn(connection::run(handshake, caller, open.shared.clone(), stage));
                     open.by_task.insert(task.id(), (task, seen));
                 }
                 // The client gave up while it was in the queue.

@@ -55,7 +55,7 @@ impl Piped {
     fn serving(router: Router) -> Self {
         let (sender, mut pipes) = mpsc::unbounded_channel();
         let arrivals = futures::stream::poll_fn(move |context| pipes.poll_recv(context));
-        tokio::spawn(serve(arrivals.map(|pipe| Ok(ready(Ok(pipe)))), router, LIMITS));
+        tokio::spawn(serve(arrivals.map(|pipe| Ok((ready(Ok(pipe)), Caller::Local))), router, LIMITS));
         Self(sender)
     }
 
@@ -202,7 +202,7 @@ async fn failures_to_accept_are_paced_and_outlived() {
         counter.fetch_add(1, Ordering::Relaxed);
         Err(io::Error::other("too many open files"))
     });
-    let arrivals = failures.take(50).chain(futures::stream::iter([Ok(ready(Ok(pipe)))]));
+    let arrivals = failures.take(50).chain(futures::stream::iter([Ok((ready(Ok(pipe)), Caller::Local))]));
     tokio::spawn(serve(arrivals.chain(futures::stream::pending()), router(), LIMITS));
     sleep(ACCEPT_PAUSE * 19 / 2).await;
     assert_eq!(attempts.load(Ordering::Relaxed), 10);
@@ -214,6 +214,7 @@ async fn an_engine_that_is_stuck_or_gone_fails_the_liveness_probe() -> anyhow::R
     let (engine, mut questions) = mpsc::channel(1);
     let dropped_lines = tracing_appender::non_blocking(std::io::sink()).0.error_counter();
     let admin = Admin {
+        allow_remote: false,
         engine,
         metrics: Arc::new(Metrics::new("test")?),
         watching_lease: watch::channel(true).1,
@@ -254,4 +255,14 @@ async fn a_tls_handshake_that_stalls_or_is_none_ends_its_connection() -> anyhow:
     tokio::time::resume();
     timeout(LIMITS.patience / 2, rest(&mut stalled)).await?;
     Ok(())
+}
+
+#[test]
+fn only_this_machine_is_local_however_its_address_is_written() {
+    let caller = |address: &str| Caller::at(address.parse().unwrap());
+    assert_eq!(["127.0.0.1", "::1", "::ffff:127.0.0.1"].map(caller), [Caller::Local; 3]);
+    assert_eq!(
+        ["10.0.0.1", "::ffff:10.0.0.1", "fd00::1", "127.0.0.6", "::ffff:127.0.0.6"].map(caller),
+        [Caller::Remote; 5]
+    );
 }

@@ -144,3 +144,36 @@ async fn no_credential_or_external_id_is_logged_served_or_stored() -> Result<()>
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn the_details_of_bindings_go_only_to_local_callers_unless_they_are_opened() -> Result<()> {
+    let bed = bed().await?;
+    let app = app(&bed, "web", 1).await?;
+    let closed = leader(&bed, "a").await?;
+    let opened = bed.daemon("b", json!({"admin": {"allowRemote": true}})).await?;
+    opened.wait_ready().await?;
+    // The one loopback address that stands for another pod: a mesh sidecar forwards from it.
+    let get_as_another_pod = async |daemon: &Daemon, path: &str| -> Result<String> {
+        let socket = tokio::net::TcpSocket::new_v4()?;
+        socket.bind("127.0.0.6:0".parse()?)?;
+        let mut stream = socket.connect(daemon.admin_address()).await?;
+        stream
+            .write_all(format!("GET {path} HTTP/1.1\r\nHost: tgsync\r\nConnection: close\r\n\r\n").as_bytes())
+            .await?;
+        let mut reply = String::new();
+        stream.read_to_string(&mut reply).await?;
+        Ok(reply)
+    };
+
+    for path in ["/v1/bindings", "/v1/bindings/shop/web"] {
+        let refused = get_as_another_pod(&closed, path).await?;
+        assert!(refused.starts_with("HTTP/1.1 403") && refused.contains("admin.allowRemote"), "{refused}");
+        assert!(closed.get(path).await?.1.contains(app.arn()));
+        assert!(get_as_another_pod(&opened, path).await?.contains(app.arn()));
+    }
+    for path in ["/healthz", "/readyz", "/metrics"] {
+        let reply = get_as_another_pod(&closed, path).await?;
+        assert!(reply.starts_with("HTTP/1.1 200") && !reply.contains(app.arn()), "{reply}");
+    }
+    Ok(())
+}
