@@ -12,7 +12,7 @@ pub enum Exit {
     /// The command ran, and found something that needs a person.
     Attention = 3,
     UnknownBinding = 4,
-    /// A controller that must be running is not, or one that must be stopped is.
+    /// A controller that must be running is not, one that must be stopped is, or going on would cut traffic.
     Refused = 5,
     /// `EX_USAGE`. clap's usual 2 would read as [`Self::Changes`].
     Usage = 64,

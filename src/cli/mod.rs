@@ -67,7 +67,7 @@ enum Command {
     Resync(resync::Args),
     /// With the daemon stopped, take off the finalizers that nobody would serve
     #[command(after_help = "Covers every namespace by default, and removes no target.\n\
-                            Exits 3 if something is left to do by hand, and 5 if tgsync is running.")]
+                            Exits 3 if something is left to do by hand, and 5 if tgsync is running or LBC would remove targets.")]
     Detach(detach::Args),
     /// Check the config, CRDs, RBAC, AWS access and LBC, and change nothing
     #[command(after_help = "Exits 3 if a check fails.")]

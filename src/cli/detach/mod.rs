@@ -16,7 +16,7 @@ use super::{
     exit::Exit,
     leases::{self, Care, Sighting, State},
     output::{self, Page, Report, Tone, cell, toned},
-    session::{Bindings, Coverage, Session, failed, record_of},
+    session::{Bindings, Coverage, Records, Session, failed, record_of},
 };
 use crate::{
     cluster::{
@@ -30,6 +30,7 @@ use crate::{
 };
 
 const AT_ONCE: usize = 8;
+const HARMS_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,6 +40,9 @@ pub struct Args {
     /// Show the changes without making them
     #[arg(long)]
     dry_run: bool,
+    /// Hand over to LBC even the bindings whose targets it would remove
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     lease: LeaseFlag,
     #[command(flatten)]
@@ -73,6 +77,9 @@ pub async fn run(args: &Args) -> anyhow::Result<Detach> {
     let course = Course { to, explicit: args.to.is_some() };
 
     let records = session.records(&coverage).await?;
+    if to == Successor::Lbc && !args.force && !args.dry_run {
+        ensure_lbc_does_no_harm(&bindings, &records)?;
+    }
     let was_shared = |key| records.get(key).and_then(|it| it.record.as_ref()).is_some_and(|it| it.spec.shared);
     let sharers = bindings.iter().filter(|(key, binding)| binding.shared || was_shared(key)).map(|(key, _)| key);
     let ledgers = ledgers(&session, &coverage, &bindings, sharers).await?;
@@ -146,6 +153,26 @@ async fn ensure_stopped(session: &Session, args: &Args) -> anyhow::Result<Vec<Si
         );
     }
     Ok(seen)
+}
+
+fn ensure_lbc_does_no_harm(bindings: &Bindings, records: &Records) -> anyhow::Result<()> {
+    let mut harmed = Vec::new();
+    for (key, binding) in bindings {
+        let harms = steps::harm_from_lbc(binding, record_of(records, key, binding));
+        if !harms.is_empty() {
+            harmed.push(format!("{key}: {}", harms.join("; ")));
+        }
+    }
+    if harmed.is_empty() {
+        return Ok(());
+    }
+    let count = output::count(harmed.len(), "binding");
+    let rest = if harmed.len() > HARMS_SHOWN { "; --dry-run lists the rest" } else { "" };
+    harmed.truncate(HARMS_SHOWN);
+    bail!(Exit::Refused.because(format!(
+        "LBC would remove targets of {count} ({}{rest}): mend that first, or pass --force. Nothing was changed",
+        harmed.join(". ")
+    )))
 }
 
 async fn ensure_still_stopped(session: &Session, before: &[Sighting]) -> anyhow::Result<()> {

@@ -111,11 +111,8 @@ impl Course {
             let why = "it is being deleted with tgsync.dev/keep-targets, and LBC would empty its group: pass --to lbc";
             return if self.explicit { self.release(binding, record) } else { Step::todo(why) };
         }
-        let is_refusal = |ready: &&Condition| ready.has_reason(Reason::Conflict) || ready.has_reason(Reason::Forbidden);
-        if let Some(Condition { reason, .. }) = record.and_then(Record::ready).filter(is_refusal) {
-            return Step::todo(format!(
-                "tgsync held it back ({reason}), but LBC would let it change the group: remove it, finalizer first"
-            ));
+        if let Some(harm) = held_back(record) {
+            return Step::todo(harm);
         }
         // A binding with a checkpoint has been synced by LBC before, so it lacks nothing that LBC needs.
         let mut step = if binding.checkpointed { Step::default() } else { complete(binding, record) };
@@ -124,13 +121,8 @@ impl Course {
         {
             step.add_todo(&format!("pass --to lbc to {}, which cannot be changed afterwards", change.summary));
         }
-        if binding.podless {
-            step.add_todo(
-                "LBC ignores tgsync.dev/podless-endpoints, and would deregister the endpoints that have no pod",
-            );
-        }
-        if binding.keeps_targets {
-            step.add_todo("LBC ignores tgsync.dev/keep-targets, and would empty the group when the binding is deleted");
+        for harm in ignored_annotations(binding) {
+            step.add_todo(harm);
         }
         step
     }
@@ -154,6 +146,33 @@ impl Course {
             }),
         }
     }
+}
+
+/// How LBC would come to remove targets of this binding that tgsync keeps.
+pub fn harm_from_lbc(binding: &Binding, record: Option<&Record>) -> Vec<String> {
+    // LBC has the one already, and never sees the other, which is let go with its targets in place.
+    let is_lbcs = binding.is_released() || record.is_some_and(|record| record.spec.assisted);
+    if is_lbcs || (binding.deleting && binding.keeps_targets) {
+        return Vec::new();
+    }
+    held_back(record).into_iter().chain(ignored_annotations(binding).into_iter().map(String::from)).collect()
+}
+
+fn held_back(record: Option<&Record>) -> Option<String> {
+    let is_refusal = |ready: &&Condition| ready.has_reason(Reason::Conflict) || ready.has_reason(Reason::Forbidden);
+    let reason = &record?.ready().filter(is_refusal)?.reason;
+    Some(format!("tgsync held it back ({reason}), but LBC would let it change the group: remove it, finalizer first"))
+}
+
+fn ignored_annotations(binding: &Binding) -> Vec<&'static str> {
+    let mut harms = Vec::new();
+    if binding.podless {
+        harms.push("LBC ignores tgsync.dev/podless-endpoints, and would deregister the endpoints that have no pod");
+    }
+    if binding.keeps_targets {
+        harms.push("LBC ignores tgsync.dev/keep-targets, and would empty the group when the binding is deleted");
+    }
+    harms
 }
 
 /// Fills in what LBC's webhook would have, had it been there when the binding was created.

@@ -148,7 +148,7 @@ async fn an_uninstall_frees_what_is_in_scope_and_reports_unfinished_deletions() 
 }
 
 #[tokio::test]
-async fn a_return_to_lbc_names_the_bindings_whose_targets_lbc_would_remove() -> Result<()> {
+async fn a_return_to_lbc_changes_nothing_while_lbc_would_remove_targets_unless_it_is_forced() -> Result<()> {
     let bed = bed().await?;
     let (podless, kept, going) =
         (app(&bed, "podless", 1).await?, app(&bed, "kept", 1).await?, app(&bed, "going", 1).await?);
@@ -164,9 +164,18 @@ async fn a_return_to_lbc_names_the_bindings_whose_targets_lbc_would_remove() -> 
     lbc_long_gone(&bed, JoinSet::new()).await?;
 
     let shell = Shell::of(&bed).await?;
-    assert_has(&shell.run("detach").await?.text(3), &["shop/going to do it is being deleted with"]);
+    for command in ["detach", "detach --to lbc"] {
+        for named in ["of 3 bindings", "shop/podless: LBC ignores", "shop/kept: LBC ignores", "shop/rival: tgsync held"]
+        {
+            shell.run(command).await?.fails(5, named);
+        }
+    }
+    assert_has(&shell.run("detach --to lbc --dry-run").await?.text(3), &["shop/podless to do LBC ignores"]);
+    assert_eq!(bed.cluster.writes_by(USER)?, []);
+
+    assert_has(&shell.run("detach --force").await?.text(3), &["shop/going to do it is being deleted with"]);
     assert_has(
-        &shell.run("detach --to lbc").await?.text(3),
+        &shell.run("detach --to lbc --force").await?.text(3),
         &[
             "shop/podless to do LBC ignores tgsync.dev/podless-endpoints",
             "shop/kept to do LBC ignores tgsync.dev/keep-targets",
