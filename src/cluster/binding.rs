@@ -103,20 +103,24 @@ impl Compact for Binding {
         // Without its role, a name would be looked up in the wrong account.
         let group = access.clone().and(wire.as_ref().map_err(Clone::clone)).and_then(group_of);
         let mut ignored = wire.as_ref().map(ignored).unwrap_or_default();
+        // Both switches keep targets in, so an unclear value is read as on.
         let mut switch = |value: &Option<String>, note| {
-            let is = |word: &str| value.as_ref().is_some_and(|value| value.eq_ignore_ascii_case(word));
-            if value.is_some() && !is("true") && !is("false") {
+            let Some(value) = value.as_deref().map(str::trim) else { return false };
+            if value.eq_ignore_ascii_case("false") {
+                return false;
+            }
+            if !value.eq_ignore_ascii_case("true") {
                 ignored.push(note);
             }
-            is("true")
+            true
         };
         let keeps_targets = switch(
             &meta.annotations.keep_targets,
-            "tgsync.dev/keep-targets counts as false: write \"true\" or \"false\"",
+            "tgsync.dev/keep-targets is unclear, and counts as true: write \"true\" or \"false\"",
         );
         let podless = switch(
             &meta.annotations.podless_endpoints,
-            "tgsync.dev/podless-endpoints counts as false: write \"true\" or \"false\"",
+            "tgsync.dev/podless-endpoints is unclear, and counts as true: write \"true\" or \"false\"",
         );
         Ok(Self {
             uid: meta.uid,

@@ -155,6 +155,11 @@ async fn every_field_without_effect_is_named_while_targets_sync() -> Result<()> 
         assert!(message.contains(field), "{message}");
     }
     assert_eq!(wait_event(&app, "FieldIgnored").await?.message, Some(message));
+
+    // The unclear annotation is read in the way that removes less.
+    delete_binding(&app).await?;
+    wait_binding_gone(&app).await?;
+    assert!(app.is_in_sync());
     Ok(())
 }
 
