@@ -126,3 +126,25 @@ async fn a_new_pod_of_the_same_name_does_not_inherit_the_old_ones_health() -> Re
     bed.aws.set_health(app.arn(), &new.target(), Health::Unhealthy);
     wait_gate(&app, &new, "False", "Target.FailedHealthChecks").await.map(drop)
 }
+
+#[tokio::test]
+async fn a_misnamed_port_opens_no_gate_for_as_long_as_the_old_pods_are_kept() -> Result<()> {
+    let bed = gated_bed().await?;
+    let (web, witness) = (app(&bed, "web", 2).await?, unbound(&bed, "never-bound", 0).await?);
+    let _daemon = leader_with(&bed, "a", json!({"gates": {"releaseAfter": "300ms"}})).await?;
+    let old = web.pods();
+
+    patch(&web.api::<Service>(), "web", json!({"spec": {"ports": [{"name": "htpp", "port": 81}]}})).await?;
+    wait_reason(&bed, &web, "BackendMissing").await?;
+    let new = add_waiting(&web).await?;
+    // Two later pods are released in turn, so the time for this one has passed twice over.
+    for _ in 0..2 {
+        wait_gate(&witness, &add_waiting(&witness).await?, "True", "").await?;
+    }
+    assert_eq!(web.gate(&new).await, None);
+    assert_eq!(bed.aws.members(web.arn()), old.iter().map(PodRef::target).collect());
+
+    web.delete_pods(&old).await?;
+    wait_members(&bed, web.arn(), []).await?;
+    wait_gate(&web, &new, "True", "").await.map(drop)
+}

@@ -56,6 +56,14 @@ fn gate_of(member: Option<&Member>, cx: &Context) -> Gate {
     gate(status, &member.reason, &member.description)
 }
 
+/// Whether opening a gate unchecked could let a rollout delete pods that still serve. Without a backend,
+/// that is so for as long as the brake keeps targets, or might once the group has been read.
+fn has_traffic_to_protect(subject: BindingInGroup) -> bool {
+    let desired = subject.tracked.desired();
+    let is_unread = subject.managed_group().is_some_and(|group| group.members.trusted().is_none());
+    !desired.backend.is_missing() || desired.braking.is_some() || is_unread
+}
+
 impl Gates {
     pub fn term_ended(&mut self) {
         self.patches.term_ended();
@@ -106,9 +114,9 @@ impl Gates {
 
     fn time_release(&mut self, key: &ObjectKey, subject: Option<BindingInGroup>, cx: &Context) {
         let is_deleting = cx.index.binding(key).is_some_and(|binding| binding.deleting);
-        let is_served = !is_deleting && subject.is_some_and(|subject| !subject.tracked.desired().backend.is_missing());
+        let stays_shut = !is_deleting && subject.is_some_and(has_traffic_to_protect);
         let has_gated_pods = cx.index.gated_pods(key).next().is_some();
-        if is_served || !has_gated_pods || !cx.index.feeds.has_listed(&key.namespace) {
+        if stays_shut || !has_gated_pods || !cx.index.feeds.has_listed(&key.namespace) {
             return self.releases.set(key, None);
         }
         let grace = if is_deleting { Duration::ZERO } else { *cx.config.gates.release_after };
