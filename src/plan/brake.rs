@@ -28,6 +28,8 @@ pub enum Cause {
 pub struct Braking {
     pub cause: Cause,
     pub kept: Vec<Holder>,
+    /// How many were ready before the trouble began. With so many ready again, it is over.
+    ready_before: usize,
     /// Enough are ready again, and the others are being given time to follow.
     recovering: bool,
 }
@@ -36,6 +38,8 @@ pub struct Braking {
 struct Leaver {
     holder: Holder,
     left_at: Instant,
+    /// How many were ready while it still was.
+    ready_then: usize,
     registered: bool,
 }
 
@@ -122,7 +126,7 @@ impl Brake {
             let registered = self.leavers.iter().filter(|it| it.registered).map(|it| it.holder.clone());
             let mut kept = old.holders().chain(registered).collect::<BTreeSet<_>>().into_iter().collect();
             scene.keep_alive(&mut kept);
-            Braking { cause: Cause::BackendMissing, kept, recovering: false }
+            Braking { cause: Cause::BackendMissing, ready_before: kept.len(), kept, recovering: false }
         })
     }
 
@@ -142,10 +146,20 @@ impl Brake {
         scene.keep_alive(&mut kept);
         let ready = new.targets.len();
         let too_few = ready == 0 || (ready as f64) < scene.settings.floor_percent.share() * (ready + kept.len()) as f64;
+        let ready_before = self.ready_before(old, &kept);
+        // Where only one pod is ever ready, as with an elected one, no others are about to follow.
         let recovering = !too_few
+            && ready < ready_before
             && old.braking.as_ref().is_some_and(|it| it.cause == Cause::TooFewReady)
             && scene.is_within(self.recovering_since, *scene.settings.recovery_grace);
-        (too_few || recovering).then_some(Braking { cause: Cause::TooFewReady, kept, recovering })
+        (too_few || recovering).then_some(Braking { cause: Cause::TooFewReady, kept, ready_before, recovering })
+    }
+
+    /// The most that were ready at once while any of `kept`, which is sorted, still was.
+    fn ready_before(&self, old: &Desired, kept: &[Holder]) -> usize {
+        let kept_leavers = self.leavers.iter().filter(|leaver| kept.binary_search(&leaver.holder).is_ok());
+        let lately = old.braking.as_ref().map_or(old.targets.len(), |braking| braking.ready_before);
+        kept_leavers.map(|leaver| leaver.ready_then).fold(lately, usize::max)
     }
 
     /// Takes note of a plan that has replaced `old`.
@@ -155,9 +169,11 @@ impl Brake {
         self.recovering_since = recovering.then(|| self.recovering_since.unwrap_or(now));
         let is_out = |holder: &Holder| !new.targets.contains(&holder.target);
         self.leavers.retain(|it| is_out(&it.holder) && (it.registered || now - it.left_at <= *settings.window));
+        let ready_then = old.targets.len().saturating_sub(old.braking.as_ref().map_or(0, |braking| braking.kept.len()));
         self.leavers.extend(old.holders().filter(is_out).map(|holder| Leaver {
             holder,
             left_at: now,
+            ready_then,
             registered: false,
         }));
     }
@@ -206,6 +222,7 @@ impl Brake {
         self.leavers.extend(strangers.filter_map(holder).map(|holder| Leaver {
             holder,
             left_at: scene.now,
+            ready_then: members.len(),
             registered: true,
         }));
         news || self.leavers.len() > before

@@ -48,3 +48,32 @@ async fn pods_that_fail_one_by_one_are_all_put_back_and_kept_through_a_restart_u
     wait_members(&bed, app.arn(), []).await?;
     until("the condition is gone", async || !record(&bed, &app).await.to_string().contains("Braked")).await
 }
+
+#[tokio::test]
+async fn where_only_the_elected_pod_is_ready_the_brake_lets_go_as_soon_as_the_next_is() -> Result<()> {
+    let bed = bed().await?;
+    let app = app(&bed, "web", 3).await?;
+    let pods = app.pods();
+    let elect = async |elected: Option<usize>| {
+        let (mut ready, mut passive) = (Vec::new(), Vec::new());
+        for (number, pod) in pods.iter().enumerate() {
+            let is_elected = elected == Some(number);
+            let status = if is_elected { "True" } else { "False" };
+            let status = json!({"status": {"conditions": [{"type": "ContainersReady", "status": status}]}});
+            app.api::<Pod>().patch_status(&pod.name, &PatchParams::default(), &Patch::Merge(&status)).await?;
+            if is_elected { &mut ready } else { &mut passive }.push(pod.clone());
+        }
+        app.publish_waiting(&ready, &passive).await
+    };
+    elect(Some(0)).await?;
+    let _daemon = leader_with(&bed, "a", json!({"brake": {"recoveryGrace": "1h"}})).await?;
+
+    for next in [1, 2, 0] {
+        elect(None).await?;
+        wait_reason(&bed, &app, "TooFewReady").await?;
+        elect(Some(next)).await?;
+        wait_members(&bed, app.arn(), [pods[next].target()]).await?;
+        until("the condition is gone", async || !record(&bed, &app).await.to_string().contains("Braked")).await?;
+    }
+    Ok(())
+}
