@@ -82,6 +82,8 @@ pub struct Desired {
     pub skipped: Option<Box<str>>,
     pub slices: Vec<SliceVersion>,
     pub changed_at: Option<Timestamp>,
+    /// Live endpoints that are left out for their node's state alone, with that node. Sorted.
+    pub out_for_node: Vec<(Target, Name)>,
     /// The nodes whose readiness decided about a pod.
     pub nodes: Vec<Name>,
 }
@@ -232,6 +234,13 @@ pub fn desired(view: &impl View, query: &Query) -> Desired {
             desired.pods.extend(holder.map(|(name, uid)| (target, name, uid)));
         } else {
             desired.excluded.push((target, endpoint.pod.clone()));
+            if let Some(pod) = pod
+                && matches!(state, EndpointState::Unready | EndpointState::Fallback)
+                && pod.containers_ready
+                && !endpoint.terminating
+            {
+                desired.out_for_node.extend(pod.node.clone().map(|node| (target, node)));
+            }
             if (state == EndpointState::Unready || is_fallback) && !endpoint.terminating {
                 desired.unready.push(Holder { target, pod: holder });
             }
@@ -256,6 +265,8 @@ pub fn desired(view: &impl View, query: &Query) -> Desired {
     desired.awaited.sort();
     desired.unready.sort();
     desired.unready.dedup();
+    desired.out_for_node.retain(|(target, _)| !desired.targets.contains(target));
+    desired.out_for_node.sort();
     desired.nodes.sort();
     desired.nodes.dedup();
     desired

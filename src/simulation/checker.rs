@@ -208,7 +208,6 @@ impl Sim {
         targets: &[Target],
     ) -> Vec<(Promise, String)> {
         let horizon = self.horizon(id, group, operation);
-        let nodes_seen = self.seen_until(id, Feed::Nodes);
         let mut objections = Vec::new();
         let mut object = |promise, why: String| objections.push((promise, format!("{id} {why}, in group {group}")));
         if operation == Operation::Deregister {
@@ -228,9 +227,6 @@ impl Sim {
                 Operation::Deregister if self.world.groups[group].foreign.contains(target) => {
                     object(Promise::OtherOwner, format!("removes {target}"));
                 }
-                // Where a slice lists a pod as unready its node decides, and a lagging watch shows that as it was.
-                Operation::Deregister
-                    if nodes_seen < self.now && self.world.is_on_a_node_changed_since(target, nodes_seen) => {}
                 Operation::Deregister if past.protected && past.removable_until.is_none_or(|until| until < horizon) => {
                     object(Promise::LiveTarget, format!("removes {target}, with no cause since {since} s"));
                 }

@@ -1,9 +1,6 @@
 //! What each group should hold, read off the world itself. Nothing here comes from the planner.
 
-use super::{
-    clock::Time,
-    world::{Backend, Kind, Life, PodState, World, node_target, pod_target},
-};
+use super::world::{Backend, Kind, Life, PodState, World, node_target, pod_target};
 use crate::{
     cluster::objects::Truth,
     model::{Target, Targets},
@@ -52,13 +49,6 @@ impl World {
             .flat_map(|slice| &slice.endpoints)
             .filter(|it| self.pods.contains_key(&it.name))
             .map(|it| pod_target(it.address))
-    }
-
-    /// Whether the target is a pod on a node that has changed since `time`.
-    pub fn is_on_a_node_changed_since(&self, target: &Target, time: Time) -> bool {
-        let mut holders =
-            self.pods.values().filter(|pod| pod.life == Life::Running && pod_target(pod.address) == *target);
-        holders.any(|pod| self.nodes_changed.get(&pod.node).is_some_and(|changed| *changed >= time))
     }
 
     fn lists_a_ready_endpoint(&self, app: usize) -> bool {

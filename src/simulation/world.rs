@@ -30,7 +30,6 @@ pub struct World {
     pub pods: BTreeMap<ObjectKey, PodState>,
     /// The status of each node's Ready condition.
     pub nodes: BTreeMap<u32, Truth>,
-    pub nodes_changed: BTreeMap<u32, Time>,
     pub nodes_made: u32,
     pub addresses_made: u32,
     /// Addresses that pods have given back, the latest last.
@@ -187,7 +186,6 @@ impl Sim {
         match ready {
             Some(ready) => {
                 self.world.nodes.insert(node, ready);
-                self.world.nodes_changed.insert(node, self.now);
                 let object = json!({
                     "spec": {"providerID": format!("aws:///us-east-1a/{}", node_target(node).id)},
                     "status": {"conditions": [{"type": "Ready", "status": <&str>::from(ready)}]},

@@ -5,6 +5,7 @@ mod brake;
 mod decisions;
 mod gates;
 mod handover;
+mod nodes;
 mod pacing;
 mod races;
 mod rollouts;

@@ -4,12 +4,13 @@
 //! may only be late, and a write that rests on such a lack is confirmed by fresh reads first.
 
 mod check;
+mod stakes;
 mod view;
 
 use std::collections::BTreeSet;
 
-use check::More;
 pub use check::SnapshotCheck;
+use stakes::{Gaps, nodes_at_stake, pods_at_stake, witnesses};
 use view::FreshView;
 
 use super::{Bindings, TrackedBinding};
@@ -24,47 +25,8 @@ use crate::{
     sync::context::Context,
 };
 
-/// Pods that a slice lists and `desired` leaves out, if they are registered or may only be late.
-fn pods_at_stake<'a>(desired: &'a Desired, members: Option<&'a Targets>) -> impl Iterator<Item = &'a Name> {
-    let is_registered = move |target: &Target| members.is_some_and(|members| target.has_place_in(members));
-    let registered = desired.excluded.iter().filter(move |(target, _)| is_registered(target));
-    registered.filter_map(|(_, pod)| pod.as_ref()).chain(&desired.unknown_pods)
-}
-
-/// The pods that alone keep the brake from holding some member.
-fn witnesses<'a>(desired: &'a Desired, members: Option<&Targets>, cx: &Context) -> &'a [Name] {
-    let (Some(settings), Some(members)) = (cx.brake(), members) else { return &[] };
-    if !desired.unready.iter().any(|holder| holder.target.has_place_in(members)) {
-        return &[];
-    }
-    Brake::witnesses(desired, settings)
-}
-
-/// What a snapshot that gave `fresh` has left out.
-struct Gaps {
-    /// Targets whose absence from `fresh` one of the missing objects may overturn.
-    unsure: Targets,
-    /// What to fetch next time. `None` if it is complete.
-    more: Option<More>,
-}
-
-impl Gaps {
-    fn of(fresh: &Desired, view: &FreshView, members: Option<&Targets>, cx: &Context) -> Self {
-        let unfetched = fresh.excluded.iter().filter(|(_, pod)| pod.as_ref().is_some_and(|pod| !view.has_fetched(pod)));
-        let mut unsure: Targets = unfetched.map(|(target, _)| target.place()).collect();
-        let mut more = More { pods: pods_at_stake(fresh, members).cloned().collect(), nodes: Vec::new() };
-        let mut is_complete = more.pods.iter().all(|pod| view.has_fetched(pod));
-        if !witnesses(fresh, members, cx).iter().all(|pod| view.has_fetched_with_its_node(pod)) {
-            // The index was wrong about a witness, so none of the others is taken on trust.
-            is_complete = false;
-            unsure.extend(fresh.unready.iter().map(|holder| holder.target.place()));
-            let unready = fresh.unready.iter().filter_map(|holder| holder.pod.as_ref()).map(|(name, _)| name);
-            more.pods.extend(unready.filter(|pod| view.has_fetched(pod)).chain(&fresh.gated).cloned());
-            more.nodes = fresh.nodes.clone();
-        }
-        Self { unsure, more: if is_complete { None } else { Some(more) } }
-    }
-}
+/// More nodes than this are listed, not read one by one.
+const MOST_NAMED_NODES: usize = 32;
 
 impl TrackedBinding {
     /// The record shows a later cluster than the index, and no snapshot has settled which is right.
@@ -93,8 +55,10 @@ impl TrackedBinding {
             || !self.indexed.unknown_pods.is_empty();
         let has_witnesses = cx.brake().is_some_and(|settings| !Brake::witnesses(&self.indexed, settings).is_empty());
         let rests_on_a_witness = has_witnesses && self.indexed.unready.iter().any(|holder| holder.target == target);
+        let rests_on_a_node = target.address().is_none()
+            || self.indexed.out_for_node.binary_search_by_key(&target, |(it, _)| *it).is_ok();
         operation == Operation::Deregister
-            && (rests_on_a_lack || rests_on_a_witness || !self.term.snapshot.vouches_for(&cx.index))
+            && (rests_on_a_lack || rests_on_a_witness || rests_on_a_node || !self.term.snapshot.vouches_for(&cx.index))
     }
 
     /// The targets that the binding wants in a snapshot.
@@ -123,12 +87,15 @@ impl Bindings {
         let mut pods: BTreeSet<&Name> = pods_at_stake(&tracked.indexed, members).chain(witnesses).collect();
         let node_of = |pod| cx.index.pod(&tracked.key.namespace, pod)?.node.as_ref();
         let mut nodes: BTreeSet<&Name> = witnesses.iter().filter_map(node_of).collect();
+        let of_members = nodes_at_stake(&tracked.indexed, members, &cx.index);
+        nodes.extend(of_members.iter().map(|(_, node)| node));
         if let Some(more) = tracked.term.snapshot.more() {
             pods.extend(&more.pods);
             nodes.extend(&more.nodes);
         }
         let nodes_are_vouched = self.term.nodes_vouched == Some(cx.index.feeds.outages());
-        let nodes = if tracked.target_type() == Some(TargetType::Instance) && !nodes_are_vouched {
+        let may_lack_a_node = tracked.target_type() == Some(TargetType::Instance) && !nodes_are_vouched;
+        let nodes = if may_lack_a_node || nodes.len() > MOST_NAMED_NODES {
             NodeChoice::All
         } else {
             NodeChoice::Named(nodes.into_iter().cloned().collect())
@@ -159,7 +126,7 @@ impl Bindings {
         let fresh = tracked.plan_fresh(&view, binding, members, cx);
         let Gaps { unsure, more } = Gaps::of(&fresh, &view, members, cx);
         let is_complete = more.is_none();
-        // Any pod that is missing may be the one that puts a node in.
+        // Any pod or node that is missing may be the one that puts an instance in.
         let is_agreed = |target: &Target| {
             let is_sure = if target.address().is_some() { !unsure.contains(&target.place()) } else { is_complete };
             is_sure && fresh.targets.contains(target) == tracked.desired().targets.contains(target)

@@ -34,7 +34,11 @@ impl<'a> FreshView<'a> {
     pub fn has_fetched_with_its_node(&self, pod: &Name) -> bool {
         let Some(fetched) = self.fetched_pods.get(pod) else { return false };
         let node = fetched.and_then(|pod| pod.node.as_ref());
-        node.is_none_or(|node| self.snapshot.named_nodes.contains_key(node))
+        node.is_none_or(|node| self.has_fetched_node(node))
+    }
+
+    pub fn has_fetched_node(&self, node: &Name) -> bool {
+        self.snapshot.nodes.is_some() || self.snapshot.named_nodes.contains_key(node)
     }
 }
 
@@ -67,9 +71,12 @@ impl View for FreshView<'_> {
     }
 
     fn nodes(&self) -> Vec<(&Name, &Node)> {
-        match &self.snapshot.nodes {
-            Some(nodes) => nodes.iter().collect(),
-            None => self.index.nodes(),
+        if let Some(nodes) = &self.snapshot.nodes {
+            return nodes.iter().collect();
         }
+        let mut nodes = self.index.nodes();
+        nodes.retain(|(name, _)| !self.snapshot.named_nodes.contains_key(*name));
+        nodes.extend(self.snapshot.named_nodes.iter().filter_map(|(name, node)| Some((name, node.as_ref()?))));
+        nodes
     }
 }
