@@ -61,7 +61,9 @@ struct NodeSpec {
 }
 
 /// Every binding in the cluster that may need rules, whether or not this install serves it.
-pub async fn bindings_with_networking(kube: &Requests) -> Result<Vec<ListedBinding>, Error> {
+///
+/// `None` while their CRD is being deleted, when a binding that is gone still has its targets.
+pub async fn bindings_with_networking(kube: &Requests) -> Result<Option<Vec<ListedBinding>>, Error> {
     let mut pager = all_namespaces(kube, Kind::Binding, PAGE_SIZE);
     let mut listed = Vec::new();
     while let Some(page) = pager.next_page().await? {
@@ -71,7 +73,9 @@ pub async fn bindings_with_networking(kube: &Requests) -> Result<Vec<ListedBindi
             }
         }
     }
-    Ok(listed)
+    // Asked last, so that it covers every deletion that the list shows.
+    let is_going = tokio::time::timeout(kube.timeout, kube.binding_crd_is_going()).await??;
+    Ok(if is_going { None } else { Some(listed) })
 }
 
 /// The EC2 instance ids of the first few nodes.

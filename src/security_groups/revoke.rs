@@ -56,7 +56,14 @@ impl<'a> Revoker<'a> {
             return;
         }
         let listed = match kube_lists::bindings_with_networking(self.kube).await {
-            Ok(listed) => listed,
+            Ok(Some(listed)) => listed,
+            Ok(None) => {
+                warn!("no rule is revoked, since the TargetGroupBinding CRD is being deleted");
+                for id in &batch {
+                    self.finish(id, Ok(()));
+                }
+                return;
+            }
             Err(error) => {
                 let message =
                     format!("no rule is revoked, since the bindings of all namespaces cannot be listed: {error}");

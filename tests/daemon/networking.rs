@@ -253,3 +253,33 @@ async fn a_binding_is_held_until_its_rules_are_revoked() -> Result<()> {
     assert_eq!(bed.aws.rules(&nodes), [].into());
     Ok(())
 }
+
+#[tokio::test]
+async fn deleting_the_crd_of_the_bindings_leaves_their_targets_and_rules() -> Result<()> {
+    use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+
+    let bed = bed().await?;
+    let (nodes, balancer) = simple_node(&bed);
+    let mut apps = fleet(&bed, 10).await?;
+    apps.push(bound(&bed, "web", tcp(&balancer, 80)).await?);
+    let shared = unbound(&bed, "shared", 2).await?;
+    shared.bind_with(json!({"targetGroupARN": shared.arn(), "multiClusterTargetGroup": true})).await?;
+    // It would get the group, and put its own pods in, if the older binding merely went first.
+    let heir = unbound(&bed, "z-heir", 1).await?;
+    let daemon = leader(&bed, "a").await?;
+    heir.bind_with(json!({"targetGroupARN": apps[0].arn()})).await?;
+    wait_reason(&bed, &heir, "Conflict").await?;
+    apps.push(shared);
+    wait_rules(&bed, &nodes, &[marked(&balancer, 80, 80)]).await?;
+
+    let mark = bed.aws.journal_len();
+    let (definitions, name) =
+        (Api::<CustomResourceDefinition>::all(bed.cluster.client()), "targetgroupbindings.elbv2.k8s.aws");
+    definitions.delete(name, &Default::default()).await?;
+    until("the CRD is gone", async || matches!(definitions.get_opt(name).await, Ok(None))).await?;
+    stop(&daemon).await?;
+    assert_eq!(bed.aws.journal_since(mark).iter().filter(|call| call.action == Action::DeregisterTargets).count(), 0);
+    assert!(apps[1..].iter().all(App::is_in_sync));
+    assert_eq!(bed.aws.rules(&nodes), [marked(&balancer, 80, 80)].into());
+    Ok(())
+}

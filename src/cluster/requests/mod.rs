@@ -2,6 +2,7 @@
 //!
 //! The engine states what it wants as an `Ask`, and `send` hands each to the file that makes the request.
 
+mod discovery;
 mod events;
 mod ledger;
 mod protocol;

@@ -89,6 +89,7 @@ pub enum Answer {
 #[derive(Debug, Default)]
 pub struct Snapshot {
     pub binding: Option<Binding>,
+    pub binding_crd_is_going: bool,
     pub service: Option<Service>,
     pub slices: Vec<Slice>,
     pub pods: Vec<(Name, Option<Pod>)>,

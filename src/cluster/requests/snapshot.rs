@@ -44,10 +44,24 @@ pub async fn take(
         Ok(Some(nodes.into_iter().map(|(key, node)| (key.name, node)).collect()))
     };
     let named_nodes = futures::stream::iter(names).map(|name| node(kube, name)).buffered(READS_AT_ONCE).try_collect();
-    let (binding, (service, slices), pods, nodes, named_nodes) =
-        futures::try_join!(kube.get(Kind::Binding, key), backend, pods, nodes, named_nodes)?;
+    let (binding, (service, slices), pods, nodes, named_nodes, binding_crd_is_going) = futures::try_join!(
+        kube.get(Kind::Binding, key),
+        backend,
+        pods,
+        nodes,
+        named_nodes,
+        kube.binding_crd_is_going()
+    )?;
     let slices = slices.into_iter().map(|(_, slice)| slice).collect();
-    Ok(Answer::Snapshot(Box::new(Snapshot { binding, service, slices, pods, nodes, named_nodes })))
+    Ok(Answer::Snapshot(Box::new(Snapshot {
+        binding,
+        binding_crd_is_going,
+        service,
+        slices,
+        pods,
+        nodes,
+        named_nodes,
+    })))
 }
 
 /// A list of one, since the right to list nodes is all that tgsync asks for.

@@ -26,7 +26,7 @@ pub struct Assignment {
     pub claim: Option<Arc<GroupInfo>>,
     /// The group is to be emptied: the binding is being deleted, or now names another.
     pub leaving: bool,
-    /// It is leaving, and has asked that its targets stay.
+    /// It is leaving, and its targets are to stay: it has asked for that, or goes only with its CRD.
     pub leaves_targets_behind: bool,
     /// Why it must not touch the claimed group.
     pub frozen: Option<Problem>,
@@ -64,7 +64,7 @@ impl Resolver<'_> {
             }
             _ => self.resolve_permitted(out),
         };
-        assignment.leaves_targets_behind = assignment.leaving && binding.keeps_targets;
+        assignment.leaves_targets_behind = assignment.leaving && (binding.keeps_targets || tracked.term.crd_is_going);
         assignment
     }
 

@@ -55,6 +55,8 @@ pub struct BindingTerm {
     /// A group that it has left, or that is gone, though its record may still name it.
     pub dropped: Option<Arn>,
     pub(super) snapshot: SnapshotCheck,
+    /// Its CRD is being deleted. That deletes it too, and is no order to empty its group.
+    pub(super) crd_is_going: bool,
     pub record: RecordWrites,
     /// Its targets in a shared group. `None` until the ConfigMap has been read.
     pub ledger: Option<Box<Ledger>>,

@@ -56,7 +56,7 @@ impl Rig {
                 slices: index.slices(&key).into_iter().cloned().collect(),
                 pods: pods.into_iter().map(fetch).collect(),
                 named_nodes: nodes.into_iter().map(|name| (name, Some(parse(&node(status)).1))).collect(),
-                nodes: None,
+                ..Snapshot::default()
             };
             self.give(Input::Kube(job, Ok(Answer::Snapshot(Box::new(snapshot)))));
         }

@@ -160,11 +160,7 @@ async fn a_leader_outlasts_the_deletion_of_its_records_and_of_both_crds() -> Res
     apps[0].wait_in_sync().await?;
     wait_recorded().await?;
 
-    // The API server deletes a CRD's objects with it, and a deleted binding empties its group unless it opts out.
-    for app in &apps {
-        patch(&app.bindings(), app.name(), json!({"metadata": {"annotations": {"tgsync.dev/keep-targets": "true"}}}))
-            .await?;
-    }
+    // The API server deletes a CRD's objects with it, which is no order to empty their groups.
     remove(BINDINGS, "binding").await?;
     linger().await?;
     assert_eq!(removed(&bed, 0), [leaving.clone()].into());

@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 
 pub use check::SnapshotCheck;
 use stakes::{Gaps, nodes_at_stake, pods_at_stake, witnesses};
+use tracing::warn;
 use view::FreshView;
 
 use super::{Bindings, TrackedBinding};
@@ -112,6 +113,13 @@ impl Bindings {
         cx: &Context,
     ) -> bool {
         let (Some(binding), Some(tracked)) = (cx.index.binding(key), self.all.get_mut(key)) else { return false };
+        if snapshot.binding_crd_is_going {
+            if !tracked.term.crd_is_going {
+                warn!(binding = key.to_string(), "the TargetGroupBinding CRD is being deleted; the targets stay");
+            }
+            tracked.term.crd_is_going = true;
+            return binding.deleting;
+        }
         let identity = |it: &Binding| (it.uid, it.generation, it.deleting, it.keeps_targets, it.podless);
         if snapshot.binding.as_ref().map(identity) != Some(identity(binding)) {
             return false;
