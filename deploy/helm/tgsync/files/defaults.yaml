@@ -36,6 +36,9 @@ leader:
 admin:
   # Serves /metrics, /healthz, /readyz and read-only JSON.
   listen: 0.0.0.0:9090
+  # The JSON under /v1 names target groups and pod addresses, so only callers on loopback get it, as
+  # with `kubectl port-forward`. This opens it to everyone who can reach the port.
+  allowRemote: false
 
 log:
   # error, warn, info or debug.
