@@ -160,9 +160,11 @@ tenancy:
   # Off means that any namespace may bind any group.
   enabled: false
   # Each lists namespaces, the tags that a group must have, and the roles that may be assumed.
+  # Without anyPort, spec.networking may open only ports of the binding's own pods or Service.
   # - namespaces: ["*"]
   #   groupTags: {team: "{namespace}"}
   #   roles: [arn:aws:iam::123456789012:role/shop]
+  #   anyPort: false
   rules: []
 
 # What every replica knows of the account's target groups.

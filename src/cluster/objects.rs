@@ -119,6 +119,8 @@ pub struct Service {
     pub selector: Box<[(String, String)]>,
     /// A node forwards only to its own pods.
     pub local_traffic: bool,
+    /// Where a node says whether it has any.
+    pub health_check_node_port: Option<u16>,
 }
 
 impl Service {
@@ -141,10 +143,16 @@ impl Compact for Service {
             ports: Box<[Port]>,
             selector: BTreeMap<String, String>,
             external_traffic_policy: String,
+            health_check_node_port: Option<u16>,
         }
         let spec = serde_json::from_str::<Object>(json)?.spec;
         let local_traffic = spec.external_traffic_policy == "Local";
-        Ok(Self { ports: spec.ports, selector: spec.selector.into_iter().collect(), local_traffic })
+        Ok(Self {
+            ports: spec.ports,
+            selector: spec.selector.into_iter().collect(),
+            local_traffic,
+            health_check_node_port: spec.health_check_node_port,
+        })
     }
 }
 

@@ -19,7 +19,8 @@ pub struct Pod {
     pub uid: Uid,
     pub node: Option<Name>,
     pub containers_ready: bool,
-    pub named_ports: Box<[(Name, u16)]>,
+    /// The ports that its containers declare, each with its name if it has one.
+    pub ports: Box<[(Option<Name>, u16)]>,
     /// In seconds since 1970.
     created_at: u32,
     /// Both addresses are dropped once the pod is terminating or has finished.
@@ -192,7 +193,7 @@ impl Compact for Pod {
             created_at: meta.creation_timestamp.and_then(|time| time.as_second().try_into().ok()).unwrap_or_default(),
             ipv4: if ending { None } else { addresses().find_map(|text| text.parse().ok()) },
             containers_ready: status.truth("ContainersReady") == Truth::True,
-            named_ports: ports.filter_map(|port| Some((port.name.clone()?, port.container_port))).collect(),
+            ports: ports.map(|port| (port.name.clone(), port.container_port)).collect(),
             extras: (extras != Extras::default()).then(|| Box::new(extras)),
             node: spec.node_name,
         })

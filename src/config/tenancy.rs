@@ -19,6 +19,9 @@ pub struct Rule {
     group_tags: BTreeMap<String, String>,
     #[serde(default)]
     roles: Vec<RoleArn>,
+    /// `spec.networking` may open ports that are not the binding's own.
+    #[serde(default)]
+    pub any_port: bool,
 }
 
 fn no_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {

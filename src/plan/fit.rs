@@ -98,3 +98,12 @@ pub fn permit(policy: &Tenancy, namespace: &Name, binding: &Binding, tags: Optio
         Some(_) => refused("bind a group with these tags"),
     }
 }
+
+/// Whether the tenancy policy lets `spec.networking` open ports other than those of the binding's own pods and Service.
+pub fn may_open_any_port(policy: &Tenancy, namespace: &Name, binding: &Binding, tags: &[(Box<str>, Box<str>)]) -> bool {
+    !policy.enabled
+        || policy.rules.iter().any(|rule| {
+            let allows_role = binding.access.as_ref().is_none_or(|role| rule.allows_role(&role.arn));
+            rule.any_port && rule.covers(namespace) && allows_role && rule.allows_tags(namespace, tags)
+        })
+}

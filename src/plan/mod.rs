@@ -15,7 +15,7 @@ mod tests;
 pub use brake::{Brake, Cause, Scene};
 pub use desired::{Backend, Desired, Query, TargetRules, desired, explain_endpoints};
 pub use diff::Diff;
-pub use fit::{Permit, check_group, ignored, permit};
+pub use fit::{Permit, check_group, ignored, may_open_any_port, permit};
 pub use instances::{explain_nodes, instances};
 pub use members::Members;
 pub use skip::{Facts, Pass, Skip, Verdict, is_behind, verdict, verdict_of_record};

@@ -38,6 +38,8 @@ pub struct RequiredAccess {
     pub hosts: BTreeSet<Host>,
     /// `None` for an instance binding, where a port's name is an error.
     pub named_ports: Option<BTreeMap<Name, BTreeSet<u16>>>,
+    /// The only ports that may be opened. `None` allows all.
+    pub allowed_ports: Option<BTreeSet<u16>>,
     /// Where Fargate and HyperPod addresses are searched for.
     pub vpc: Option<Box<str>>,
 }

@@ -30,6 +30,7 @@ pub fn expand(access: &RequiredAccess) -> Result<RuleSet, Problem> {
         let sources: BTreeSet<_> = ingress.from.iter().map(source).collect::<Result<_, _>>().map_err(invalid)?;
         for port in &ingress.ports {
             for (from, to) in ranges(port, access).map_err(invalid)? {
+                check_allowed(from, to, access).map_err(invalid)?;
                 let protocol = protocol(port);
                 rules.extend(sources.iter().map(|source| Rule { protocol, source: source.clone(), from, to }));
                 if rules.len() > MAX_RULES {
@@ -54,6 +55,19 @@ pub fn flows(rules: &[IngressRule]) -> BTreeSet<Flow> {
         }
     }
     flows
+}
+
+fn check_allowed(from: u16, to: u16, access: &RequiredAccess) -> Result<(), String> {
+    // Without hosts there is no rule to make, and no pod to say which ports it has.
+    let Some(allowed) = &access.allowed_ports else { return Ok(()) };
+    if access.hosts.is_empty() || (from == to && allowed.contains(&from)) {
+        return Ok(());
+    }
+    let what = if from == to { format!("port {from}") } else { "every port".into() };
+    Err(format!(
+        "opens {what}, and the tenancy policy allows only the ports of the binding's own pods or Service: \
+         list those, or ask tgsync's operators for a rule with anyPort"
+    ))
 }
 
 fn protocol(port: &RulePort) -> Protocol {
@@ -111,6 +125,7 @@ mod tests {
             rules: serde_json::from_value(json!([{"from": from, "ports": ports}])).unwrap(),
             hosts: [Host::Instance("i-1".into())].into(),
             named_ports: Some([("http".into(), [80, 81].into())].into()),
+            allowed_ports: None,
             vpc: None,
         }
     }

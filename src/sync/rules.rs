@@ -118,6 +118,9 @@ fn request(subject: BindingInGroup, earlier: Option<&RuleRequest>) -> Option<Rul
     if group.members.known().is_none() || !group.diff.pending(Operation::Deregister).is_empty() {
         let Some(RuleRequest::Rules(earlier)) = earlier else { return Some(RuleRequest::Unknown) };
         access.hosts.extend(earlier.hosts.iter().cloned());
+        if let Some(allowed) = &mut access.allowed_ports {
+            allowed.extend(earlier.allowed_ports.iter().flatten());
+        }
         if let Some(named_ports) = &mut access.named_ports {
             for (name, ports) in earlier.named_ports.iter().flatten() {
                 named_ports.entry(name.clone()).or_default().extend(ports);
@@ -135,8 +138,10 @@ fn required_access(subject: BindingInGroup, rules: Arc<[IngressRule]>) -> Requir
     for (target, name, _) in &desired.pods {
         let Some(pod) = index.pod(&subject.key.namespace, name) else { continue };
         hosts.extend(host(target, pod, index));
-        for (name, port) in &pod.named_ports {
-            named_ports.entry(name.clone()).or_default().insert(*port);
+        for (name, port) in &pod.ports {
+            if let Some(name) = name {
+                named_ports.entry(name.clone()).or_default().insert(*port);
+            }
         }
     }
     for target in &desired.targets {
@@ -148,8 +153,29 @@ fn required_access(subject: BindingInGroup, rules: Arc<[IngressRule]>) -> Requir
         rules,
         hosts,
         named_ports: (subject.tracked.target_type() == Some(TargetType::Ip)).then_some(named_ports),
+        allowed_ports: subject.tracked.assignment.own_ports_only.then(|| own_ports(subject)),
         vpc: subject.tracked.assignment.claim.as_ref().and_then(|group| group.vpc_id.clone()),
     }
+}
+
+/// The ports of the binding's targets, of their pods and of its Service.
+fn own_ports(subject: BindingInGroup) -> BTreeSet<u16> {
+    let index = &subject.cx.index;
+    let desired = subject.tracked.desired();
+    let mut ports: BTreeSet<u16> = desired.targets.iter().map(|target| target.port).collect();
+    for pod in desired.pods.iter().filter_map(|(_, name, _)| index.pod(&subject.key.namespace, name)) {
+        ports.extend(pod.ports.iter().map(|(_, port)| port));
+    }
+    let Ok(spec) = &subject.binding.spec else { return ports };
+    let key = subject.key.sibling(&spec.service);
+    let service = index.service(&key);
+    ports.extend(service.and_then(|service| service.health_check_node_port));
+    let of_slices = index.slices(&key).into_iter().flat_map(|slice| &slice.ports);
+    for port in service.into_iter().flat_map(|service| &service.ports).chain(of_slices) {
+        ports.extend(port.node_port);
+        ports.extend(port.port.and_then(|number| u16::try_from(number).ok()));
+    }
+    ports
 }
 
 /// Where to find a pod's network interface. Hybrid nodes have none in AWS.

@@ -283,3 +283,31 @@ async fn deleting_the_crd_of_the_bindings_leaves_their_targets_and_rules() -> Re
     assert_eq!(bed.aws.rules(&nodes), [marked(&balancer, 80, 80)].into());
     Ok(())
 }
+
+#[tokio::test]
+async fn under_tenancy_a_binding_opens_only_its_own_ports_unless_the_policy_allows_more() -> Result<()> {
+    let bed = bed().await?;
+    let (nodes, _) = simple_node(&bed);
+    let world = "0.0.0.0/0";
+    let tenant = App::unbound(&bed, "shop", "web").await?;
+    let with_health_port = |pod: &mut Value| pod["spec"]["containers"][0]["ports"] = json!([{"containerPort": 9000}]);
+    tenant.publish(&tenant.add_pods_with(1, with_health_port).await?).await?;
+    bind(&tenant, networking(world, json!([{}]))).await?;
+    let rules = json!([
+        {"namespaces": ["shop"], "groupTags": {}},
+        {"namespaces": ["platform"], "groupTags": {}, "anyPort": true},
+    ]);
+    let _daemon = leader_with(&bed, "a", json!({"tenancy": {"enabled": true, "rules": rules}})).await?;
+
+    assert!(wait_reason(&bed, &tenant, "NetworkingFailed").await?.contains("opens every port"));
+    edit(&tenant, networking(world, json!([{"port": POD_PORT}, {"port": 22}]))).await?;
+    until("port 22 is refused", async || record(&bed, &tenant).await.to_string().contains("opens port 22")).await?;
+    assert!(tenant.is_in_sync() && bed.aws.rules(&nodes).is_empty());
+
+    edit(&tenant, networking(world, json!([{"port": POD_PORT}, {"port": 9000}]))).await?;
+    let platform = App::unbound(&bed, "platform", "edge").await?;
+    platform.scale(1).await?;
+    bind(&platform, networking(BLOCK, json!([{}]))).await?;
+    wait_rules(&bed, &nodes, &[marked(world, POD_PORT, POD_PORT), marked(world, 9000, 9000), marked(BLOCK, 0, 65535)])
+        .await
+}

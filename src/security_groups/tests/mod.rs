@@ -181,6 +181,7 @@ fn need(source: &str, port: u16) -> RequiredAccess {
         rules: serde_json::from_value(json!([{"from": [peer], "ports": [{"port": port, "protocol": "TCP"}]}])).unwrap(),
         hosts: [Host::Instance("i-1".into())].into(),
         named_ports: None,
+        allowed_ports: None,
         vpc: Some(VPC_ID.into()),
     }
 }

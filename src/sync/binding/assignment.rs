@@ -32,6 +32,8 @@ pub struct Assignment {
     pub frozen: Option<Problem>,
     /// The tenancy rules await the group's tags.
     pub undecided: bool,
+    /// The tenancy rules let its security group rules open only its own ports.
+    pub own_ports_only: bool,
     /// Why a lookup fails. If that is of a newly named group, the earlier one stays in sync.
     pub unresolved: Option<Problem>,
     pub awaiting: Option<Lookup>,
@@ -170,6 +172,8 @@ impl Resolver<'_> {
         let Self { cx, binding, tracked, .. } = *self;
         let cached = self.catalog.cache().tags(&binding.access, &group.arn);
         let tags = cached.as_ref().map(|(tags, _)| &**tags);
+        assignment.own_ports_only =
+            !plan::may_open_any_port(&cx.config.tenancy, &tracked.key.namespace, binding, tags.unwrap_or_default());
         match plan::permit(&cx.config.tenancy, &tracked.key.namespace, binding, tags) {
             Permit::Granted => return,
             Permit::GrantedByTags => {}
