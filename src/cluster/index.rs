@@ -117,7 +117,12 @@ impl Index {
             Change::Record(event) => self.on(namespace, event),
             Change::Service(event) => self.on(namespace, event),
             Change::Slice(event) => self.on(namespace, event),
-            Change::Pod(event) => self.on(namespace, event),
+            Change::Pod(mut event) => {
+                if let Event::Listed(_, pod) | Event::Applied(_, pod) = &mut event {
+                    self.share_node_name(pod);
+                }
+                self.on(namespace, event);
+            }
             Change::Node(event) => self.on(namespace, event),
         }
     }
@@ -131,6 +136,13 @@ impl Index {
     pub fn learn_binding(&mut self, key: &ObjectKey, binding: Binding) {
         if self.binding(key).is_some_and(|known| known.uid == binding.uid) {
             self.advance(key, binding.version(), Some(binding));
+        }
+    }
+
+    /// Pods far outnumber nodes, so they do not each keep a copy of the name.
+    fn share_node_name(&self, pod: &mut Pod) {
+        if let Some(shared) = pod.node.as_ref().and_then(|node| self.nodes.name("", node.as_str())) {
+            pod.node = Some(shared.clone());
         }
     }
 

@@ -28,6 +28,11 @@ impl<T> Table<T> {
         Some(&self.namespaces.get(namespace)?.get(name)?.value)
     }
 
+    /// The table's own copy of a name, whose text a clone shares.
+    pub fn name(&self, namespace: &str, name: &str) -> Option<&Name> {
+        Some(self.namespaces.get(namespace)?.get_key_value(name)?.0)
+    }
+
     /// Stores or, given `None`, removes an object. Returns what was there.
     pub fn set(&mut self, key: &ObjectKey, value: Option<T>) -> Option<T> {
         let old = match value {
