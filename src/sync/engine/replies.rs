@@ -69,7 +69,7 @@ impl Engine {
             }
             // A read names nothing but the ARN, so this one is not valid in this account and region.
             Err(error) if error.kind == ErrorKind::Invalid => self.group_vanished(arn, &job.access),
-            Err(error) => groups.read_failed(arn, &error, cx, out),
+            Err(error) => groups.read_failed(arn, job.purpose, &error, cx, out),
         }
     }
 

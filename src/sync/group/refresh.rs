@@ -233,6 +233,10 @@ impl Group {
         // A dry run starts out owing a read, and is asked what a leader would make of the record.
         let reported = if cx.policy.is_dry() { plan::verdict_of_record(&facts) } else { verdict };
         self.verdict = Some(verdict);
+        // Only the audit reads a skipped group, so no success would ever clear the failure of another read.
+        if matches!(verdict, Verdict::Skip(_)) && !self.term.audit_failed {
+            self.term.read_failures = Default::default();
+        }
         let has_just_drifted = reported == Verdict::Pass(Pass::Drifted) && earlier != Some(reported);
         if (verdict_unreported || has_just_drifted) && cx.role.is_active() {
             self.report_verdict(reported, cx, out);

@@ -34,10 +34,11 @@ impl Groups {
         false
     }
 
-    pub fn read_failed(&mut self, arn: &Arn, error: &Error, cx: &Context, out: &mut Outbox) {
+    pub fn read_failed(&mut self, arn: &Arn, purpose: Purpose, error: &Error, cx: &Context, out: &mut Outbox) {
         let Some(group) = self.all.get_mut(arn) else { return };
         warn!(group = arn.as_str(), error = error.message, "cannot read the group");
         group.term.read_failures.record(error, aws::Action::DescribeTargetHealth, &cx.config.retry, cx.now);
+        group.term.audit_failed = purpose == Purpose::Audit;
         out.decide_for_group(arn, Action::Retry(RetryReason::ReadFailed));
     }
 

@@ -54,6 +54,8 @@ pub struct GroupTerm {
     pub(super) intent_until: Option<Instant>,
     pub(super) refusals: Refusals,
     pub(super) read_failures: Failures,
+    /// The last of those was of an audit.
+    pub(super) audit_failed: bool,
     /// The reason for waiting that was last reported.
     pub(super) held_for: Option<HoldReason>,
     pub lbc: LbcProgress,

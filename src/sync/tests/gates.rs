@@ -1,7 +1,10 @@
 //! Readiness gates, while the watch on pods lags behind the patches.
 
 use super::*;
-use crate::aws::{Health, Member};
+use crate::{
+    aws::{Health, Member},
+    model::Reason,
+};
 
 fn gated_pod(version: u64, status: &str) -> Change {
     let mut gated = pod(1);
@@ -69,4 +72,19 @@ fn a_patch_that_lost_to_another_write_is_repeated_only_once_the_watch_shows_that
         rig.give(Input::Kube(job, Ok(Answer::Gate { stored_at: None })));
         assert_eq!(rig.delayed.len(), usize::from(watch_is_first));
     }
+}
+
+#[test]
+fn failed_polls_are_no_problem_once_no_pod_waits() {
+    let mut rig = Rig::with(json!({"audit": {"enabled": false}}), vec![gated_pod(1, "False")]);
+    let is_recorded_as =
+        |rig: &Rig, reason| rig.engine.context().is_recorded_as(&ObjectKey::new("shop", "web"), reason);
+    for _ in 0..3 {
+        rig.wait(1000);
+        let job = rig.expect(Call::Members(Arn::parse(&arn("web")).unwrap()));
+        rig.give(Input::Aws(job, Err(aws::Error { kind: aws::ErrorKind::Unavailable, message: "down".into() })));
+    }
+    assert!(is_recorded_as(&rig, Reason::AwsError));
+    rig.see(gated_pod(2, "True"));
+    assert!(is_recorded_as(&rig, Reason::Synced));
 }
