@@ -146,7 +146,9 @@ impl Brake {
         scene.keep_alive(&mut kept);
         let ready = new.targets.len();
         let too_few = ready == 0 || (ready as f64) < scene.settings.floor_percent.share() * (ready + kept.len()) as f64;
-        let ready_before = self.ready_before(old, &kept);
+        // What stands in for want of any ready target may have served before this replica began to watch.
+        let standing_in = if new.falling_back { kept.len() } else { 0 };
+        let ready_before = self.ready_before(old, &kept).max(standing_in);
         // Where only one pod is ever ready, as with an elected one, no others are about to follow.
         let recovering = !too_few
             && ready < ready_before

@@ -294,10 +294,15 @@ async fn under_tenancy_a_binding_opens_only_its_own_ports_unless_the_policy_allo
     tenant.publish(&tenant.add_pods_with(1, with_health_port).await?).await?;
     bind(&tenant, networking(world, json!([{}]))).await?;
     let rules = json!([
-        {"namespaces": ["shop"], "groupTags": {}},
-        {"namespaces": ["platform"], "groupTags": {}, "anyPort": true},
+        {"namespaces": ["*"], "groupTags": {}},
+        {"namespaces": ["platform"], "groupTags": {"Name": "edge"}, "anyPort": true},
     ]);
-    let _daemon = leader_with(&bed, "a", json!({"tenancy": {"enabled": true, "rules": rules}})).await?;
+    let _daemon = leader_with(
+        &bed,
+        "a",
+        json!({"tenancy": {"enabled": true, "rules": rules}, "cache": {"taggingApi": false}}),
+    )
+    .await?;
 
     assert!(wait_reason(&bed, &tenant, "NetworkingFailed").await?.contains("opens every port"));
     edit(&tenant, networking(world, json!([{"port": POD_PORT}, {"port": 22}]))).await?;

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     api::{
         binding::FINALIZER,
-        record::{Condition, Record},
+        record::{Condition, ConditionKind, Record},
     },
     cli::output::joined,
     cluster::{
@@ -121,7 +121,7 @@ impl Course {
         {
             step.add_todo(&format!("pass --to lbc to {}, which cannot be changed afterwards", change.summary));
         }
-        for harm in ignored_annotations(binding) {
+        for harm in lost_protections(binding, record) {
             step.add_todo(harm);
         }
         step
@@ -155,7 +155,7 @@ pub fn harm_from_lbc(binding: &Binding, record: Option<&Record>) -> Vec<String> 
     if is_lbcs || (binding.deleting && binding.keeps_targets) {
         return Vec::new();
     }
-    held_back(record).into_iter().chain(ignored_annotations(binding).into_iter().map(String::from)).collect()
+    held_back(record).into_iter().chain(lost_protections(binding, record).into_iter().map(String::from)).collect()
 }
 
 fn held_back(record: Option<&Record>) -> Option<String> {
@@ -164,8 +164,11 @@ fn held_back(record: Option<&Record>) -> Option<String> {
     Some(format!("tgsync held it back ({reason}), but LBC would let it change the group: remove it, finalizer first"))
 }
 
-fn ignored_annotations(binding: &Binding) -> Vec<&'static str> {
+fn lost_protections(binding: &Binding, record: Option<&Record>) -> Vec<&'static str> {
     let mut harms = Vec::new();
+    if record.is_some_and(|record| record.status.conditions.iter().any(|it| it.is(ConditionKind::Braked))) {
+        harms.push("LBC has no brake, and would deregister the targets that the brake keeps");
+    }
     if binding.podless {
         harms.push("LBC ignores tgsync.dev/podless-endpoints, and would deregister the endpoints that have no pod");
     }

@@ -175,8 +175,8 @@ impl Resolver<'_> {
         assignment.own_ports_only =
             !plan::may_open_any_port(&cx.config.tenancy, &tracked.key.namespace, binding, tags.unwrap_or_default());
         match plan::permit(&cx.config.tenancy, &tracked.key.namespace, binding, tags) {
-            Permit::Granted => return,
-            Permit::GrantedByTags => {}
+            Permit::Granted if !self.ports_depend_on_tags() => return,
+            Permit::Granted | Permit::GrantedByTags => {}
             Permit::NeedsTags => assignment.undecided = true,
             Permit::Refused(problem) => assignment.frozen = Some(problem),
         }
@@ -187,6 +187,15 @@ impl Resolver<'_> {
         } else if assignment.undecided || assignment.awaiting.is_none() {
             assignment.awaiting = Some(self.lookup(Topic::Tags, GroupRef::Arn(group.arn.clone())));
         }
+    }
+
+    /// Whether the group's tags decide which ports the binding may open.
+    fn ports_depend_on_tags(&self) -> bool {
+        let tenancy = &self.cx.config.tenancy;
+        let namespace = &self.tracked.key.namespace;
+        self.binding.spec.as_ref().is_ok_and(|spec| spec.ingress.is_some())
+            && !plan::may_open_any_port(tenancy, namespace, self.binding, &[])
+            && tenancy.rules.iter().any(|rule| rule.any_port && rule.covers(namespace))
     }
 
     fn lookup(&self, topic: Topic, group: GroupRef) -> Lookup {

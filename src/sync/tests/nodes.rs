@@ -44,22 +44,38 @@ impl Rig {
     }
 }
 
+/// The group holds the instances 1 to 3, whose nodes are as given.
+fn instance_rig(nodes: &[Value]) -> Rig {
+    let mut recorded = record("web", 1, &[]);
+    recorded["spec"]["targetGroup"]["targetType"] = json!("instance");
+    recorded["status"]["targets"] = json!([1, 2, 3].map(instance));
+    recorded["status"]["slices"] = json!([]);
+    let mut node_port = service("web", "http");
+    node_port["spec"]["ports"][0]["nodePort"] = json!(30080);
+    let mut changes = vec![applied(Change::Record, &recorded), applied(Change::Service, &node_port)];
+    changes.extend(nodes.iter().map(|machine| applied(Change::Node, machine)));
+    let mut rig = Rig::new(changes);
+    rig.delays = |ask| matches!(ask, Ask::Snapshot { .. });
+    rig
+}
+
+#[test]
+fn a_replica_that_starts_while_every_node_is_silent_gives_them_time_to_follow_the_first() {
+    let mut rig = instance_rig(&[1, 2, 3].map(|number| machine(number, "Unknown", json!({}))));
+    rig.see(applied(Change::Node, &machine(1, "True", json!({}))));
+    rig.wait(14_000);
+    assert!(rig.delayed.is_empty() && rig.calls.is_empty());
+    rig.wait(2000);
+    assert!(!rig.delayed.is_empty(), "the removal is due once the grace is over");
+}
+
 #[test]
 fn a_node_is_removed_only_if_the_api_server_agrees_now() {
     let excluded = json!({"node.kubernetes.io/exclude-from-external-load-balancers": ""});
     for past in [machine(2, "False", json!({})), machine(2, "Unknown", json!({})), machine(2, "True", excluded)] {
-        let mut recorded = record("web", 1, &[]);
-        recorded["spec"]["targetGroup"]["targetType"] = json!("instance");
-        recorded["status"]["targets"] = json!([1, 2, 3].map(instance));
-        recorded["status"]["slices"] = json!([]);
-        let mut node_port = service("web", "http");
-        node_port["spec"]["ports"][0]["nodePort"] = json!(30080);
         let mut really: Vec<Value> = (1..=3).map(|number| machine(number, "True", json!({}))).collect();
-        let mut changes = vec![applied(Change::Record, &recorded), applied(Change::Service, &node_port)];
-        changes.extend(really.iter().map(|machine| applied(Change::Node, machine)));
+        let mut rig = instance_rig(&really);
         really.push(node("True"));
-        let mut rig = Rig::new(changes);
-        rig.delays = |ask| matches!(ask, Ask::Snapshot { .. });
 
         // A first removal, which is real, shows the index to be right about every node.
         really[2] = machine(3, "False", json!({}));

@@ -1,6 +1,6 @@
 //! `tgsync detach`.
 
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Service};
 
 use super::*;
 
@@ -159,14 +159,23 @@ async fn a_return_to_lbc_changes_nothing_while_lbc_would_remove_targets_unless_i
     let (daemon, rival) = (leader(&bed, "a").await?, unbound(&bed, "rival", 0).await?);
     rival.bind_with(json!({"targetGroupARN": kept.arn()})).await?;
     wait_reason(&bed, &rival, "Conflict").await?;
+    let braked = app(&bed, "braked", 1).await?;
+    wait_reason(&bed, &braked, "Synced").await?;
+    braked.api::<Service>().delete("braked", &Default::default()).await?;
+    wait_reason(&bed, &braked, "BackendMissing").await?;
     stop(&daemon).await?;
     delete_binding(&going).await?;
     lbc_long_gone(&bed, JoinSet::new()).await?;
 
     let shell = Shell::of(&bed).await?;
     for command in ["detach", "detach --to lbc"] {
-        for named in ["of 3 bindings", "shop/podless: LBC ignores", "shop/kept: LBC ignores", "shop/rival: tgsync held"]
-        {
+        for named in [
+            "of 4 bindings",
+            "shop/braked: LBC has no brake",
+            "shop/podless: LBC ignores",
+            "shop/kept: LBC ignores",
+            "shop/rival: tgsync held",
+        ] {
             shell.run(command).await?.fails(5, named);
         }
     }

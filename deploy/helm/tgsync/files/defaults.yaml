@@ -85,7 +85,8 @@ brake:
   floorPercent: 0
   # Targets that left for being unready this long before it engages are registered again.
   window: 5m
-  # How long it stays on after enough are ready again, so that the others can follow.
+  # How long it stays on after enough are ready again, so that the others can follow. It lets go
+  # sooner once as many are ready as before.
   recoveryGrace: 15s
   # How long targets are kept when the binding's Service or port is missing.
   backendGrace: 1m
@@ -134,7 +135,8 @@ gates:
   readPercent: 60
   # Open the gate when nothing checks the target: the group has no load balancer, or no health check.
   openWhenUnchecked: false
-  # How long a gate's binding, or its Service, must be missing before the gate is opened.
+  # How long a gate's binding, or its Service, must be missing before the gate is opened. The time
+  # does not run while the brake keeps the old pods.
   releaseAfter: 10s
 
 # Injects readiness gates and QUIC server ids into new pods. webhook.yaml registers it.
@@ -161,9 +163,11 @@ tenancy:
   # Off means that any namespace may bind any group.
   enabled: false
   # Each lists namespaces, the tags that a group must have, and the roles that may be assumed.
+  # Without anyPort, spec.networking may open only ports of the binding's own pods or Service.
   # - namespaces: ["*"]
   #   groupTags: {team: "{namespace}"}
   #   roles: [arn:aws:iam::123456789012:role/shop]
+  #   anyPort: false
   rules: []
 
 # What every replica knows of the account's target groups.
