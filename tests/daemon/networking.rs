@@ -297,12 +297,9 @@ async fn under_tenancy_a_binding_opens_only_its_own_ports_unless_the_policy_allo
         {"namespaces": ["*"], "groupTags": {}},
         {"namespaces": ["platform"], "groupTags": {"Name": "edge"}, "anyPort": true},
     ]);
-    let _daemon = leader_with(
-        &bed,
-        "a",
-        json!({"tenancy": {"enabled": true, "rules": rules}, "cache": {"taggingApi": false}}),
-    )
-    .await?;
+    let _daemon =
+        leader_with(&bed, "a", json!({"tenancy": {"enabled": true, "rules": rules}, "cache": {"taggingApi": false}}))
+            .await?;
 
     assert!(wait_reason(&bed, &tenant, "NetworkingFailed").await?.contains("opens every port"));
     edit(&tenant, networking(world, json!([{"port": POD_PORT}, {"port": 22}]))).await?;
