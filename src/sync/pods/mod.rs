@@ -57,11 +57,16 @@ fn gate_of(member: Option<&Member>, cx: &Context) -> Gate {
 }
 
 /// Whether opening a gate unchecked could let a rollout delete pods that still serve. Without a backend,
-/// that is so for as long as the brake keeps targets, or might once the group has been read.
+/// that is so for as long as the brake keeps a pod that is past its gate, or might once the group has been read.
 fn has_traffic_to_protect(subject: BindingInGroup) -> bool {
-    let desired = subject.tracked.desired();
+    let BindingInGroup { cx, key, tracked, .. } = subject;
+    let desired = tracked.desired();
+    let is_past_its_gate =
+        |name| cx.index.pod(&key.namespace, name).is_some_and(|pod| pod.closed_gate(&key.name).is_none());
+    let keeps_a_serving_pod =
+        desired.braking.is_some() && desired.pods.iter().any(|(_, name, _)| is_past_its_gate(name));
     let is_unread = subject.managed_group().is_some_and(|group| group.members.trusted().is_none());
-    !desired.backend.is_missing() || desired.braking.is_some() || is_unread
+    !desired.backend.is_missing() || keeps_a_serving_pod || is_unread
 }
 
 impl Gates {
