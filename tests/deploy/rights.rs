@@ -226,7 +226,7 @@ async fn exercise(mode: Mode, namespaces: &[&str]) -> Result<Testbed> {
     let role = bed.aws.create_role(OTHER_ACCOUNT, "tgsync-shop", None);
     let estate = Estate::create(&bed, &role).await?;
     let rules = json!([
-        {"namespaces": ["shop"], "groupTags": {}, "roles": [role]},
+        {"namespaces": ["shop"], "groupTags": {}, "roles": [role], "anyPort": true},
         {"namespaces": ["blog"], "groupTags": {"team": "blog"}},
     ]);
     let dir = bed.cluster.dir();
