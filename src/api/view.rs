@@ -15,6 +15,9 @@ use crate::{
 pub struct Overview {
     pub mode: Mode,
     pub leading: bool,
+    /// What an operator should know about the whole replica.
+    #[serde(default)]
+    pub warnings: Vec<Box<str>>,
     pub bindings: Vec<BindingView>,
 }
 

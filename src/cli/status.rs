@@ -74,7 +74,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Status> {
     let common = &args.common;
     if let Some(replica) = &args.admin {
         let overview = replica.get::<Overview>("/v1/bindings", common.request_timeout).await?;
-        let Overview { mode, leading, bindings } = overview.with_context(|| replica.is_no_replica())?;
+        let Overview { mode, leading, bindings, .. } = overview.with_context(|| replica.is_no_replica())?;
         let coverage = Coverage::of(common.namespace.iter().cloned().collect());
         let rows = bindings.into_iter().filter(|it| coverage.includes(&it.namespace)).map(Row::from).collect();
         return Ok(Status::new(coverage, Source::Admin { url: replica.to_string(), mode, leading }, rows));

@@ -1,13 +1,13 @@
 //! The compact form of a TargetGroupBinding, with its spec checked once.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::core::Selector;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::objects::{Compact, Meta};
+use super::objects::{Compact, Labelled, Meta};
 use crate::{
     api::binding::{BindingSpec, BindingStatus, BindingTargetType, FINALIZER, GroupProtocol, IngressRule},
     model::{
@@ -23,6 +23,7 @@ pub struct Binding {
     pub created_at: Timestamp,
     pub deleting: bool,
     pub finalizers: Vec<Box<str>>,
+    pub labels: BTreeMap<String, String>,
     /// The AWS Load Balancer Controller has synced this binding since tgsync last did.
     pub checkpointed: bool,
     pub observed_generation: Option<i64>,
@@ -87,6 +88,7 @@ impl Compact for Binding {
     fn parse(meta: &Meta, json: &str) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         struct Object<'a> {
+            metadata: Labelled,
             #[serde(borrow)]
             spec: Option<&'a RawValue>,
             status: Option<&'a RawValue>,
@@ -129,6 +131,7 @@ impl Compact for Binding {
             created_at: meta.creation_timestamp.unwrap_or_default(),
             deleting: meta.deletion_timestamp.is_some(),
             finalizers: meta.finalizers.clone(),
+            labels: object.metadata.labels,
             checkpointed: meta.annotations.checkpoint.as_ref().is_some_and(|text| !text.is_empty()),
             observed_generation: status.observed_generation,
             cleanup_failed: status.conditions.iter().flatten().any(|c| c.reason == "FailedCleanup"),

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use serde::Deserialize;
 
-use super::objects::{Compact, Meta, Status, Truth};
+use super::objects::{Compact, Labelled, Meta, Status, Truth};
 use crate::model::InstanceId;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,11 +46,6 @@ impl Compact for Node {
             metadata: Labelled,
             spec: Spec,
             status: Status,
-        }
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Labelled {
-            labels: BTreeMap<String, String>,
         }
         #[derive(Default, Deserialize)]
         #[serde(default)]

@@ -50,6 +50,13 @@ pub struct Labels {
     service_name: Option<Name>,
 }
 
+/// An object's metadata, for the kinds of which every label counts.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Labelled {
+    pub labels: BTreeMap<String, String>,
+}
+
 #[derive(Debug, Default, Deserialize)]
 pub struct Annotations {
     #[serde(rename = "endpoints.kubernetes.io/last-change-trigger-time")]

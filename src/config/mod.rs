@@ -229,7 +229,16 @@ section!(Sync {
     fail_open: bool = true,
     quiet_period: Span<0> = Span::seconds(1),
     move_grace: Span<0> = Span::seconds(1),
+    foreign_targets: ForeignTargets = ForeignTargets::Keep,
 });
+
+/// What is done with targets that a binding did not put in its group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ForeignTargets {
+    Keep,
+    Remove,
+}
 
 section!(Audit {
     enabled: bool = true,

@@ -25,6 +25,7 @@ pub enum Reason {
     TooFewReady,
     BackendMissing,
     LeftToLbc,
+    OtherInstall,
 }
 
 impl Reason {
@@ -33,6 +34,7 @@ impl Reason {
         match self {
             Self::InvalidSpec
             | Self::Forbidden
+            | Self::OtherInstall
             | Self::NoNodePort
             | Self::TargetGroupNotFound
             | Self::TargetGroupMismatch

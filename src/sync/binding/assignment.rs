@@ -42,6 +42,11 @@ pub struct Assignment {
 }
 
 impl Assignment {
+    /// Another install has the binding, so nothing about it is written, in AWS or in Kubernetes.
+    pub fn is_another_installs(&self) -> bool {
+        self.frozen.as_ref().is_some_and(|problem| problem.reason == Reason::OtherInstall)
+    }
+
     pub fn is_forbidden(&self) -> bool {
         self.frozen.as_ref().is_some_and(|problem| problem.reason == Reason::Forbidden)
     }
@@ -59,6 +64,9 @@ pub struct Resolver<'a> {
 impl Resolver<'_> {
     pub fn resolve(&self, out: &mut Outbox) -> Assignment {
         let Self { cx, binding, tracked, .. } = *self;
+        if let Some(problem) = cx.other_install_of(&tracked.key) {
+            return Assignment { frozen: Some(problem), ..Assignment::default() };
+        }
         // A role that the namespace may not use is not even assumed for a lookup.
         let mut assignment = match plan::permit(&cx.config.tenancy, &tracked.key.namespace, binding, None) {
             Permit::Refused(problem) => {

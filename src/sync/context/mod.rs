@@ -13,7 +13,7 @@ use crate::{
     cluster::index::Index,
     config::{self, Config},
     leader::Fitness,
-    model::{Instant, Now, ObjectKey, Reason, Timestamp},
+    model::{Instant, Now, ObjectKey, Problem, Reason, Timestamp},
     plan::TargetRules,
 };
 
@@ -71,6 +71,11 @@ impl Context {
     pub fn brake(&self) -> Option<&config::Brake> {
         let applies = self.config.brake.enabled && self.policy.targets == TargetRules::Own;
         applies.then_some(&self.config.brake)
+    }
+
+    /// Who has the binding, if another install of tgsync does.
+    pub fn other_install_of(&self, _key: &ObjectKey) -> Option<Problem> {
+        None
     }
 
     /// The binding's record, unless it is that of an earlier binding of the same name.

@@ -46,7 +46,9 @@ impl Due {
             KubeWrites::RecordOnly => matches!(task, KubeTask::Snapshot | KubeTask::Record),
             KubeWrites::Nothing => task == KubeTask::Ledger,
         };
-        if !is_allowed || !subject.tracked.attempts.can_start(task, subject.cx.now) {
+        let tracked = subject.tracked;
+        if !is_allowed || tracked.assignment.is_another_installs() || !tracked.attempts.can_start(task, subject.cx.now)
+        {
             return None;
         }
         match task {

@@ -106,6 +106,9 @@ impl Gates {
         if cx.policy.gates != GatePolicy::Manage {
             return;
         }
+        if subject.is_some_and(|subject| subject.tracked.assignment.is_another_installs()) {
+            return self.releases.set(key, None);
+        }
         self.time_release(key, subject, cx);
         if cx.role.is_active()
             && let Some(subject) = subject

@@ -11,7 +11,7 @@ use crate::{
 impl Reporter<'_> {
     pub fn overview(&self) -> Overview {
         let bindings = self.subjects().map(|subject| self.view(subject)).collect();
-        Overview { mode: self.cx.config.mode, leading: self.cx.role.is_active(), bindings }
+        Overview { mode: self.cx.config.mode, leading: self.cx.role.is_active(), warnings: Vec::new(), bindings }
     }
 
     pub fn explain(&self, key: &ObjectKey) -> Option<Explanation> {

@@ -76,6 +76,9 @@ sync:
   quietPeriod: 1s
   # How long a target is kept when its endpoint may only be moving to another slice.
   moveGrace: 1s
+  # `keep` leaves targets that a binding did not register for as long as they work. `remove` has
+  # every binding adopt them, as the annotation tgsync.dev/adopt does for one.
+  foreignTargets: keep
 
 # Keeps the targets of live pods and nodes when all turn unready together. Not used by `assist`.
 brake:
