@@ -1,6 +1,7 @@
 //! The two custom resources, and the definitions generated from them.
 
 pub mod binding;
+pub mod holdings;
 pub mod record;
 mod rules;
 pub mod view;

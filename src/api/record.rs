@@ -1,12 +1,13 @@
 //! TargetGroupSync: what the leader last did for a binding, shared with every replica.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{GroupInfo, Reason, Target, Term, Timestamp, Uid};
+use super::holdings::{Destination, GroupHoldings, Holdings};
+use crate::model::{Arn, GroupInfo, Reason, Target, Term, Timestamp, Uid};
 
 /// Raised only when a reader of the previous format would misread the new one.
 pub const FORMAT: i32 = 1;
@@ -54,7 +55,7 @@ pub struct RecordStatus {
     pub writer: Term,
     #[schemars(with = "String")]
     pub reconciled_at: Timestamp,
-    /// The group's members. Absent means unknown, which is not the same as empty.
+    /// The group's members that are the binding's own. Absent means unknown, which is not the same as empty.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub targets: Option<Box<[Target]>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -110,7 +111,7 @@ pub enum ConditionStatus {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter)]
 pub enum ConditionKind {
-    /// The group holds exactly the wanted targets.
+    /// The binding's own targets in the group are exactly the wanted ones.
     Ready,
     /// Something else keeps changing the group.
     Contested,
@@ -120,6 +121,10 @@ pub enum ConditionKind {
     TargetsSkipped,
     /// The brake keeps targets that the endpoints no longer call for.
     Braked,
+    /// The group has targets that are not the binding's own, and they stay.
+    ForeignTargets,
+    /// Working targets stay until their replacements are healthy.
+    Waiting,
 }
 
 impl Condition {
@@ -143,11 +148,49 @@ impl Condition {
 pub struct Record {
     pub spec: RecordSpec,
     pub status: RecordStatus,
+    /// Stored as an annotation. `None` when there is nothing to say.
+    #[serde(skip)]
+    pub holdings: Option<Box<Holdings>>,
 }
 
 impl Record {
+    pub fn holdings(&self) -> &Holdings {
+        static NONE: LazyLock<Holdings> = LazyLock::new(Holdings::default);
+        self.holdings.as_deref().unwrap_or(&NONE)
+    }
+
+    /// Whether `spec.targetGroup`, and so the status, is about this group.
+    pub fn is_about(&self, arn: &Arn) -> bool {
+        self.spec.target_group.as_ref().is_some_and(|group| group.arn == *arn)
+    }
+
+    pub fn destination(&self) -> Option<&Destination> {
+        self.holdings().destination.as_ref()
+    }
+
+    /// The listed members and the other holdings in a group, if the binding has it or is moving there.
+    pub fn holdings_in(&self, arn: &Arn) -> Option<(&[Target], &GroupHoldings)> {
+        if self.is_about(arn) {
+            return Some((self.status.targets.as_deref().unwrap_or_default(), &self.holdings().here));
+        }
+        let destination = self.destination().filter(|destination| destination.target_group.arn == *arn)?;
+        Some((&[], &destination.there))
+    }
+
+    /// Whether it shows the target to be the binding's own in that group.
+    pub fn vouches_for(&self, arn: &Arn, target: &Target) -> bool {
+        self.holdings_in(arn).is_some_and(|(listed, holdings)| {
+            listed.binary_search(target).is_ok() || holdings.unconfirmed.contains(target)
+        })
+    }
+
     pub fn ready(&self) -> Option<&Condition> {
         self.status.conditions.iter().find(|condition| condition.is(ConditionKind::Ready))
+    }
+
+    /// Whether it says that the tenancy policy refuses the binding.
+    pub fn is_refused(&self) -> bool {
+        self.ready().is_some_and(|ready| ready.has_reason(Reason::Forbidden))
     }
 
     pub fn has_intent_of(&self, term: &Term) -> bool {

@@ -54,7 +54,21 @@ pub struct BindingView {
     pub out_of_sync_seconds: Option<f64>,
     /// Why the brake keeps targets, while it does.
     pub brake: Option<Box<str>>,
+    /// What stays until its replacement is healthy, and the way out.
+    pub waiting: Option<Box<str>>,
+    /// The targets that stay because they are not its own, and the ways out.
+    pub foreign_targets: Option<Box<str>>,
+    /// The second group that it holds during a move.
+    pub destination: Option<DestinationView>,
     pub last_pass: Option<LastPass>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DestinationView {
+    pub target_group: Arn,
+    pub register: Vec<Target>,
+    pub deregister: Vec<Target>,
 }
 
 impl BindingView {

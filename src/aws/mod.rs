@@ -15,7 +15,7 @@ pub use error::{Error, ErrorKind};
 use ipnet::IpNet;
 pub use warmer::{Source, Warmer};
 
-use crate::model::{Arn, GroupInfo, GroupRef, Name, Operation, Target};
+use crate::model::{Arn, GroupInfo, GroupRef, Health, Name, Operation, Target};
 
 /// The most groups that one DescribeTargetGroups or DescribeTags call may name.
 pub const LOOKUP_BATCH: usize = 20;
@@ -65,16 +65,6 @@ pub struct Member {
     pub reason: Box<str>,
     pub description: Box<str>,
     pub zone: Option<Name>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Health {
-    Healthy,
-    NotHealthy,
-    /// No load balancer uses the group, or its health checks are off.
-    Unchecked,
-    #[default]
-    NotReported,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::Display)]

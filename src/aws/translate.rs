@@ -8,8 +8,8 @@ use aws_sdk_elasticloadbalancingv2::{
     },
 };
 
-use super::{Error, ErrorKind, Health, Member, Reply};
-use crate::model::{Arn, Family, GroupInfo, Name, QuicId, Target, TargetId, TargetType};
+use super::{Error, ErrorKind, Member, Reply};
+use crate::model::{Arn, Family, GroupInfo, Health, Name, QuicId, Target, TargetId, TargetType};
 
 pub fn target(target: &Target, zone: Option<&Name>) -> TargetDescription {
     let description = TargetDescription::builder().id(target.id.to_string()).port(target.port.into());
@@ -46,7 +46,9 @@ fn member(entry: &TargetHealthDescription) -> Option<(Target, Member)> {
             (Some(State::Unused | State::Unavailable), None | Some(Why::NotInUse | Why::HealthCheckDisabled)) => {
                 Health::Unchecked
             }
-            _ => Health::NotHealthy,
+            (Some(State::Initial), _) => Health::Initial,
+            (Some(State::Unhealthy | State::UnhealthyDraining | State::Unused), _) => Health::Unhealthy,
+            _ => Health::Unavailable,
         },
         state: health.and_then(|it| it.state()).map_or("", State::as_str).into(),
         reason: reason.map_or("", Why::as_str).into(),

@@ -18,8 +18,8 @@ use crate::{
         record::{Condition, ConditionKind, Record},
         view::{BindingView, Candidate, Explanation, LastPass},
     },
-    aws::{self, Member},
-    model::{Arn, Name, Now, ObjectKey, Operation, Target, Term, Timestamp},
+    aws::Member,
+    model::{self, Arn, Name, Now, ObjectKey, Operation, Target, Term, Timestamp},
 };
 
 #[derive(clap::Args)]
@@ -46,6 +46,8 @@ pub struct Explain {
     /// What keeps the binding from being ready.
     problem: Option<String>,
     brake: Option<Box<str>>,
+    waiting: Option<Box<str>>,
+    foreign_targets: Option<Box<str>>,
     not_evaluated: Option<String>,
     caveat: Option<String>,
     last_pass: Option<Pass>,
@@ -95,7 +97,7 @@ struct Health {
     reason: Box<str>,
     description: Box<str>,
     #[serde(skip)]
-    kind: aws::Health,
+    kind: model::Health,
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<Explain> {
@@ -129,6 +131,8 @@ pub async fn run(args: &Args) -> anyhow::Result<Explain> {
         name: view.name,
         target_group: view.target_group,
         brake,
+        waiting: view.waiting,
+        foreign_targets: view.foreign_targets,
     })
 }
 
@@ -227,15 +231,18 @@ impl Report for Explain {
         if let Some(problem) = &self.problem {
             page.field("Problem", problem);
         }
-        if let Some(why) = &self.brake {
-            page.field("Brake", why);
+        for (heading, text) in [("Brake", &self.brake), ("Waiting", &self.waiting), ("Foreign", &self.foreign_targets)]
+        {
+            if let Some(text) = text {
+                page.field(heading, text);
+            }
         }
         self.write_history(page);
         let rows = self.targets.iter().map(|Row { candidate, registered, health, action }| {
             let in_aws = match (health, registered) {
                 (Some(Health { state, reason, kind, .. }), _) => {
                     let text = if reason.is_empty() { state.to_string() } else { format!("{state} ({reason})") };
-                    toned(text, if *kind == aws::Health::Healthy { Tone::Good } else { Tone::Notable })
+                    toned(text, if *kind == model::Health::Healthy { Tone::Good } else { Tone::Notable })
                 }
                 (None, Some(_)) => cell("not registered"),
                 (None, None) => cell("unknown"),
@@ -262,7 +269,7 @@ impl Report for Explain {
             None => page.line(format_args!(
                 "{wanted} wanted, {} registered, {} healthy, {pending} to change.",
                 count(|row| row.registered == Some(true)),
-                count(|row| row.health.as_ref().is_some_and(|it| it.kind == aws::Health::Healthy)),
+                count(|row| row.health.as_ref().is_some_and(|it| it.kind == model::Health::Healthy)),
             )),
         }
     }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use serde::Serialize;
+use strum::IntoEnumIterator;
 
 use super::{
     args::{self, Common},
@@ -15,9 +16,9 @@ use super::{
     survey::{Subject, Survey},
 };
 use crate::{
-    api::view::BindingView,
+    api::view::{BindingView, DestinationView},
     config::Mode,
-    model::{Arn, GroupRef, Instant, Name, Now, ObjectKey, Reason, Target},
+    model::{Arn, GroupRef, Instant, Name, Now, ObjectKey, Operation, Reason, Target},
 };
 
 /// After a survey this long, the bindings with changes get a second look, unless they are the majority.
@@ -61,6 +62,8 @@ struct Row {
     registered: Option<usize>,
     register: Vec<Target>,
     deregister: Vec<Target>,
+    /// What would be written to the group that it is moving to.
+    destination: Option<DestinationView>,
     /// Why the two lists may be incomplete.
     not_evaluated: Option<String>,
     /// What else a person should know.
@@ -89,8 +92,8 @@ pub async fn run(args: &Args) -> anyhow::Result<Plan> {
     }
     let sum = |part: fn(&Row) -> usize| bindings.iter().map(part).sum();
     let summary = Summary {
-        register: sum(|row| row.register.len()),
-        deregister: sum(|row| row.deregister.len()),
+        register: sum(|row| row.changes(Operation::Register).count()),
+        deregister: sum(|row| row.changes(Operation::Deregister).count()),
         changing: sum(|row| row.has_changes().into()),
         not_evaluated: sum(|row| row.not_evaluated.is_some().into()),
         left_to_lbc: sum(|row| row.left_to_lbc.into()),
@@ -118,8 +121,10 @@ impl Row {
         if not_evaluated.is_none() && !view.message.is_empty() {
             notes.push(output::headed(&view.reason, &view.message));
         }
-        if let Some(why) = &view.brake {
-            notes.push(output::headed("Braked", why));
+        for (heading, text) in
+            [("Braked", &view.brake), ("Waiting", &view.waiting), ("ForeignTargets", &view.foreign_targets)]
+        {
+            notes.extend(text.as_ref().map(|text| output::headed(heading, text)));
         }
         Self {
             namespace: view.namespace,
@@ -129,6 +134,7 @@ impl Row {
             registered: view.registered,
             register: view.register,
             deregister: view.deregister,
+            destination: view.destination,
             not_evaluated,
             left_to_lbc: *view.reason == *<&str>::from(Reason::LeftToLbc),
             note: if notes.is_empty() { None } else { Some(notes.join("; ")) },
@@ -140,18 +146,27 @@ impl Row {
     }
 
     fn has_changes(&self) -> bool {
-        !self.register.is_empty() || !self.deregister.is_empty()
+        Operation::iter().any(|operation| self.changes(operation).next().is_some())
+    }
+
+    /// The targets of one operation, each with its group.
+    fn changes(&self, operation: Operation) -> impl Iterator<Item = (&Arn, &Target)> {
+        let here = self.target_group.as_ref().map(|arn| (arn, &self.register, &self.deregister));
+        let there = self.destination.as_ref().map(|it| (&it.target_group, &it.register, &it.deregister));
+        there.into_iter().chain(here).flat_map(move |(arn, register, deregister)| {
+            let targets = if operation == Operation::Register { register } else { deregister };
+            targets.iter().map(move |target| (arn, target))
+        })
     }
 }
 
 impl Report for Plan {
     fn write(&self, page: &mut Page) {
         let changes = self.bindings.iter().flat_map(|row| {
-            let group = row.target_group.as_ref().map(|arn| GroupRef::Name(arn.name()));
-            let added = row.register.iter().map(|target| (toned("register", Tone::Good), target));
-            let removed = row.deregister.iter().map(|target| (toned("deregister", Tone::Bad), target));
-            added.chain(removed).map(move |(action, target)| {
-                [cell(row.key()), output::cell_or_dash(group.as_ref().map(|it| it.as_str())), action, cell(target)]
+            let added = row.changes(Operation::Register).map(|change| (toned("register", Tone::Good), change));
+            let removed = row.changes(Operation::Deregister).map(|change| (toned("deregister", Tone::Bad), change));
+            added.chain(removed).map(move |(action, (arn, target))| {
+                [cell(row.key()), cell(GroupRef::Name(arn.name()).as_str()), action, cell(target)]
             })
         });
         page.table(["BINDING", "GROUP", "ACTION", "TARGET"], changes);

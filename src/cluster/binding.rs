@@ -35,6 +35,8 @@ pub struct Binding {
     pub shared: bool,
     /// Its targets stay when it leaves their group.
     pub keeps_targets: bool,
+    /// Targets that others put in its group count as its own.
+    pub adopts: bool,
     /// Endpoints with no pod behind them are targets too.
     pub podless: bool,
     /// What has no effect, whatever the group.
@@ -74,6 +76,11 @@ impl Binding {
         self.finalizers.iter().any(|finalizer| **finalizer == *FINALIZER)
     }
 
+    /// tgsync or LBC has synced it in this cluster. A backup does not restore that.
+    pub fn has_been_served(&self) -> bool {
+        self.observed_generation.is_some()
+    }
+
     pub fn names_arn(&self) -> bool {
         matches!(self.group, Some(GroupRef::Arn(_)))
     }
@@ -105,24 +112,28 @@ impl Compact for Binding {
         // Without its role, a name would be looked up in the wrong account.
         let group = access.clone().and(wire.as_ref().map_err(Clone::clone)).and_then(group_of);
         let mut ignored = wire.as_ref().map(ignored).unwrap_or_default();
-        // Both switches keep targets in, so an unclear value is read as on.
-        let mut switch = |value: &Option<String>, note| {
-            let Some(value) = value.as_deref().map(str::trim) else { return false };
-            if value.eq_ignore_ascii_case("false") {
-                return false;
-            }
-            if !value.eq_ignore_ascii_case("true") {
+        // An unclear value is read in the way that removes less.
+        let mut switch = |value: &Option<String>, if_unclear: bool, note| {
+            let Some(value) = value else { return false };
+            value.trim().to_ascii_lowercase().parse().unwrap_or_else(|_| {
                 ignored.push(note);
-            }
-            true
+                if_unclear
+            })
         };
         let keeps_targets = switch(
             &meta.annotations.keep_targets,
+            true,
             "tgsync.dev/keep-targets is unclear, and counts as true: write \"true\" or \"false\"",
         );
         let podless = switch(
             &meta.annotations.podless_endpoints,
+            true,
             "tgsync.dev/podless-endpoints is unclear, and counts as true: write \"true\" or \"false\"",
+        );
+        let adopts = switch(
+            &meta.annotations.adopt,
+            false,
+            "tgsync.dev/adopt is unclear, and counts as false: write \"true\" or \"false\"",
         );
         Ok(Self {
             uid: meta.uid,
@@ -139,6 +150,7 @@ impl Compact for Binding {
             access: access.unwrap_or_default(),
             shared: !wire.as_ref().is_ok_and(|wire| wire.multi_cluster_target_group != Some(true)),
             keeps_targets,
+            adopts,
             podless,
             ignored,
             spec: group.and(wire).and_then(check),

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     api::record::Record,
-    model::{Name, ObjectKey, Relation, Safeguard, Version},
+    model::{Name, ObjectKey, Relation, Safeguard, Target, Version},
 };
 
 #[derive(Debug)]
@@ -50,6 +50,9 @@ pub struct Touched {
     pub services: BTreeSet<ObjectKey>,
     pub pods: Vec<ObjectKey>,
     pub nodes: BTreeSet<Name>,
+    /// What those pods and Services hold, or held.
+    pub addresses: Vec<IpAddr>,
+    pub node_ports: Vec<u16>,
     pub feed_came_back: bool,
 }
 
@@ -63,13 +66,15 @@ pub struct Index {
     nodes: Table<Node>,
     slices_of_service: Relation<ObjectKey, Name>,
     slices_of_pod: Relation<ObjectKey, Name>,
+    pods_at_address: Relation<IpAddr, ObjectKey>,
+    services_on_node_port: Relation<u16, ObjectKey>,
     /// From the binding that a gate names, which need not exist, to the pods that wait on it.
     gated_pods: Relation<ObjectKey, Name>,
     pub feeds: Feeds,
     touched: Touched,
 }
 
-type Link = fn(&mut Relation<ObjectKey, Name>, &ObjectKey, &Name);
+type Link<K = ObjectKey, V = Name> = fn(&mut Relation<K, V>, &K, &V);
 
 /// How one kind is kept.
 trait Indexed: Sized {
@@ -109,6 +114,22 @@ impl Index {
 
     pub fn gated_pods(&self, binding: &ObjectKey) -> impl Iterator<Item = &Name> + use<'_> {
         self.gated_pods.get(binding)
+    }
+
+    /// The pods of every namespace that hold an address. Several do if they use their node's.
+    pub fn pods_at(&self, address: IpAddr) -> impl Iterator<Item = (&ObjectKey, &Pod)> {
+        self.pods_at_address.get(&address).filter_map(|key| Some((key, self.pod(&key.namespace, &key.name)?)))
+    }
+
+    /// The pod at a target's address that the Service selects.
+    pub fn selected_pod(&self, service: &ObjectKey, target: &Target) -> Option<&Pod> {
+        let selector = self.service(service)?;
+        let local = self.pods_at(target.address()?).filter(|(key, _)| key.namespace == service.namespace);
+        local.map(|(_, pod)| pod).find(|pod| selector.selects(&pod.labels))
+    }
+
+    pub fn pods_in(&self, namespace: &Name) -> impl Iterator<Item = (&Name, &Pod)> + use<'_> {
+        self.pods.rows(namespace.as_str())
     }
 
     pub fn apply(&mut self, namespace: Option<&Name>, change: Change) {
@@ -219,7 +240,11 @@ impl View for Index {
     }
 
     fn pod_at(&self, namespace: &Name, address: IpAddr) -> Option<(&Name, &Pod)> {
-        self.pods.rows(namespace.as_str()).filter(|(_, pod)| pod.holds(address)).min_by_key(|(name, _)| *name)
+        self.pods_at(address).find(|(key, _)| key.namespace == *namespace).map(|(key, pod)| (&key.name, pod))
+    }
+
+    fn services_on(&self, node_port: u16) -> Vec<(&ObjectKey, &Service)> {
+        self.services_on_node_port.get(&node_port).filter_map(|key| Some((key, self.service(key)?))).collect()
     }
 
     fn node(&self, name: &Name) -> Option<&Node> {
@@ -270,7 +295,14 @@ impl Indexed for Service {
         &mut index.services
     }
 
-    fn changed(index: &mut Index, key: &ObjectKey, _: Option<Self>) {
+    fn changed(index: &mut Index, key: &ObjectKey, old: Option<Self>) {
+        let new = index.services.get(key.namespace.as_str(), key.name.as_str());
+        for (service, link) in [(old.as_ref(), Relation::remove as Link<_, _>), (new, Relation::insert)] {
+            for port in service.into_iter().flat_map(Service::node_ports) {
+                link(&mut index.services_on_node_port, &port, key);
+                index.touched.node_ports.push(port);
+            }
+        }
         index.touched.services.insert(key.clone());
     }
 }
@@ -310,6 +342,12 @@ impl Indexed for Pod {
             for (binding, _) in pod.into_iter().flat_map(Pod::closed_gates) {
                 link(&mut index.gated_pods, &key.sibling(binding), &key.name);
                 index.touched.bindings.insert(key.sibling(binding));
+            }
+        }
+        for (pod, link) in [(old.as_ref(), Relation::remove as Link<_, _>), (new, Relation::insert)] {
+            for address in pod.into_iter().flat_map(Pod::addresses) {
+                link(&mut index.pods_at_address, &address, key);
+                index.touched.addresses.push(address);
             }
         }
         index.touched.pods.push(key.clone());

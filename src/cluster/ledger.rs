@@ -5,7 +5,7 @@
 use serde::Deserialize;
 
 use super::objects::{Compact, Meta};
-use crate::model::{Target, Targets, Version};
+use crate::model::{Target, Targets, Uid, Version};
 
 /// Keeps the ConfigMap through the deletion of its namespace, until the targets are out.
 pub const FINALIZER: &str = "tgsync.dev/ownership";
@@ -17,6 +17,10 @@ pub const PREFIX: &str = "aws-lbc-targets-";
 pub struct Ledger {
     pub version: Option<Version>,
     pub targets: Targets,
+    /// The binding that tgsync last wrote it for. LBC names none.
+    pub written_for: Option<Uid>,
+    /// The stored list is not this binding's, as after a restore. `targets` has only those that are.
+    pub is_inherited: bool,
     pub held: bool,
     pub deleting: bool,
     pub other_finalizers: Vec<Box<str>>,
@@ -31,8 +35,9 @@ pub enum LedgerAsk {
 }
 
 impl Ledger {
-    pub fn with(&self, targets: Targets, held: bool) -> Self {
-        Self { targets, held, ..self.clone() }
+    /// What to store for `binding`.
+    pub fn with(&self, binding: Uid, targets: Targets, held: bool) -> Self {
+        Self { targets, held, written_for: Some(binding), is_inherited: false, ..self.clone() }
     }
 }
 
@@ -53,6 +58,8 @@ impl Compact for Ledger {
         Ok(Self {
             version: Some(meta.resource_version),
             targets: listed.split(',').filter_map(|entry| Target::parse(entry.trim())).collect(),
+            written_for: meta.annotations.binding_uid.as_ref().and_then(|text| text.parse().ok()),
+            is_inherited: false,
             held: !ours.is_empty(),
             deleting: meta.deletion_timestamp.is_some(),
             other_finalizers,

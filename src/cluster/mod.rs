@@ -7,6 +7,7 @@ pub mod feeds;
 #[cfg(test)]
 pub mod fixtures;
 pub mod index;
+pub mod labels;
 pub mod lease;
 pub mod ledger;
 pub mod node;

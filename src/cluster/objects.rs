@@ -6,6 +6,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use serde::Deserialize;
 
+use super::labels::LabelSet;
 use crate::{
     api::record::{FORMAT, Record, SliceVersion},
     model::{Family, Name, ObjectKey, Timestamp, Uid, Version},
@@ -65,6 +66,12 @@ pub struct Annotations {
     pub checkpoint: Option<String>,
     #[serde(rename = "tgsync.dev/audit-cursor")]
     pub audit_cursor: Option<String>,
+    #[serde(rename = "tgsync.dev/adopt")]
+    pub adopt: Option<String>,
+    #[serde(rename = "tgsync.dev/binding-uid")]
+    pub binding_uid: Option<String>,
+    #[serde(rename = "tgsync.dev/holdings")]
+    holdings: Option<String>,
     #[serde(rename = "tgsync.dev/keep-targets")]
     pub keep_targets: Option<String>,
     #[serde(rename = "tgsync.dev/podless-endpoints")]
@@ -122,6 +129,7 @@ impl Port {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Service {
+    pub uid: Uid,
     pub ports: Box<[Port]>,
     pub selector: Box<[(String, String)]>,
     /// A node forwards only to its own pods.
@@ -131,14 +139,18 @@ pub struct Service {
 }
 
 impl Service {
+    pub fn node_ports(&self) -> impl Iterator<Item = u16> {
+        self.ports.iter().filter_map(|port| port.node_port)
+    }
+
     /// A Service without a selector selects no pod.
-    pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
-        !self.selector.is_empty() && self.selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+    pub fn selects(&self, labels: &LabelSet) -> bool {
+        !self.selector.is_empty() && self.selector.iter().all(|(key, value)| labels.contains(key, value))
     }
 }
 
 impl Compact for Service {
-    fn parse(_: &Meta, json: &str) -> serde_json::Result<Self> {
+    fn parse(meta: &Meta, json: &str) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         struct Object {
             #[serde(default)]
@@ -155,6 +167,7 @@ impl Compact for Service {
         let spec = serde_json::from_str::<Object>(json)?.spec;
         let local_traffic = spec.external_traffic_policy == "Local";
         Ok(Self {
+            uid: meta.uid,
             ports: spec.ports,
             selector: spec.selector.into_iter().collect(),
             local_traffic,
@@ -328,8 +341,11 @@ pub struct StoredRecord {
 
 impl Compact for StoredRecord {
     fn parse(meta: &Meta, json: &str) -> serde_json::Result<Self> {
-        let record = serde_json::from_str::<Box<Record>>(json).ok();
-        Ok(Self { version: meta.resource_version, record: record.filter(|record| record.spec.format == FORMAT) })
+        let mut record = serde_json::from_str::<Box<Record>>(json).ok().filter(|record| record.spec.format == FORMAT);
+        if let Some(record) = &mut record {
+            record.holdings = meta.annotations.holdings.as_ref().and_then(|text| serde_json::from_str(text).ok());
+        }
+        Ok(Self { version: meta.resource_version, record })
     }
 }
 

@@ -5,7 +5,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
-use super::objects::{Compact, Meta, Status, Truth};
+use super::{
+    labels::LabelSet,
+    objects::{Compact, Meta, Status, Truth},
+};
 use crate::model::{Name, QuicId, Timestamp, Uid, Version};
 
 /// A readiness gate's type is this, followed by the name of a binding.
@@ -18,7 +21,10 @@ pub const QUIC_VARIABLE: &str = "AWS_LBC_QUIC_SERVER_ID";
 pub struct Pod {
     pub uid: Uid,
     pub node: Option<Name>,
+    pub labels: LabelSet,
     pub containers_ready: bool,
+    /// It is terminating, or has finished.
+    pub is_ending: bool,
     /// The ports that its containers declare, each with its name if it has one.
     pub ports: Box<[(Option<Name>, u16)]>,
     /// In seconds since 1970.
@@ -62,10 +68,13 @@ struct Interface {
 impl Pod {
     /// Whether the pod is alive, is to stay so, and has this address.
     pub fn holds(&self, address: IpAddr) -> bool {
-        match address {
-            IpAddr::V4(address) => self.ipv4 == Some(address),
-            IpAddr::V6(address) => self.extras.as_ref().is_some_and(|extras| extras.ipv6 == Some(address)),
-        }
+        self.addresses().any(|held| held == address)
+    }
+
+    /// The addresses that it holds.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> + use<> {
+        let ipv6 = self.extras.as_ref().and_then(|extras| extras.ipv6);
+        self.ipv4.map(IpAddr::from).into_iter().chain(ipv6.map(IpAddr::from))
     }
 
     pub fn existed_at(&self, time: Timestamp) -> bool {
@@ -101,8 +110,15 @@ impl Pod {
 #[derive(Default, Deserialize)]
 #[serde(default, bound = "Env: Default + Deserialize<'de>")]
 struct Object<Env> {
+    metadata: Metadata,
     spec: Spec<Env>,
     status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    labels: LabelSet,
 }
 
 #[derive(Default, Deserialize)]
@@ -163,7 +179,7 @@ fn quic_servers(json: &str) -> serde_json::Result<Vec<(QuicId, Vec<u16>)>> {
 
 impl Compact for Pod {
     fn parse(meta: &Meta, json: &str) -> serde_json::Result<Self> {
-        let Object { spec, status }: Object<serde::de::IgnoredAny> = serde_json::from_str(json)?;
+        let Object { metadata, spec, status }: Object<serde::de::IgnoredAny> = serde_json::from_str(json)?;
         let closed = |gate: &ReadinessGate| {
             let binding = Name::subdomain(gate.condition_type.strip_prefix(GATE_PREFIX)?)?;
             let condition = status.condition(&gate.condition_type).map(|it| Gate {
@@ -192,6 +208,8 @@ impl Compact for Pod {
             uid: meta.uid,
             created_at: meta.creation_timestamp.and_then(|time| time.as_second().try_into().ok()).unwrap_or_default(),
             ipv4: if ending { None } else { addresses().find_map(|text| text.parse().ok()) },
+            labels: metadata.labels,
+            is_ending: ending,
             containers_ready: status.truth("ContainersReady") == Truth::True,
             ports: ports.map(|port| (port.name.clone(), port.container_port)).collect(),
             extras: (extras != Extras::default()).then(|| Box::new(extras)),

@@ -15,6 +15,7 @@ pub trait View {
     fn slices(&self, service: &ObjectKey) -> Vec<&Slice>;
     fn pod(&self, namespace: &Name, name: &Name) -> Option<&Pod>;
     fn pod_at(&self, namespace: &Name, address: IpAddr) -> Option<(&Name, &Pod)>;
+    fn services_on(&self, node_port: u16) -> Vec<(&ObjectKey, &Service)>;
     fn node(&self, name: &Name) -> Option<&Node>;
     fn nodes(&self) -> Vec<(&Name, &Node)>;
 }

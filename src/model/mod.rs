@@ -2,6 +2,7 @@
 
 mod cursor;
 mod group;
+mod health;
 mod iam_role;
 mod names;
 mod problem;
@@ -13,6 +14,7 @@ use std::time::{Duration, SystemTime};
 
 pub use cursor::Cursor;
 pub use group::{Arn, Family, GroupInfo, GroupName, GroupRef, TargetType};
+pub use health::Health;
 pub use iam_role::{Access, AccountId, IamRole};
 pub use k8s_openapi::jiff::Timestamp;
 pub use names::{Name, ObjectKey, Term, Uid, Version};

@@ -26,6 +26,9 @@ pub enum Reason {
     BackendMissing,
     LeftToLbc,
     OtherInstall,
+    ForeignTargets,
+    LastWorkingTargets,
+    Moving,
 }
 
 impl Reason {
@@ -54,6 +57,9 @@ impl Reason {
             | Self::RepeatedDrift
             | Self::TooFewReady
             | Self::BackendMissing
+            | Self::ForeignTargets
+            | Self::LastWorkingTargets
+            | Self::Moving
             | Self::LeftToLbc => false,
         }
     }

@@ -11,6 +11,10 @@ pub enum Safeguard {
     /// Without it, a relist empties its kind and refills it, and removals go on meanwhile. The
     /// snapshot that follows a watch's failure goes too, as it would stop the same removals.
     RelistGuard,
+    /// Without it, every binding adopts the targets that are not its own.
+    ForeignTargets,
+    /// Without it, a live target goes at once, and a move empties the old group at once.
+    LastWorkingTargets,
 }
 
 #[cfg(not(test))]

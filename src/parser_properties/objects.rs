@@ -136,7 +136,9 @@ fn a_pod_has_only_gates_that_can_name_a_binding() {
 #[test]
 fn services_and_nodes_never_match_by_accident() {
     let spec = json!({"ports": [{"name": "http", "port": 80, "nodePort": 30080}], "selector": {"app": "web"}, "externalTrafficPolicy": "Local"});
-    check_near(json!({"metadata": metadata(json!({})), "spec": spec}), |it: Service| assert!(!it.selects(&[].into())));
+    check_near(json!({"metadata": metadata(json!({})), "spec": spec}), |it: Service| {
+        assert!(!it.selects(&Default::default()))
+    });
     let node = json!({
         "metadata": metadata(json!({})),
         "spec": {"providerID": "aws:///us-east-1a/i-0123456789abcdef0", "unschedulable": true, "taints": [{"key": "a", "effect": "NoSchedule"}]},

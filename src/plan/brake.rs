@@ -3,7 +3,10 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Backend, Desired};
+use super::{
+    Backend, Desired,
+    liveness::{node_port_is_taken, running_instances},
+};
 use crate::{
     cluster::View,
     config,
@@ -49,6 +52,8 @@ pub struct Brake {
     leavers: Vec<Leaver>,
     missing_since: Option<Instant>,
     recovering_since: Option<Instant>,
+    /// The Service whose node port the targets last used.
+    service: Option<Uid>,
 }
 
 /// Where the brake looks, and when.
@@ -69,10 +74,7 @@ impl<V: View> Scene<'_, V> {
             }
             (TargetId::Ip(_), None) => false,
             (TargetId::Instance(instance), _) => {
-                let running = || self.view.nodes().into_iter().filter(|(_, node)| !node.ending);
-                let all: &BTreeSet<_> =
-                    instances.get_or_insert_with(|| running().filter_map(|(_, node)| node.instance).collect());
-                all.contains(&instance)
+                instances.get_or_insert_with(|| running_instances(self.view)).contains(&instance)
             }
         });
     }
@@ -126,6 +128,10 @@ impl Brake {
             let registered = self.leavers.iter().filter(|it| it.registered).map(|it| it.holder.clone());
             let mut kept = old.holders().chain(registered).collect::<BTreeSet<_>>().into_iter().collect();
             scene.keep_alive(&mut kept);
+            kept.retain(|Holder { target, .. }| {
+                target.address().is_some()
+                    || !node_port_is_taken(scene.view, target.port, self.service, &[scene.namespace])
+            });
             Braking { cause: Cause::BackendMissing, ready_before: kept.len(), kept, recovering: false }
         })
     }
@@ -167,6 +173,7 @@ impl Brake {
     /// Takes note of a plan that has replaced `old`.
     pub fn remember(&mut self, new: &Desired, old: &Desired, settings: &config::Brake, now: Instant) {
         self.missing_since = self.lacks_backend(new).then(|| self.missing_since.unwrap_or(now));
+        self.service = new.service.or(self.service);
         let recovering = new.braking.as_ref().is_some_and(|braking| braking.recovering);
         self.recovering_since = recovering.then(|| self.recovering_since.unwrap_or(now));
         let is_out = |holder: &Holder| !new.targets.contains(&holder.target);

@@ -57,6 +57,8 @@ impl Backend {
 pub struct Desired {
     pub targets: Targets,
     pub backend: Backend,
+    /// The Service whose node port the targets use.
+    pub service: Option<Uid>,
     /// The pod behind each target that has one.
     pub pods: Vec<(Target, Name, Uid)>,
     /// The targets are those of silent nodes, for want of any that are ready.
@@ -86,12 +88,20 @@ pub struct Desired {
     pub out_for_node: Vec<(Target, Name)>,
     /// The nodes whose readiness decided about a pod.
     pub nodes: Vec<Name>,
+    /// What the binding wants in the group that it is moving to, which may be of another type.
+    pub at_destination: Option<Box<Self>>,
 }
 
 impl Desired {
     /// Whether this was worked out from each of `slices`, or from a later version of it.
     pub fn has_caught_up_with(&self, slices: &[SliceVersion]) -> bool {
         slices.iter().all(|it| self.slices.iter().any(|ours| ours.uid == it.uid && ours.generation >= it.generation))
+    }
+
+    /// Whether both want the same targets, in a destination too.
+    pub fn has_same_targets(&self, other: &Self) -> bool {
+        let at_destination = [self, other].map(|it| it.at_destination.as_ref().map(|there| &there.targets));
+        self.targets == other.targets && at_destination[0] == at_destination[1]
     }
 
     /// The targets that stand for a pod or a node.

@@ -116,6 +116,7 @@ pub fn instances(view: &impl View, query: &Query, selector: Option<&Selector>, s
         Err(backend) => return Desired { backend, ..Desired::default() },
     };
     let (criteria, mut desired) = Criteria::new(view, query, selector, settings);
+    desired.service = view.service(query.service).map(|service| service.uid);
     let mut silent = Vec::new();
     let mut left_out = BTreeMap::<Exclusion, usize>::new();
     let mut nameless = Vec::new();

@@ -7,7 +7,10 @@ mod desired;
 mod diff;
 mod fit;
 mod instances;
+mod liveness;
 mod members;
+mod removal;
+mod roster;
 mod skip;
 #[cfg(test)]
 mod tests;
@@ -17,5 +20,8 @@ pub use desired::{Backend, Desired, Query, TargetRules, desired, explain_endpoin
 pub use diff::Diff;
 pub use fit::{Permit, check_group, ignored, may_open_any_port, permit};
 pub use instances::{explain_nodes, instances};
+pub use liveness::{Backer, Liveness};
 pub use members::Members;
+pub use removal::{Circumstances, Kind, Order, Stay, Unwanted, is_working, stays};
+pub use roster::{Own, Roster, Update};
 pub use skip::{Facts, Pass, Skip, Verdict, is_behind, verdict, verdict_of_record};

@@ -33,6 +33,8 @@ pub enum Pass {
     BindingChanged,
     OpenIntent,
     GateWaiting,
+    /// Some targets stay for as long as their health, or that of others, calls for it.
+    AwaitingHealth,
     TargetsDiffer,
     /// The timestamp alone would have skipped a real change.
     TargetsDifferDespiteTimestamp,
@@ -61,6 +63,7 @@ impl Verdict {
             Self::Pass(Pass::BindingChanged) => "the binding has changed since its record",
             Self::Pass(Pass::OpenIntent) => "a write may still be on its way to AWS",
             Self::Pass(Pass::GateWaiting) => "a pod waits on its readiness gate",
+            Self::Pass(Pass::AwaitingHealth) => "unwanted targets stay, and their health is being followed",
             Self::Pass(Pass::TargetsDiffer) => "the endpoints differ from the recorded targets",
             Self::Pass(Pass::TargetsDifferDespiteTimestamp) => {
                 "the endpoints differ from the recorded targets, though their timestamp is older"
@@ -77,13 +80,15 @@ pub struct Facts<'a> {
     pub binding: &'a Binding,
     pub arn: &'a Arn,
     pub record: Option<&'a Record>,
+    /// The binding's own targets as they should be, with the unwanted ones that stay.
     pub desired: &'a Targets,
     /// When the endpoints last changed, if their slices say.
     pub changed_at: Option<Timestamp>,
     pub gate_waiting: bool,
+    pub awaits_health: bool,
 }
 
-/// `members` is what the group is known to hold, or `None` if a read is owed.
+/// `members` is what the group is known to hold of our own, or `None` if a read is owed.
 pub fn verdict(facts: &Facts, members: Option<&Targets>) -> Verdict {
     let skip = match verdict_of_record(facts) {
         Verdict::Skip(skip) => skip,
@@ -99,7 +104,7 @@ pub fn verdict(facts: &Facts, members: Option<&Targets>) -> Verdict {
 
 /// The verdict if the group holds what its record says.
 pub fn verdict_of_record(facts: &Facts) -> Verdict {
-    let Facts { binding, arn, record, desired, changed_at, gate_waiting } = *facts;
+    let Facts { binding, arn, record, desired, changed_at, gate_waiting, awaits_health } = *facts;
     if binding.deleting {
         return Verdict::Pass(Pass::Deleting);
     }
@@ -107,8 +112,7 @@ pub fn verdict_of_record(facts: &Facts) -> Verdict {
         return Verdict::Pass(Pass::NoRecord);
     };
     let Some(recorded) = &record.status.targets else { return Verdict::Pass(Pass::NoRecord) };
-    let same_group = record.spec.target_group.as_ref().is_some_and(|group| group.arn == *arn);
-    if !same_group || record.spec.binding_generation != binding.generation {
+    if !record.is_about(arn) || record.spec.binding_generation != binding.generation {
         return Verdict::Pass(Pass::BindingChanged);
     }
     if record.status.intent.is_some() {
@@ -126,6 +130,9 @@ pub fn verdict_of_record(facts: &Facts) -> Verdict {
     }
     if gate_waiting {
         return Verdict::Pass(Pass::GateWaiting);
+    }
+    if awaits_health {
+        return Verdict::Pass(Pass::AwaitingHealth);
     }
     Verdict::Skip(if is_older { Skip::OlderTimestamp } else { Skip::SameTargets })
 }

@@ -16,7 +16,7 @@ use super::{
     world::{App, Backend, Kind, Life, PodState, World, pod_target},
 };
 use crate::{
-    api::record::ConditionStatus,
+    api::record::{ConditionKind, ConditionStatus},
     model::{ObjectKey, Operation, Target, Targets},
 };
 
@@ -43,10 +43,12 @@ pub enum Promise {
     Isolation,
     #[strum(to_string = "5, no dead address is registered")]
     DeadAddress,
-    #[strum(to_string = "5, another owner's target stays")]
+    #[strum(to_string = "5 and 7, another owner's working target stays")]
     OtherOwner,
     #[strum(to_string = "6, no change costs no write")]
     Rest,
+    #[strum(to_string = "8, the last working targets stay until they are replaced")]
+    LastWorking,
     #[strum(to_string = "a stuck engine keeps no Lease")]
     Progress,
     #[strum(to_string = "an open gate stays open")]
@@ -126,6 +128,18 @@ impl Checker {
         self.holder.filter(|holder| self.terms.get(holder).is_some_and(|term| term.contains(&now)))
     }
 
+    pub fn has_seen(&self, group: usize, target: &Target) -> bool {
+        self.past(group, target).is_some()
+    }
+
+    pub fn protected_since(&self, group: usize, target: &Target) -> Option<Time> {
+        self.past(group, target).filter(|past| past.protected).map(|past| past.removable_until.unwrap_or_default())
+    }
+
+    fn past(&self, group: usize, target: &Target) -> Option<&Past> {
+        self.pasts.get(&group)?.get(target)
+    }
+
     pub fn snapshot_taken(&mut self, id: Id, binding: &ObjectKey, during: Range<Time>) {
         self.snapshots.retain(|(.., taken)| taken.end + SNAPSHOT_LIFE > during.end);
         self.snapshots.push((id, binding.clone(), during));
@@ -164,8 +178,10 @@ impl Sim {
     }
 
     pub(super) fn observe_members(&mut self, group: usize) {
+        let members = self.cloud.members(&self.world.groups[group].arn);
+        self.review_strays(group, &members);
         let pasts = self.checker.pasts.entry(group).or_default();
-        for target in self.cloud.members(&self.world.groups[group].arn) {
+        for target in members {
             pasts.entry(target).or_default().known = true;
         }
         self.check_health(group);
@@ -193,7 +209,7 @@ impl Sim {
         for feed in [Feed::Pods, Feed::Nodes] {
             horizon = horizon.min(self.seen_until(id, feed));
         }
-        let is_of_group = |key| self.world.app_named(key).is_some_and(|app| self.world.apps[app].group == group);
+        let is_of_group = |key| self.world.app_named(key).is_some_and(|app| self.world.apps[app].has_named(group));
         let snapshots = (self.checker.snapshots.iter())
             .filter(|(taker, key, taken)| *taker == id && taken.end + SNAPSHOT_LIFE > self.now && is_of_group(key));
         snapshots.map(|(.., taken)| taken.start).fold(horizon, Time::min)
@@ -219,13 +235,16 @@ impl Sim {
         let unknown = Past::default();
         let since = horizon.as_secs_f64();
         for target in targets {
-            let past = self.checker.pasts.get(&group).and_then(|all| all.get(target)).unwrap_or(&unknown);
+            let past = self.checker.past(group, target).unwrap_or(&unknown);
             match operation {
                 Operation::Register if !past.exists && past.existed_until.is_none_or(|until| until < horizon) => {
                     object(Promise::DeadAddress, format!("registers {target}, which nothing has had since {since} s"));
                 }
                 Operation::Deregister if self.world.groups[group].foreign.contains(target) => {
                     object(Promise::OtherOwner, format!("removes {target}"));
+                }
+                Operation::Deregister if self.is_last_working(group, target, horizon) => {
+                    object(Promise::LastWorking, format!("removes {target} before a replacement works"));
                 }
                 Operation::Deregister if past.protected && past.removable_until.is_none_or(|until| until < horizon) => {
                     object(Promise::LiveTarget, format!("removes {target}, with no cause since {since} s"));
@@ -258,12 +277,16 @@ impl Sim {
 
     /// What the group lacks, and what it has too many of.
     pub(super) fn faults_of(&self, group: usize) -> (Targets, Targets) {
-        let expected = self.world.expected(group, self.setup.brake);
+        let mut expected = self.world.expected(group, self.setup.brake);
+        if (0..self.world.apps.len()).any(|app| self.world.apps[app].group == group && self.is_at_first_contact(app)) {
+            expected.required.clear();
+        }
         let members = self.cloud.members(&self.world.groups[group].arn);
         let foreign = &self.world.groups[group].foreign;
         let wanted = expected.required.union(foreign).filter(|target| !self.weather.refused.contains(&target.id));
         let missing = wanted.filter(|target| !members.contains(target)).copied().collect();
-        let extra = members.difference(&expected.tolerated).filter(|target| !foreign.contains(target)).copied();
+        let unwanted = members.difference(&expected.tolerated);
+        let extra = unwanted.filter(|target| !foreign.contains(target) && !self.may_stay(group, target)).copied();
         // What lands beyond the limits in a group that is not ours alone, no audit can tell from another's target.
         let is_bound = |app: &App| app.group == group && app.binding.is_some();
         let audited = self.world.groups[group].kind != Kind::Shared && self.world.apps.iter().any(is_bound);
@@ -337,9 +360,17 @@ impl Sim {
         };
         let members = self.cloud.members(&group.arn);
         let waits = |pod: &PodState| {
-            pod.life == Life::Running && pod.containers_ready && self.world.node_is_ready(pod.node) && !pod.gate_open
+            let is_well = pod.life == Life::Running && pod.containers_ready && self.world.node_is_ready(pod.node);
+            is_well && self.world.is_selected(pod) && !pod.gate_open
         };
-        let misstated = record.status.targets.as_ref().is_none_or(|targets| !targets.iter().eq(&members));
+        let misstated = record.status.targets.as_ref().is_none_or(|targets| {
+            let is_own = |member: &&Target| targets.contains(member) || !group.strays.contains(member);
+            !targets.iter().eq(members.difference(&group.foreign).filter(is_own))
+        });
+        let is_waiting = record.status.conditions.iter().any(|condition| condition.is(ConditionKind::Waiting));
+        if self.is_at_first_contact(number) || (is_waiting && !self.is_served(number)) {
+            return record.status.intent.is_some().then_some("its intent is open");
+        }
         let served = app.backend == Backend::Whole && !self.world.expected(app.group, false).required.is_empty();
         let is_ready = record.ready().is_some_and(|ready| ready.status == ConditionStatus::True);
         let faults = [

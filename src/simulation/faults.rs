@@ -213,6 +213,7 @@ impl Sim {
                     if heads || self.chance(40) {
                         note!(self, "    {key}");
                         self.delete::<StoredRecord>(&key);
+                        self.record_lost(&key);
                     }
                 }
             }
@@ -288,6 +289,7 @@ impl Sim {
         };
         note!(self, "    {operation:?} {target} in group {group}");
         self.cloud.meddle(self.now, &arn, operation, &[target]);
+        self.world.groups[group].foreign.remove(&target);
         self.observe_members(group);
     }
 }

@@ -14,6 +14,8 @@ use crate::{cluster::objects::Truth, model::Target};
 
 /// How long a target must fail, or pass, before AWS says so.
 const THRESHOLD: Time = ms(2000);
+/// Just short of the time after which AWS's model calls a new target healthy.
+const ALMOST_HEALTHY: Time = ms(990);
 
 /// What the checks have found of each registered target, by group.
 #[derive(Default)]
@@ -23,13 +25,28 @@ pub struct HealthChecks(BTreeMap<usize, BTreeMap<Target, Finding>>);
 struct Finding {
     answers: bool,
     since: Time,
+    joined: Time,
+}
+
+impl HealthChecks {
+    pub fn answering_since(&self, group: usize, target: &Target) -> Option<Time> {
+        self.0.get(&group)?.get(target).filter(|finding| finding.answers).map(|finding| finding.since)
+    }
+
+    pub fn joined(&self, group: usize, target: &Target) -> Option<Time> {
+        self.0.get(&group)?.get(target).map(|finding| finding.joined)
+    }
 }
 
 impl World {
     /// Whether anything answers at the target, whichever app it is of. A silent node still serves.
-    fn answers(&self, group: usize, target: &Target) -> bool {
+    pub fn answers(&self, group: usize, target: &Target) -> bool {
         let is_up = |node: &u32| self.nodes.get(node).is_some_and(|ready| *ready != Truth::False);
-        let mut running = self.pods.values().filter(|pod| pod.life != Life::Finished && pod.containers_ready);
+        let mut running =
+            self.pods.values().filter(|pod| pod.life != Life::Finished && pod.containers_ready && !pod.fails_checks);
+        if self.groups[group].checks_fail {
+            return false;
+        }
         self.groups[group].foreign.contains(target)
             || running.any(|pod| pod_target(pod.address) == *target && is_up(&pod.node))
             || self.nodes.keys().any(|node| target.address().is_none() && node_target(*node) == *target && is_up(node))
@@ -44,7 +61,11 @@ impl Sim {
         for target in self.cloud.members(&self.world.groups[group].arn) {
             let answers = self.world.answers(group, &target);
             let unchanged = earlier.get(&target).filter(|finding| finding.answers == answers);
-            let finding = unchanged.copied().unwrap_or(Finding { answers, since: self.now });
+            let joined = earlier.get(&target).map_or(self.now, |finding| finding.joined);
+            let finding = unchanged.copied().unwrap_or(Finding { answers, since: self.now, joined });
+            if answers && unchanged.is_none() {
+                self.at(self.now + ALMOST_HEALTHY, move |sim| sim.replacement_works(group, &target));
+            }
             findings.insert(target, finding);
             // AWS's model turns a new target healthy by itself.
             let is_new_and_well = answers && !earlier.contains_key(&target);

@@ -114,6 +114,7 @@ impl Sim {
         let same = stored.is_some_and(|binding| binding.uid == uid);
         match ask {
             Ask::PutRecord { record, over } => self.put_record(key, record, over),
+            Ask::GetRecord => Answer::Record { applied: true, current: self.api.records.get(key).cloned() },
             Ask::SetFinalizers { finalizers, over } => {
                 let unchanged = stored.is_some_and(|binding| binding.version == over);
                 self.patch_binding(key, unchanged, |binding| binding.finalizers = finalizers)
@@ -228,7 +229,7 @@ impl Sim {
             LedgerAsk::Put(ledger) if ledger.version != stored.version => {
                 return Answer::Ledger { applied: false, current: stored };
             }
-            LedgerAsk::Put(ledger) => stored.with(ledger.targets, ledger.held),
+            LedgerAsk::Put(ledger) => Ledger { deleting: stored.deleting, ..ledger },
             LedgerAsk::Delete => stored,
         };
         next.version = Some(self.api.next_version());

@@ -10,7 +10,7 @@ use super::{
     setup::{LONGEST_READ_LAG, USUAL_QUOTA},
     tally::{Count, Item},
     watches::Feed,
-    world::{Backend, Flaw, Kind, Life, pod_target},
+    world::{Backend, Flaw, Kind, Life, PodState, pod_target},
 };
 use crate::{
     cluster::objects::Truth,
@@ -28,8 +28,15 @@ const RESTLESS: u64 = 20;
 impl Sim {
     pub(super) fn play(&mut self) {
         note!(self, "{:?}", self.setup);
-        let mut closings: Vec<fn(&mut Self)> =
-            vec![Self::bad_neighbours, Self::teardown, Self::relists, Self::fast_rollout];
+        let mut closings: Vec<fn(&mut Self)> = vec![
+            Self::bad_neighbours,
+            Self::teardown,
+            Self::relists,
+            Self::fast_rollout,
+            Self::held_swap,
+            Self::held_move,
+            Self::frozen_binding,
+        ];
         if self.setup.brake {
             closings.extend([Self::failed_probes, Self::missing_service]);
         }
@@ -108,7 +115,7 @@ impl Sim {
         self.checker.at_rest = false;
     }
 
-    fn fail_over(&mut self) {
+    pub(super) fn fail_over(&mut self) {
         let fault = if self.random.bool() { Fault::Kill } else { Fault::Stop };
         self.end_leader(fault);
         self.run_for(15_000);
@@ -131,7 +138,8 @@ impl Sim {
         for node in unready.collect::<Vec<_>>() {
             self.set_node(node, Some(Truth::True));
         }
-        let unfit = self.world.pods_of(0).filter(|(_, pod)| pod.life != Life::Running || !pod.containers_ready);
+        let is_fit = |pod: &PodState| pod.life == Life::Running && pod.containers_ready && self.world.is_selected(pod);
+        let unfit = self.world.pods_of(0).filter(|(_, pod)| !is_fit(pod));
         for key in unfit.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.delete_pod(&key);
         }
@@ -143,7 +151,9 @@ impl Sim {
         }
         self.set_backend(0, Backend::Whole);
         self.bind(0);
-        self.run_for(15_000);
+        // Foreign targets would keep a binding that is new from writing at all.
+        self.edit_binding(0, |binding| binding.observed_generation = binding.observed_generation.or(Some(0)));
+        self.run_for(20_000);
     }
 
     fn bad_neighbours(&mut self) {
@@ -176,9 +186,9 @@ impl Sim {
                 self.delete_pod(&old);
             }
             self.run_for(PROMPT);
-            let (missing, extra) = self.faults_of(0);
+            let (missing, extra) = self.faults_of(self.world.apps[0].group);
             if !missing.is_empty() || !extra.is_empty() {
-                let why = format!("group 0 lacks {} and keeps {} after {PROMPT} ms", list(&missing), list(&extra));
+                let why = format!("its group lacks {} and keeps {} after {PROMPT} ms", list(&missing), list(&extra));
                 self.broken(Promise::Isolation, why);
             }
         }
@@ -202,16 +212,23 @@ impl Sim {
         self.check_settled();
     }
 
-    fn expect_members(&mut self, pods: &[ObjectKey], when: &str) {
+    /// The first app's own targets in a group must be those of `pods`.
+    pub(super) fn expect_members_of(&mut self, group: usize, pods: &[ObjectKey], promise: Promise, when: &str) {
         let expected: Targets = pods.iter().map(|pod| pod_target(self.world.pods[pod].address)).collect();
-        let members = self.cloud.members(&self.world.groups[0].arn);
+        let state = &self.world.groups[group];
+        let mut members = self.cloud.members(&state.arn);
+        members.retain(|it| expected.contains(it) || !(state.foreign.contains(it) || state.strays.contains(it)));
         if members != expected {
-            self.broken(Promise::Brake, format!("{when}, group 0 has {} and not {}", list(&members), list(&expected)));
+            self.broken(promise, format!("{when}, group {group} has {} and not {}", list(&members), list(&expected)));
         }
     }
 
+    fn expect_members(&mut self, pods: &[ObjectKey], when: &str) {
+        self.expect_members_of(self.world.apps[0].group, pods, Promise::Brake, when);
+    }
+
     /// Ends a pod in one of the three ways. A pod that is not ready may get its name and address.
-    fn end_pod(&mut self, pod: &ObjectKey) {
+    pub(super) fn end_pod(&mut self, pod: &ObjectKey) {
         match self.random.u8(..3) {
             0 => self.terminate(pod, 5000..6000),
             1 => self.finish(pod),
@@ -277,7 +294,7 @@ impl Sim {
             // A read may not show LBC's write until after the grace.
             self.run_for(self.config.lbc.grace.as_millis() as u64 + PROMPT * 2);
             let writes = self.tally.get(Item::Count(Count::AwsWrites)) - before;
-            let (missing, extra) = self.faults_of(0);
+            let (missing, extra) = self.faults_of(self.world.apps[0].group);
             let in_sight = self.setup.read_lag < super::ms(1000);
             if !missing.is_empty() || !extra.is_empty() || (lbc_works && in_sight && writes > 0) {
                 self.broken(

@@ -28,6 +28,8 @@ pub enum Count {
     WritesWithoutRoom,
     /// Registered targets that began to fail their health checks.
     UnhealthyTargets,
+    /// Swaps and moves whose old targets had to stay until a new one was healthy.
+    HoldsUntilReplaced,
     /// Pods replaced in a fast rollout.
     SwappedPods,
     ReusedAddresses,

@@ -125,6 +125,16 @@ fn without_the_relist_guard_a_live_target_is_removed() {
 }
 
 #[test]
+fn without_the_roster_a_working_target_of_another_is_removed() {
+    assert_needed(Safeguard::ForeignTargets, Promise::OtherOwner);
+}
+
+#[test]
+fn without_the_hold_the_last_working_targets_are_removed() {
+    assert_needed(Safeguard::LastWorkingTargets, Promise::LastWorking);
+}
+
+#[test]
 fn an_engine_that_lives_long_does_not_grow() {
     let mut sim = (0..).map(|seed| Sim::new(seed, false)).find(|sim| sim.setup.brake).unwrap();
     let sizes = sim.wear(4);

@@ -21,13 +21,14 @@ pub struct Expected {
 impl World {
     pub fn expected(&self, group: usize, brake: bool) -> Expected {
         let mut expected = Expected::default();
-        for (number, app) in self.apps.iter().enumerate().filter(|(_, app)| app.group == group) {
-            let candidates = self.candidates(number);
-            let those = |test: fn(&Candidate) -> bool| candidates.iter().filter(move |it| test(it)).map(|it| it.target);
-            expected.existing.extend(those(|_| true));
-            if app.backend != Backend::Whole || app.binding.as_ref().is_none_or(|it| it.deleted.is_some()) {
+        for (number, app) in self.apps.iter().enumerate().filter(|(_, app)| app.has_named(group)) {
+            let mut candidates = self.candidates(number);
+            expected.existing.extend(candidates.iter().map(|it| it.target));
+            if app.group != group || app.backend != Backend::Whole || app.live_binding().is_none() {
                 continue;
             }
+            candidates.retain(|it| it.selected);
+            let those = |test: fn(&Candidate) -> bool| candidates.iter().filter(move |it| test(it)).map(|it| it.target);
             expected.protected.extend(those(|it| it.serving && it.listed));
             expected.required.extend(those(|it| it.serving));
             expected.tolerated.extend(those(|it| it.serving));
@@ -35,6 +36,8 @@ impl World {
                 expected.required.extend(those(|it| it.alive && it.silent));
                 expected.tolerated.extend(those(if brake { |it| it.alive } else { |it| it.silent }));
             }
+            // In a move the brake is the old group's.
+            let brake = brake && app.former_groups.is_empty();
             if brake && !candidates.iter().any(|it| it.seems_ready) && !self.lists_a_ready_endpoint(number) {
                 expected.protected.extend(those(|it| it.alive && it.listed && it.has_served));
             }
@@ -51,6 +54,11 @@ impl World {
             .map(|it| pod_target(it.address))
     }
 
+    /// The app's pods or nodes that run on, whether or not they are selected or ready.
+    pub fn living(&self, app: usize) -> Targets {
+        self.candidates(app).into_iter().filter(|it| it.alive).map(|it| it.target).collect()
+    }
+
     fn lists_a_ready_endpoint(&self, app: usize) -> bool {
         let mut endpoints = self.apps[app].slices.iter().flatten().flat_map(|slice| &slice.endpoints);
         self.kind_of(app) != Kind::Instances && endpoints.any(|endpoint| endpoint.ready)
@@ -60,6 +68,7 @@ impl World {
         let of_node = |(node, ready): (&u32, &Truth)| Candidate {
             target: node_target(*node),
             alive: true,
+            selected: true,
             listed: true,
             has_served: true,
             serving: *ready == Truth::True,
@@ -71,6 +80,7 @@ impl World {
             Candidate {
                 target: pod_target(pod.address),
                 alive: pod.life == Life::Running,
+                selected: self.is_selected(pod),
                 listed: endpoints.any(|endpoint| endpoint.pod == pod.uid),
                 has_served: pod.has_served,
                 serving: pod.life == Life::Running && pod.containers_ready && self.node_is_ready(pod.node),
@@ -89,6 +99,7 @@ impl World {
 struct Candidate {
     target: Target,
     alive: bool,
+    selected: bool,
     /// A slice names it, so it can be known of.
     listed: bool,
     has_served: bool,

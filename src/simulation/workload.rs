@@ -1,6 +1,6 @@
 //! What the cluster's users, its nodes and their probes do.
 
-use std::net::Ipv4Addr;
+use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use strum::IntoEnumIterator;
 use testbed::aws::GroupSpec;
@@ -9,7 +9,9 @@ use super::{
     Sim,
     clock::Time,
     tally::{Count, Item},
-    world::{App, Backend, BindingState, Flaw, Group, Kind, Life, NAMESPACE, PodState, node_target, pod_target},
+    world::{
+        App, Backend, BindingState, Colour, Flaw, Group, Kind, Life, NAMESPACE, PodState, node_target, pod_target,
+    },
 };
 use crate::{
     api::binding::FINALIZER,
@@ -36,6 +38,11 @@ pub enum Change {
     FlapNode,
     FlapAllNodes,
     ReplaceNode,
+    SwapSelector,
+    MoveBinding,
+    InvalidateBinding,
+    AddForeignTarget,
+    EndForeignTarget,
 }
 
 impl Change {
@@ -43,7 +50,7 @@ impl Change {
         match self {
             Self::AddPod | Self::ReplacePod => 6,
             Self::TerminatePod | Self::KillPod | Self::FlapPod => 3,
-            Self::DeleteBinding | Self::MoveEndpoint => 2,
+            Self::DeleteBinding | Self::MoveEndpoint | Self::SwapSelector | Self::MoveBinding => 2,
             _ => 1,
         }
     }
@@ -92,7 +99,15 @@ impl Sim {
             foreign.extend(theirs);
         }
         note!(self, "group {group} is of {kind:?}, with flaw {flaw:?}");
-        self.world.groups.push(Group { arn, kind, flaw, foreign });
+        self.world.groups.push(Group {
+            arn,
+            kind,
+            flaw,
+            checks_fail: false,
+            foreign,
+            strays: Targets::new(),
+            unrecorded_until: Time::ZERO,
+        });
         group
     }
 
@@ -104,6 +119,9 @@ impl Sim {
         self.world.apps.push(App {
             key,
             group,
+            former_groups: BTreeSet::new(),
+            colour: Colour::Blue,
+            edited_at: Time::ZERO,
             backend: Backend::Whole,
             binding: None,
             slices: [None, None],
@@ -128,8 +146,10 @@ impl Sim {
             _ => pod_target(Ipv4Addr::new(10, 7, 0, 1)),
         });
         self.cloud.meddle(self.now, &self.world.groups[group].arn, Operation::Register, &targets);
+        self.world.groups[group].strays.extend(targets);
         self.observe_members(group);
         self.edit_binding(app, |binding| {
+            binding.observed_generation = Some(binding.generation);
             binding.finalizers = vec![FINALIZER.into()];
             binding.checkpointed = true;
         });
@@ -196,7 +216,10 @@ impl Sim {
             node: self.pick(self.world.nodes.keys().copied().collect()).expect("there is always a node"),
             slice: usize::from(self.world.apps[app].is_split && self.random.bool()),
             life: Life::Running,
+            colour: self.world.apps[app].colour,
             containers_ready: ready,
+            fails_checks: false,
+            last_working: None,
             gate_open: self.world.kind_of(app) != Kind::GatedPods,
             gate: None,
             has_served: false,
@@ -206,7 +229,12 @@ impl Sim {
     }
 
     /// Runs `task` at `time`, if the same pod is still there.
-    fn with_pod_at(&mut self, time: Time, key: &ObjectKey, task: impl FnOnce(&mut Self, &ObjectKey) + 'static) {
+    pub(super) fn with_pod_at(
+        &mut self,
+        time: Time,
+        key: &ObjectKey,
+        task: impl FnOnce(&mut Self, &ObjectKey) + 'static,
+    ) {
         let uid = |sim: &Self, key: &ObjectKey| -> Option<Uid> { sim.world.pods.get(key).map(|pod| pod.uid) };
         let before = uid(self, key);
         let key = key.clone();
@@ -243,7 +271,8 @@ impl Sim {
     }
 
     pub(super) fn running_pods(&self, app: usize) -> Vec<ObjectKey> {
-        self.world.pods_of(app).filter(|(_, pod)| pod.life == Life::Running).map(|(key, _)| key.clone()).collect()
+        let selected = self.world.pods_of(app).filter(|(_, pod)| self.world.is_selected(pod));
+        selected.filter(|(_, pod)| pod.life == Life::Running).map(|(key, _)| key.clone()).collect()
     }
 
     /// Most troubles pass. Those that do not are the state to converge on.
@@ -302,7 +331,16 @@ impl Sim {
                 }
             }
             (Change::ReplaceNode, _) => self.replace_node(node),
+            // LBC would undo these, or empty the old group.
+            (Change::MoveBinding | Change::InvalidateBinding | Change::AddForeignTarget, _) if self.setup.assists => {
+                return;
+            }
+            (Change::MoveBinding, _) => self.move_binding(app),
+            (Change::InvalidateBinding, _) => self.invalidate_for_a_while(app),
+            (Change::AddForeignTarget, _) => self.add_foreign_target(self.world.apps[app].group),
+            (Change::EndForeignTarget, _) => self.end_foreign_target(self.world.apps[app].group),
             _ if self.world.kind_of(app) == Kind::Instances => return,
+            (Change::SwapSelector, _) => self.swap_for_a_release(app),
             (Change::AddPod | Change::ReplacePod, pod) => {
                 self.bind(app);
                 let started = self.soon(0..1500);

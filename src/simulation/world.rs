@@ -1,6 +1,9 @@
 //! The cluster as it really is, and the controllers that publish it through the API server.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
 
 use serde_json::{Value, json};
 
@@ -60,14 +63,27 @@ pub struct Group {
     pub arn: Arn,
     pub kind: Kind,
     pub flaw: Option<Flaw>,
-    /// Another cluster's targets.
+    /// Its health check is set up so that no pod passes.
+    pub checks_fail: bool,
+    /// The working targets of another cluster, or of a person.
     pub foreign: Targets,
+    /// Members that tgsync may have no means of knowing as its own.
+    pub strays: Targets,
+    /// A record was deleted, so what is registered until then may be a stray.
+    pub unrecorded_until: Time,
 }
 
 /// A Service, with its slices and its binding, all of one name.
 pub struct App {
     pub key: ObjectKey,
+    /// The group that its binding names.
     pub group: usize,
+    /// Those that it has named before.
+    pub former_groups: BTreeSet<usize>,
+    /// Its Service selects its pods of this colour.
+    pub colour: Colour,
+    /// When its selector or its binding last moved.
+    pub edited_at: Time,
     pub backend: Backend,
     pub binding: Option<BindingState>,
     pub slices: [Option<SliceState>; 2],
@@ -82,8 +98,16 @@ pub enum Backend {
     NoService,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+pub enum Colour {
+    Blue,
+    Green,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct BindingState {
+    /// An edit has given it the wrong target type.
+    pub is_invalid: bool,
     pub uid: Uid,
     pub generation: i64,
     pub created: Time,
@@ -111,11 +135,23 @@ pub struct PodState {
     pub node: u32,
     pub slice: usize,
     pub life: Life,
+    pub colour: Colour,
     pub containers_ready: bool,
+    /// It fails the load balancer's checks, whatever its own probe says.
+    pub fails_checks: bool,
+    pub last_working: Option<LastWorking>,
     /// It was registered for its own sake, and not as the last holder of its address.
     pub has_served: bool,
     pub gate_open: bool,
     pub gate: Option<Gate>,
+}
+
+/// A pod served in a group when its selector or its binding moved on, and nothing has replaced it yet.
+#[derive(Clone, Copy, Debug)]
+pub struct LastWorking {
+    pub group: usize,
+    /// A view of the cluster from before then may lack the pod, or any that is to replace it.
+    pub plain_since: Time,
 }
 
 pub struct SliceState {
@@ -142,6 +178,21 @@ pub fn node_target(node: u32) -> Target {
 }
 
 impl App {
+    /// Every group that its binding has named.
+    pub fn groups(&self) -> impl Iterator<Item = usize> + use<> {
+        let mut all = self.former_groups.clone();
+        all.insert(self.group);
+        all.into_iter()
+    }
+
+    pub fn has_named(&self, group: usize) -> bool {
+        self.group == group || self.former_groups.contains(&group)
+    }
+
+    pub fn live_binding(&self) -> Option<&BindingState> {
+        self.binding.as_ref().filter(|binding| binding.deleted.is_none())
+    }
+
     pub fn is_adopted(&self) -> bool {
         self.binding.as_ref().is_some_and(|it| it.deleted.is_none() && !it.finalizers.is_empty())
     }
@@ -160,13 +211,18 @@ impl World {
         self.pods.iter().filter(move |(_, pod)| pod.app == app)
     }
 
+    pub fn is_selected(&self, pod: &PodState) -> bool {
+        pod.colour == self.apps[pod.app].colour
+    }
+
     pub fn node_is_ready(&self, node: u32) -> bool {
         self.nodes.get(&node) == Some(&Truth::True)
     }
 
     /// What one of an app's slices should list, or `None` if it should not exist.
     fn endpoints(&self, app: usize, slice: usize) -> Option<Vec<Endpoint>> {
-        let listed = self.pods_of(app).filter(|(_, pod)| pod.slice == slice && pod.life != Life::Finished);
+        let listed = (self.pods_of(app))
+            .filter(|(_, pod)| self.is_selected(pod) && pod.slice == slice && pod.life != Life::Finished);
         let endpoint = |(name, pod): (&ObjectKey, &PodState)| Endpoint {
             name: name.clone(),
             pod: pod.uid,
@@ -207,7 +263,11 @@ impl Sim {
         note!(self, "the Service {key} is {backend:?}");
         self.world.apps[app].backend = backend;
         let port = if backend == Backend::Whole { 80 } else { 81 };
-        let object = json!({"spec": {"ports": [{"name": "http", "port": port, "nodePort": NODE_PORT}]}});
+        let node_port = (self.world.kind_of(app) == Kind::Instances).then_some(NODE_PORT);
+        let object = json!({"spec": {
+            "ports": [{"name": "http", "port": port, "nodePort": node_port}],
+            "selector": {"app": key.name, "colour": <&str>::from(self.world.apps[app].colour)},
+        }});
         match backend {
             Backend::NoService => self.delete::<Service>(&key),
             _ => self.put::<Service>(&key, object),
@@ -231,7 +291,7 @@ impl Sim {
             },
             "spec": {
                 "targetGroupARN": if group.flaw == Some(Flaw::Misspelt) { "arn:web" } else { group.arn.as_str() },
-                "targetType": if group.kind == Kind::Instances { "instance" } else { "ip" },
+                "targetType": if (group.kind == Kind::Instances) != binding.is_invalid { "instance" } else { "ip" },
                 "serviceRef": {"name": key.name, "port": 80},
                 "multiClusterTargetGroup": group.kind == Kind::Shared,
             },
@@ -272,6 +332,7 @@ impl Sim {
         let object = json!({
             "metadata": {
                 "uid": pod.uid, "creationTimestamp": stamp(pod.created),
+                "labels": {"app": self.world.apps[pod.app].key.name, "colour": <&str>::from(pod.colour)},
                 "deletionTimestamp": (pod.life == Life::Terminating).then(|| stamp(self.now)),
             },
             "spec": {"nodeName": format!("node-{}", pod.node), "readinessGates": gates.as_slice()},
@@ -296,7 +357,10 @@ impl Sim {
     }
 
     fn notice(&mut self, app: usize) {
-        self.observe(self.world.apps[app].group);
+        self.review_last_working(app);
+        for group in self.world.apps[app].groups() {
+            self.observe(group);
+        }
         self.nudge_lbc(app);
     }
 

@@ -28,6 +28,8 @@ mod group;
 // What follows from that.
 mod rules;
 
+mod waits;
+
 mod problem;
 
 mod kube;

@@ -1,6 +1,6 @@
 //! Why a binding is not, or cannot get, in sync. Its record, its Events and the admin port all show this.
 
-use super::{group::BindingInGroup, outbox::KubeTask, rules::RuleRequests};
+use super::{group::BindingInGroup, outbox::KubeTask, rules::RuleRequests, waits};
 use crate::{
     model::{Problem, Reason},
     plan::Backend,
@@ -15,6 +15,8 @@ pub fn problem(subject: BindingInGroup, rules: &RuleRequests) -> Option<Problem>
         .or_else(|| assignment.unresolved.clone())
         .or_else(|| failing_request(subject))
         .or_else(|| subject.group?.aws_problem())
+        .or_else(|| subject.destination?.aws_problem())
+        .or_else(|| waits::first_contact(subject))
         .or_else(|| missing_backend(subject))
         .or_else(|| rules.problem(subject.key).cloned())
 }
@@ -32,6 +34,7 @@ fn failing_request(subject: BindingInGroup) -> Option<Problem> {
     // A check is tried again only for as long as a write waits for it.
     let is_still_needed = *task == KubeTask::Ledger
         || subject.group.is_none_or(|group| !group.diff.is_empty())
+        || subject.destination.is_some_and(|group| !group.diff.is_empty())
         || subject.tracked.is_behind_record(subject.cx);
     is_still_needed.then(|| problem.clone())
 }
@@ -50,7 +53,7 @@ fn missing_backend(subject: BindingInGroup) -> Option<Problem> {
         Backend::NoNodePort => (
             Reason::NoNodePort,
             format!(
-                "port {port} of Service {service} has no nodePort, so the group is left as it is: make it a NodePort Service"
+                "port {port} of Service {service} has no nodePort, so only dead targets are removed: make it a NodePort Service"
             ),
         ),
         _ if members.is_none() => return None,

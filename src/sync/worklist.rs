@@ -44,6 +44,10 @@ impl Worklist {
         self.groups.insert(arn.clone());
     }
 
+    pub fn will_refresh(&self, arn: &Arn) -> bool {
+        self.groups.contains(arn)
+    }
+
     /// Replaces the group's timer.
     pub fn refresh_at(&mut self, arn: &Arn, time: Option<Instant>) {
         self.group_timers.set(arn, time);

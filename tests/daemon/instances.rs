@@ -176,3 +176,59 @@ async fn a_service_without_a_node_port_leaves_the_group_as_it_is() -> Result<()>
     patch(&app.api::<Service>(), "web", json!({"spec": {"type": "NodePort", "ports": ports}})).await?;
     wait_members(&bed, &arn, [Target::new(FIRST, 30081)]).await
 }
+
+#[tokio::test]
+async fn a_node_port_that_passes_to_another_service_goes_at_once_whatever_keeps_it() -> Result<()> {
+    let bed = bed().await?;
+    let (app, arn) = node_port_app(&bed, json!({}), json!({})).await?;
+    let other = unbound(&bed, "other", 0).await?;
+    let _daemon = leader(&bed, "a").await?;
+    let set_node_port = async |app: &App, port: Option<u16>| {
+        let kind = if port.is_some() { "NodePort" } else { "ClusterIP" };
+        let spec = json!({"type": kind, "ports": [{"name": "http", "port": 80, "nodePort": port}]});
+        patch(&app.api::<Service>(), app.name(), json!({"spec": spec})).await
+    };
+    set_node_port(&app, None).await?;
+    wait_reason(&bed, &app, "NoNodePort").await?;
+    set_node_port(&other, Some(NODE_PORT)).await?;
+    wait_members(&bed, &arn, []).await?;
+
+    set_node_port(&app, Some(30081)).await?;
+    wait_members(&bed, &arn, [Target::new(FIRST, 30081)]).await?;
+    app.api::<Service>().delete("web", &Default::default()).await?;
+    wait_reason(&bed, &app, "BackendMissing").await?;
+    set_node_port(&other, Some(30081)).await?;
+    wait_members(&bed, &arn, []).await
+}
+
+#[tokio::test]
+async fn a_watch_that_replays_a_past_not_ready_removes_nothing() -> Result<()> {
+    let bed = bed().await?;
+    let (_app, arn) = node_port_app(&bed, json!({}), json!({})).await?;
+    for number in 1..=2 {
+        add_node(&bed, number, json!({}), json!({})).await?;
+    }
+    let config = json!({"audit": {"enabled": false}, "leader": {"leaseDuration": "60s", "renewDeadline": "50s", "renewInterval": "20s"}});
+    let daemon = bed.daemon_with("a", config, DaemonOptions { proxy: true, ..Default::default() }).await?;
+    daemon.wait_settled().await?;
+    // A first removal is always confirmed, and after it the leader has come to trust its watches.
+    nodes(&bed).delete("n2", &Default::default()).await?;
+    wait_members(&bed, &arn, [Target::new(FIRST, NODE_PORT), instance(1)]).await?;
+    daemon.wait_settled().await?;
+
+    // The watch gets as far as the ballast, which comes after the fault and before its end.
+    let snapshots = async || metric(&daemon, "tgsync_kube_requests_total", &[("request", "snapshot")]).await;
+    let (mark, before) = (bed.aws.journal_len(), snapshots().await);
+    daemon.proxy().hold();
+    set_ready(&bed, "n1", "False", 0).await?;
+    for ballast in [json!("x".repeat(250_000)), Value::Null] {
+        patch(&nodes(&bed), "n1", json!({"metadata": {"annotations": {"ballast": ballast}}})).await?;
+    }
+    set_ready(&bed, "n1", "True", 0).await?;
+    daemon.proxy().ration(100_000);
+    until("the node is looked up or removed", async || snapshots().await > before || bed.aws.journal_len() > mark)
+        .await?;
+    daemon.wait_settled().await?;
+    assert!(writes(&bed, mark).is_empty());
+    Ok(())
+}

@@ -1,6 +1,6 @@
 //! Shorthands that the tests share.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{collections::BTreeSet, path::Path, time::Duration};
 
 pub use anyhow::Result;
 use k8s_openapi::api::{core::v1::Event, discovery::v1::EndpointSlice};
@@ -11,7 +11,7 @@ use kube::{
 pub use serde_json::{Value, json};
 pub use testbed::{
     App, Daemon, DaemonOptions, Testbed,
-    aws::{Action, Call, Effect, Fault, GroupSpec, Outcome, Settings, Target},
+    aws::{Action, Call, Effect, Fault, GroupSpec, Health, Outcome, Settings, Target},
     wait::until,
 };
 use testbed::{Crds, Options};
@@ -114,6 +114,47 @@ pub async fn swap_pod(app: &App) -> Result<()> {
     pods.remove(0);
     pods.extend(app.add_pods(1).await?);
     app.publish(&pods).await
+}
+
+/// New targets stay `initial` until the test says otherwise.
+pub async fn bed_with_manual_health() -> Result<Testbed> {
+    bed_with(Settings { health_check_delay: Duration::from_secs(3600), ..Settings::default() }).await
+}
+
+pub fn set_health(bed: &Testbed, arn: &str, targets: impl IntoIterator<Item = Target>, health: Health) {
+    for target in targets {
+        bed.aws.set_health(arn, &target, health);
+    }
+}
+
+/// Registers targets as someone else would.
+pub fn register_by_hand(bed: &Testbed, arn: &str, targets: &[Target], health: Health) {
+    let mut members = bed.aws.members(arn);
+    members.extend(targets.iter().cloned());
+    bed.aws.set_members(arn, members);
+    set_health(bed, arn, targets.iter().cloned(), health);
+}
+
+/// Waits until the group has been read twice more, so that a write which the first read calls for has left.
+pub async fn wait_reread(bed: &Testbed, arn: &str) -> Result<()> {
+    let mark = bed.aws.journal_len();
+    let is_its_read = |call: &&Call| call.action == Action::DescribeTargetHealth && call.group.as_deref() == Some(arn);
+    until("the group is read again", async || bed.aws.journal_since(mark).iter().filter(is_its_read).count() >= 2).await
+}
+
+pub async fn annotate(app: &App, key: &str, value: &str) -> Result<()> {
+    patch(&app.bindings(), app.name(), json!({"metadata": {"annotations": {key: value}}})).await
+}
+
+pub async fn edit_spec(app: &App, spec: Value) -> Result<()> {
+    patch(&app.bindings(), app.name(), json!({"spec": spec})).await
+}
+
+/// Makes the binding look as LBC leaves one that it has synced.
+pub async fn mark_as_served(app: &App) -> Result<()> {
+    let status = Patch::Merge(json!({"status": {"observedGeneration": 1}}));
+    app.bindings().patch_status(app.name(), &PatchParams::default(), &status).await?;
+    Ok(())
 }
 
 pub fn records(bed: &Testbed, app: &App) -> Api<DynamicObject> {

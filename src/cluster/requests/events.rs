@@ -7,7 +7,7 @@ use kube::{Resource, api::Patch};
 use serde_json::{Value, json};
 
 use super::{
-    protocol::{Answer, Notice, NoticeReason},
+    protocol::{Answer, Notice},
     transport::{Requests, patch_params, post_params, whole_seconds},
 };
 use crate::{
@@ -35,7 +35,7 @@ pub async fn publish(
             "apiVersion": TargetGroupBinding::api_version(&()), "kind": TargetGroupBinding::kind(&()),
             "namespace": key.namespace, "name": key.name, "uid": uid,
         },
-        "type": if notice.reason == NoticeReason::SuccessfullyReconciled { "Normal" } else { "Warning" },
+        "type": if notice.reason.is_warning() { "Warning" } else { "Normal" },
         "reason": <&str>::from(notice.reason), "message": notice.message,
         "source": {"component": "targetGroupBinding"},
         "firstTimestamp": now, "lastTimestamp": now, "count": 1,

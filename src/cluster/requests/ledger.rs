@@ -51,7 +51,10 @@ fn config_map(name: &Name, ledger: &Ledger) -> Value {
         finalizers.push(FINALIZER);
     }
     json!({
-        "metadata": {"name": name, "resourceVersion": ledger.version, "finalizers": finalizers},
+        "metadata": {
+            "name": name, "resourceVersion": ledger.version, "finalizers": finalizers,
+            "annotations": {"tgsync.dev/binding-uid": ledger.written_for},
+        },
         "data": {"targets": listed.join(",")},
     })
 }

@@ -22,6 +22,7 @@ pub enum Ask {
         record: Box<Record>,
         over: Option<Version>,
     },
+    GetRecord,
     /// Replaces the binding's finalizers if it is still at `over`.
     SetFinalizers {
         finalizers: Vec<Box<str>>,
@@ -59,7 +60,7 @@ pub enum NodeChoice {
 
 impl Ask {
     pub fn is_write(&self) -> bool {
-        !matches!(self, Self::GetBinding | Self::Snapshot { .. } | Self::Ledger(LedgerAsk::Get))
+        !matches!(self, Self::GetRecord | Self::GetBinding | Self::Snapshot { .. } | Self::Ledger(LedgerAsk::Get))
     }
 }
 
@@ -119,4 +120,13 @@ pub enum NoticeReason {
     FieldIgnored,
     TargetsSkipped,
     BrakeEngaged,
+    ForeignTargets,
+    LastWorkingTargets,
+    Moving,
+}
+
+impl NoticeReason {
+    pub fn is_warning(self) -> bool {
+        !matches!(self, Self::SuccessfullyReconciled | Self::LastWorkingTargets | Self::Moving)
+    }
 }

@@ -21,6 +21,7 @@ impl Requests {
     async fn answer(&self, key: &ObjectKey, uid: Uid, ask: Ask, now: Timestamp) -> Result<Answer, Error> {
         match ask {
             Ask::PutRecord { record, over } => writes::put_record(self, key, &record, over).await,
+            Ask::GetRecord => Ok(Answer::Record { applied: true, current: self.get(Kind::Record, key).await? }),
             Ask::SetFinalizers { finalizers, over } => writes::set_finalizers(self, key, &finalizers, over).await,
             Ask::GetBinding => {
                 let current = self.get::<Binding>(Kind::Binding, key).await?.map(Box::new);

@@ -10,6 +10,7 @@ use super::{
 use crate::{
     api::{
         binding::{CHECKPOINT, TargetGroupBinding},
+        holdings,
         record::{Record, TargetGroupSync},
     },
     cluster::{
@@ -32,9 +33,11 @@ pub async fn put_record(
         "apiVersion": TargetGroupBinding::api_version(&()), "kind": TargetGroupBinding::kind(&()),
         "name": key.name, "uid": record.spec.binding_uid, "controller": true,
     });
+    let holdings = record.holdings.as_ref().map(serde_json::to_string).transpose()?;
+    let annotations = holdings.map(|text| json!({holdings::ANNOTATION: text}));
     let body = serde_json::to_vec(&json!({
         "apiVersion": TargetGroupSync::api_version(&()), "kind": TargetGroupSync::kind(&()),
-        "metadata": {"name": key.name, "resourceVersion": over, "ownerReferences": [owner]},
+        "metadata": {"name": key.name, "resourceVersion": over, "ownerReferences": [owner], "annotations": annotations},
         "spec": record.spec, "status": record.status,
     }))?;
     let records = collection(Kind::Record, key);

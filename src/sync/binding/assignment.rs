@@ -1,12 +1,13 @@
 //! Which group a binding manages, and whether it may.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use super::TrackedBinding;
+use super::{TrackedBinding, moving::Destination};
 use crate::{
+    api::record::Record,
     aws::Topic,
     cluster::binding::Binding,
-    model::{Arn, GroupInfo, GroupRef, Instant, ObjectKey, Problem, Reason},
+    model::{Access, Arn, GroupInfo, GroupRef, Instant, ObjectKey, Problem, Reason},
     plan::{self, Permit, TargetRules},
     sync::{
         catalog::{Catalog, Lookup},
@@ -16,19 +17,22 @@ use crate::{
     },
 };
 
-/// How often a move that cannot be made yet is looked at again.
-const MOVE_RETRY: Duration = Duration::from_secs(5);
-
 /// Where a binding stands with its group. Several of these can hold at once.
 #[derive(Debug, Default)]
 pub struct Assignment {
     /// The group that it manages, or would if it were the oldest there.
     pub claim: Option<Arc<GroupInfo>>,
-    /// The group is to be emptied: the binding is being deleted, or now names another.
+    /// The identity with which the claimed group is reached, which an edit may have taken out of the spec.
+    pub access: Access,
+    /// Its record shows it to have had targets there, or did so before it was deleted.
+    pub has_held_claim: bool,
+    /// The second group that it holds during a move.
+    pub destination: Option<Destination>,
+    /// The claimed group is to be emptied: the binding is being deleted, or its destination has taken over.
     pub leaving: bool,
     /// It is leaving, and its targets are to stay: it has asked for that, or goes only with its CRD.
     pub leaves_targets_behind: bool,
-    /// Why it must not touch the claimed group.
+    /// Why it must not sync the claimed group.
     pub frozen: Option<Problem>,
     /// The tenancy rules await the group's tags.
     pub undecided: bool,
@@ -45,6 +49,14 @@ impl Assignment {
     /// Another install has the binding, so nothing about it is written, in AWS or in Kubernetes.
     pub fn is_another_installs(&self) -> bool {
         self.frozen.as_ref().is_some_and(|problem| problem.reason == Reason::OtherInstall)
+    }
+
+    /// The identity for one of its two groups.
+    pub fn access_to(&self, arn: &Arn) -> Option<&Access> {
+        if self.claim.as_ref().is_some_and(|group| group.arn == *arn) {
+            return Some(&self.access);
+        }
+        self.destination.as_ref().filter(|it| it.group.arn == *arn).map(|it| &it.access)
     }
 
     pub fn is_forbidden(&self) -> bool {
@@ -69,18 +81,36 @@ impl Resolver<'_> {
         }
         // A role that the namespace may not use is not even assumed for a lookup.
         let mut assignment = match plan::permit(&cx.config.tenancy, &tracked.key.namespace, binding, None) {
-            Permit::Refused(problem) => {
-                Assignment { frozen: Some(problem), leaving: binding.deleting, ..Assignment::default() }
-            }
+            Permit::Refused(problem) => self.resolve_refused(problem),
             _ => self.resolve_permitted(out),
         };
-        assignment.leaves_targets_behind = assignment.leaving && (binding.keeps_targets || tracked.term.crd_is_going);
+        assignment.has_held_claim = assignment.claim.as_ref().is_some_and(|group| self.has_held(&group.arn));
+        assignment.leaves_targets_behind = assignment.leaving && self.keeps_targets();
         assignment
+    }
+
+    pub(super) fn keeps_targets(&self) -> bool {
+        self.binding.keeps_targets || self.tracked.term.crd_is_going
+    }
+
+    /// It keeps the groups that it has had, but only to take dead targets out of them.
+    fn resolve_refused(&self, problem: Problem) -> Assignment {
+        let Self { binding, tracked, .. } = *self;
+        let claim = self.current_claim().filter(|group| self.has_held(&group.arn));
+        Assignment {
+            access: claim.as_ref().and_then(|group| tracked.assignment.access_to(&group.arn)).cloned().flatten(),
+            destination: self.current_destination().map(Destination::frozen),
+            claim,
+            frozen: Some(problem),
+            leaving: binding.deleting,
+            ..Assignment::default()
+        }
     }
 
     fn resolve_permitted(&self, out: &mut Outbox) -> Assignment {
         let mut assignment = self.find_group(out);
         assignment.leaving |= self.binding.deleting;
+        assignment.access = assignment.claim.as_ref().and_then(|group| self.access_to(&group.arn));
         assignment.frozen = self.misfit(&assignment);
         if assignment.frozen.is_none() && self.cx.policy.targets == TargetRules::Lbc {
             assignment.frozen = lbc::binding_left_to_lbc(self.binding, assignment.claim.as_deref());
@@ -98,24 +128,59 @@ impl Resolver<'_> {
         assignment
     }
 
-    /// The group that the binding has had so far.
-    fn current_claim(&self) -> Option<Arc<GroupInfo>> {
-        let Self { cx, binding, tracked, .. } = *self;
-        let recorded = cx.own_record(&tracked.key).and_then(|record| record.spec.target_group.as_ref());
-        let remembered = tracked.assignment.claim.as_ref();
-        // A leader is ahead of the record, and a standby follows it.
-        let sources = if cx.role.is_active() { [remembered, recorded] } else { [recorded, remembered] };
-        let is_kept = |group: &&Arc<GroupInfo>| {
-            let is_named = binding.group.as_ref().is_some_and(|named| named.matches(&group.arn));
-            // LBC forgets a group as soon as the spec names another.
-            tracked.term.dropped.as_ref() != Some(&group.arn) && (is_named || cx.policy.targets == TargetRules::Own)
-        };
-        sources.into_iter().flatten().find(is_kept).cloned()
+    /// The record, where it is ahead of what this replica remembers. A leader is ahead of its own.
+    pub(super) fn newer_record(&self) -> Option<&Record> {
+        let Self { cx, tracked, .. } = *self;
+        let is_newer = !cx.role.is_active() || tracked.at_claim.record_changed_elsewhere;
+        cx.own_record(&tracked.key).filter(|_| is_newer)
     }
 
-    /// A binding stays with its group until the one that its spec now names is known to be usable.
+    pub(super) fn names(&self, arn: &Arn) -> bool {
+        self.binding.group.as_ref().is_some_and(|named| named.matches(arn))
+    }
+
+    /// Whether a group that the binding has had is still its business.
+    pub(super) fn still_holds(&self, arn: &Arn) -> bool {
+        // LBC forgets a group as soon as the spec names another.
+        self.tracked.term.dropped.as_ref() != Some(arn)
+            && (self.names(arn) || self.cx.policy.targets == TargetRules::Own)
+    }
+
+    /// The group that the binding has had so far.
+    fn current_claim(&self) -> Option<Arc<GroupInfo>> {
+        let recorded = self.newer_record().and_then(|record| record.spec.target_group.as_ref());
+        let remembered = self.tracked.assignment.claim.as_ref();
+        [recorded, remembered].into_iter().flatten().find(|group| self.still_holds(&group.arn)).cloned()
+    }
+
+    fn has_held(&self, arn: &Arn) -> bool {
+        let Self { cx, binding, tracked, .. } = *self;
+        let shows_targets = |record: &Record| {
+            let is_a_sharers = record.spec.shared && binding.has_been_served() && !record.is_refused();
+            record.status.targets.is_some() || !record.holdings().here.unconfirmed.is_empty() || is_a_sharers
+        };
+        (tracked.assignment.has_held_claim && tracked.arn() == Some(arn))
+            || cx.own_record(&tracked.key).is_some_and(|record| record.is_about(arn) && shows_targets(record))
+    }
+
+    /// The spec's role is for the group that it names. Another group may be of another account.
+    pub(super) fn access_to(&self, arn: &Arn) -> Access {
+        let Self { binding, tracked, .. } = *self;
+        if self.names(arn) || binding.access.as_ref().is_some_and(|role| role.account == arn.account()) {
+            return binding.access.clone();
+        }
+        tracked.assignment.access_to(arn).cloned().flatten()
+    }
+
+    /// A binding stays with its group until the one that its spec now names has taken over.
     fn find_group(&self, out: &mut Outbox) -> Assignment {
-        let stay = Assignment { claim: self.current_claim(), ..Assignment::default() };
+        let claim = match (self.current_claim(), self.current_destination()) {
+            (Some(claim), Some(destination)) if claim.arn != destination.group.arn => {
+                return self.continue_move(claim, &destination);
+            }
+            (claim, destination) => claim.or(destination.map(|destination| destination.group)),
+        };
+        let stay = Assignment { claim, ..Assignment::default() };
         let Some(named) = &self.binding.group else { return stay };
         if stay.claim.as_ref().is_some_and(|group| named.matches(&group.arn)) {
             return stay;
@@ -127,32 +192,8 @@ impl Resolver<'_> {
         match self.catalog.find(&self.binding.access, named, out) {
             None => Assignment { awaiting: Some(self.lookup(Topic::Group, named.clone())), ..stay },
             Some(group) if stay.claim.is_none() => Assignment { claim: Some(group), ..stay },
-            Some(group) => self.plan_move(stay, &group),
+            Some(group) => self.begin_move(stay, group),
         }
-    }
-
-    /// Starts to leave the claimed group, unless something keeps the binding out of `destination`.
-    fn plan_move(&self, stay: Assignment, destination: &GroupInfo) -> Assignment {
-        let mut there = Assignment::default();
-        self.apply_tenancy(destination, &mut there);
-        let refusal = plan::check_group(self.binding, destination).err().or(there.frozen);
-        let unresolved = refusal.or_else(|| self.occupied(destination));
-        if unresolved.is_none() && !there.undecided {
-            return Assignment { leaving: true, ..stay };
-        }
-        Assignment { unresolved, awaiting: there.awaiting, recheck_at: Some(self.cx.now + MOVE_RETRY), ..stay }
-    }
-
-    /// Whether a move into `group` would be at odds with a binding that is not moving out itself.
-    fn occupied(&self, group: &GroupInfo) -> Option<Problem> {
-        let key = (self.occupant_of)(&group.arn)?;
-        let occupant = self.cx.index.binding(&key)?;
-        if (occupant.shared && self.binding.shared) || !occupant.group.as_ref()?.matches(&group.arn) {
-            return None;
-        }
-        let message =
-            format!("the binding {key} manages the newly named group, so the old one is kept: delete one of the two");
-        Some(Problem::new(Reason::TargetGroupInUse, message))
     }
 
     /// Why the binding and the group that it claims do not go together.
@@ -166,9 +207,8 @@ impl Resolver<'_> {
             return Some(Problem::new(Reason::Conflict, "an older binding managed this target group"));
         }
         let problem = plan::check_group(binding, group).err()?;
-        let was_managed = cx.own_record(&tracked.key).is_some_and(|it| it.status.targets.is_some() || it.spec.shared);
-        let is_named = binding.group.as_ref().is_some_and(|named| named.matches(&group.arn));
-        let is_about_next_group = !is_named && problem.reason == Reason::TargetGroupMismatch;
+        let was_managed = self.has_held(&group.arn) || cx.own_record(&tracked.key).is_some_and(|it| it.spec.shared);
+        let is_about_next_group = !self.names(&group.arn) && problem.reason == Reason::TargetGroupMismatch;
         // Targets that tgsync put there still go, and fields meant for the next group do not stop this one.
         if was_managed && (assignment.leaving || is_about_next_group) {
             return None;
@@ -176,7 +216,7 @@ impl Resolver<'_> {
         Some(problem)
     }
 
-    fn apply_tenancy(&self, group: &GroupInfo, assignment: &mut Assignment) {
+    pub(super) fn apply_tenancy(&self, group: &GroupInfo, assignment: &mut Assignment) {
         let Self { cx, binding, tracked, .. } = *self;
         let cached = self.catalog.cache().tags(&binding.access, &group.arn);
         let tags = cached.as_ref().map(|(tags, _)| &**tags);

@@ -25,7 +25,7 @@ impl TrackedBinding {
     /// share a group, only the one whose record lists the members has such a time.
     ///
     /// The endpoints are dated by the API server's clock, as pods are. An open intent may have added newer pods.
-    pub(super) fn members_dated(&self, cx: &Context) -> Option<Timestamp> {
+    pub fn members_dated(&self, cx: &Context) -> Option<Timestamp> {
         let record = cx.index.record(&self.key)?;
         let is_whole = record.status.targets.is_some() && record.status.intent.is_none() && !record.spec.assisted;
         is_whole.then(|| record.status.endpoints_changed_at.unwrap_or(record.status.reconciled_at))

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::TrackedBinding;
 use crate::{
     cluster::index::Touched,
-    model::{Name, ObjectKey, Relation, TargetType},
+    model::{Name, ObjectKey, Relation},
     sync::worklist::Worklist,
 };
 
@@ -25,13 +25,13 @@ impl Dependents {
         if let Some(service) = &tracked.service {
             self.of_service.insert(service, key);
         }
-        for node in &tracked.indexed.nodes {
+        for node in deciding_nodes(tracked) {
             self.of_node.insert(node, key);
         }
         for pod in kept_pods(tracked) {
             self.of_kept_pod.insert(&pod, key);
         }
-        if tracked.target_type() == Some(TargetType::Instance) {
+        if tracked.has_an_instance_group() {
             self.of_every_node.insert(key.clone());
         }
     }
@@ -41,7 +41,7 @@ impl Dependents {
         if let Some(service) = &tracked.service {
             self.of_service.remove(service, key);
         }
-        for node in &tracked.indexed.nodes {
+        for node in deciding_nodes(tracked) {
             self.of_node.remove(node, key);
         }
         for pod in kept_pods(tracked) {
@@ -69,4 +69,8 @@ impl Dependents {
 fn kept_pods(tracked: &TrackedBinding) -> impl Iterator<Item = ObjectKey> {
     let kept = tracked.indexed.braking.iter().flat_map(|braking| &braking.kept);
     kept.filter_map(|holder| holder.pod.as_ref()).map(|(name, _)| tracked.key.sibling(name))
+}
+
+fn deciding_nodes(tracked: &TrackedBinding) -> impl Iterator<Item = &Name> {
+    tracked.indexed.nodes.iter().chain(tracked.indexed.at_destination.iter().flat_map(|there| &there.nodes))
 }

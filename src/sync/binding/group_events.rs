@@ -20,17 +20,15 @@ pub struct Changes {
 
 impl Bindings {
     /// The date of a change is kept until `members_are_known`, since only then can a diff take it in.
-    pub fn take_changes(&mut self, key: &ObjectKey, members_are_known: bool) -> Changes {
+    pub fn take_changes(&mut self, key: &ObjectKey, arn: &Arn, members_are_known: bool) -> Changes {
         let Some(tracked) = self.all.get_mut(key) else { return Changes::default() };
-        let changes = Changes {
-            since: tracked.changed_at,
-            verdict_unreported: tracked.verdict_unreported,
-            began_cleanup: tracked.assignment.leaving && !tracked.cleanup_began,
-        };
-        tracked.verdict_unreported = false;
-        tracked.cleanup_began = tracked.assignment.leaving;
-        if members_are_known {
-            tracked.changed_at = None;
+        let seat = tracked.seat_in(arn);
+        let (is_leaving, is_destination) = (seat.is_leaving(), seat.is_destination());
+        let had_begun = std::mem::replace(&mut tracked.seat_state_mut(arn).cleanup_began, is_leaving);
+        let mut changes = Changes { began_cleanup: is_leaving && !had_begun, ..Changes::default() };
+        if !is_destination {
+            changes.verdict_unreported = std::mem::take(&mut tracked.verdict_unreported);
+            changes.since = if members_are_known { tracked.changed_at.take() } else { tracked.changed_at };
         }
         changes
     }
@@ -43,9 +41,9 @@ impl Bindings {
     }
 
     /// The group has gone back to what a record says, so a cleanup has to start again with a read.
-    pub fn members_taken_from_record(&mut self, key: &ObjectKey) {
+    pub fn members_taken_from_record(&mut self, key: &ObjectKey, arn: &Arn) {
         if let Some(tracked) = self.all.get_mut(key) {
-            tracked.cleanup_began = false;
+            tracked.seat_state_mut(arn).cleanup_began = false;
         }
     }
 
@@ -66,9 +64,10 @@ impl Bindings {
     }
 
     /// The group has taken in the binding's plan and its record, and this is the result.
-    pub fn group_refreshed(&mut self, key: &ObjectKey, diff: &Diff) {
-        if let Some(tracked) = self.all.get_mut(key) {
-            tracked.record_changed_elsewhere = false;
+    pub fn group_refreshed(&mut self, key: &ObjectKey, arn: &Arn, diff: &Diff) {
+        let Some(tracked) = self.all.get_mut(key) else { return };
+        tracked.seat_state_mut(arn).record_changed_elsewhere = false;
+        if tracked.arn() == Some(arn) {
             tracked.term.snapshot.keep_pending(diff);
         }
     }
@@ -86,7 +85,7 @@ impl Bindings {
         }
     }
 
-    /// The binding has emptied the group in order to move, or the group no longer exists.
+    /// The binding has emptied the group in the course of a move, or the group no longer exists.
     pub fn group_dropped(&mut self, key: &ObjectKey, arn: &Arn, work: &mut Worklist) {
         if let Some(tracked) = self.all.get_mut(key) {
             tracked.term.dropped = Some(arn.clone());

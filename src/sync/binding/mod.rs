@@ -8,6 +8,8 @@ mod dependents;
 mod gated;
 mod grace;
 mod group_events;
+mod moving;
+mod seat;
 mod snapshot;
 mod targets;
 mod tasks;
@@ -17,6 +19,7 @@ use std::collections::BTreeMap;
 
 use assignment::Resolver;
 use dependents::Dependents;
+pub use seat::{Say, Seat};
 pub use tasks::TaskOutcome;
 pub use tracked::TrackedBinding;
 
@@ -77,7 +80,7 @@ impl Bindings {
 
     pub fn term_began(&self, work: &mut Worklist) {
         for tracked in self.iter() {
-            if tracked.assignment.leaving || !tracked.gated_pods.is_empty() {
+            if tracked.assignment.leaving || tracked.destination_arn().is_some() || !tracked.gated_pods.is_empty() {
                 work.replan(&tracked.key);
             }
         }
@@ -126,6 +129,7 @@ impl Bindings {
         if tracked.assignment.claim.is_some() {
             tracked.term.dropped = None;
         }
+        tracked.at_claim.cleanup_began &= same_group;
         replanned.lbc_at_work = same_group && tracked.checkpointed != binding.checkpointed;
         tracked.checkpointed = binding.checkpointed;
         tracked.update_targets(binding, same_group, cx);

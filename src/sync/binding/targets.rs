@@ -7,7 +7,7 @@ use crate::{
         View,
         binding::{Binding, Spec},
     },
-    model::{Family, ObjectKey, TargetType},
+    model::{Family, GroupInfo, ObjectKey, TargetType},
     plan::{self, Brake, Desired, Query, Scene},
     sync::context::Context,
 };
@@ -61,29 +61,34 @@ impl TrackedBinding {
 
     /// The targets that the binding wants in `view`, which is the index or a snapshot.
     pub(super) fn plan_in(&self, view: &impl View, binding: &Binding, cx: &Context) -> Desired {
-        let mut desired = Desired::default();
-        if let Ok(spec) = &binding.spec {
-            let service = self.key.sibling(&spec.service);
-            let query = self.query(&service, binding, spec, cx);
-            desired = match self.target_type() {
-                Some(TargetType::Instance) => {
-                    plan::instances(view, &query, spec.node_selector.as_ref(), &cx.config.nodes)
-                }
-                _ => plan::desired(view, &query),
-            };
-        }
+        let mut desired = self.plan_for(self.assignment.claim.as_deref(), view, binding, cx);
         if self.assignment.leaving {
-            return Desired { slices: desired.slices, ..Desired::default() };
+            desired = Desired { slices: desired.slices, ..Desired::default() };
+        } else if let Some(settings) = cx.brake() {
+            let scene = Scene { view, namespace: &self.key.namespace, settings, now: cx.now };
+            desired = self.brake.apply(desired, &self.indexed, &scene);
         }
-        let Some(settings) = cx.brake() else { return desired };
-        self.brake.apply(desired, &self.indexed, &Scene { view, namespace: &self.key.namespace, settings, now: cx.now })
+        let destination = self.assignment.destination.as_ref().filter(|destination| !destination.is_given_up());
+        desired.at_destination = destination.map(|it| Box::new(self.plan_for(Some(&it.group), view, binding, cx)));
+        desired
+    }
+
+    /// The targets for one group, before the brake has its say.
+    fn plan_for(&self, group: Option<&GroupInfo>, view: &impl View, binding: &Binding, cx: &Context) -> Desired {
+        let Ok(spec) = &binding.spec else { return Desired::default() };
+        let service = self.key.sibling(&spec.service);
+        let query = query(&service, group, binding, spec, cx);
+        match group.map(|group| group.target_type) {
+            Some(TargetType::Instance) => plan::instances(view, &query, spec.node_selector.as_ref(), &cx.config.nodes),
+            _ => plan::desired(view, &query),
+        }
     }
 
     /// Every endpoint or node, with why it is in or out before the brake has its say.
     pub fn candidates(&self, binding: &Binding, cx: &Context) -> Vec<Candidate> {
         let Ok(spec) = &binding.spec else { return Vec::new() };
         let service = self.key.sibling(&spec.service);
-        let query = self.query(&service, binding, spec, cx);
+        let query = query(&service, self.assignment.claim.as_deref(), binding, spec, cx);
         match self.target_type() {
             Some(TargetType::Instance) => {
                 plan::explain_nodes(&cx.index, &query, spec.node_selector.as_ref(), &cx.config.nodes)
@@ -91,18 +96,23 @@ impl TrackedBinding {
             _ => plan::explain_endpoints(&cx.index, &query),
         }
     }
+}
 
-    /// What the binding asks for, of its group or else of a likely one.
-    fn query<'a>(&self, service: &'a ObjectKey, binding: &Binding, spec: &'a Spec, cx: &Context) -> Query<'a> {
-        let group = self.assignment.claim.as_deref();
-        Query {
-            service,
-            port: &spec.port,
-            family: group.map(|group| group.ip_address_type).or(spec.family).or(Some(Family::Ipv4)),
-            fail_open: cx.config.sync.fail_open,
-            podless: binding.podless,
-            quic: group.is_some_and(|group| group.is_quic()),
-            rules: cx.policy.targets,
-        }
+/// What the binding asks for, of its group or else of a likely one.
+fn query<'a>(
+    service: &'a ObjectKey,
+    group: Option<&GroupInfo>,
+    binding: &Binding,
+    spec: &'a Spec,
+    cx: &Context,
+) -> Query<'a> {
+    Query {
+        service,
+        port: &spec.port,
+        family: group.map(|group| group.ip_address_type).or(spec.family).or(Some(Family::Ipv4)),
+        fail_open: cx.config.sync.fail_open,
+        podless: binding.podless,
+        quic: group.is_some_and(|group| group.is_quic()),
+        rules: cx.policy.targets,
     }
 }

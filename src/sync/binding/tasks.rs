@@ -93,6 +93,8 @@ pub struct RecordWrites {
     pub in_doubt: bool,
     /// The record may have been deleted after the write that is under way, whatever its reply shows.
     pub maybe_deleted: bool,
+    /// A reply has shown the stored record, so a lagging watch hides nothing that the last leader wrote.
+    pub was_seen: bool,
     /// The version that the last reply showed.
     version: Version,
 }
@@ -105,7 +107,10 @@ impl RecordWrites {
 
     fn ended(&mut self, outcome: &TaskOutcome) {
         match outcome {
-            TaskOutcome::Done | TaskOutcome::HalfDone => self.in_doubt = self.maybe_deleted,
+            TaskOutcome::Done | TaskOutcome::HalfDone => {
+                self.in_doubt = self.maybe_deleted;
+                self.was_seen |= !self.maybe_deleted;
+            }
             // A lost race leaves the doubt: the earlier write may be what it lost to, or may not.
             TaskOutcome::Lost => self.in_doubt |= self.maybe_deleted,
             TaskOutcome::Failed(_) => self.in_doubt = true,

@@ -6,13 +6,14 @@ use super::{
     assignment::Assignment,
     gated::GatedPod,
     grace::Grace,
+    seat::SeatState,
     snapshot::SnapshotCheck,
     tasks::{Attempts, RecordWrites},
 };
 use crate::{
     cluster::{binding::Binding, ledger::Ledger, requests::Notice},
     model::{Arn, Instant, ObjectKey, Problem, TargetType, Uid},
-    plan::{Backend, Brake, Desired},
+    plan::{Brake, Desired},
     schedule::ReadRank,
     sync::{context::Context, outbox::KubeTask},
 };
@@ -22,8 +23,8 @@ pub struct TrackedBinding {
     pub key: ObjectKey,
     pub uid: Uid,
     pub assignment: Assignment,
-    /// It is leaving, and the read that a cleanup starts with has been asked for.
-    pub cleanup_began: bool,
+    pub(super) at_claim: SeatState,
+    pub(super) at_destination: SeatState,
 
     /// The targets as the index gives them. A snapshot can overrule that: see [`Self::desired`].
     pub indexed: Desired,
@@ -38,8 +39,6 @@ pub struct TrackedBinding {
     pub(super) verdict_unreported: bool,
     pub gated_pods: Vec<GatedPod>,
 
-    /// Someone else has written or deleted the record, and the group has not taken that in yet.
-    pub record_changed_elsewhere: bool,
     /// Whether LBC's checkpoint was set at the last plan.
     pub(super) checkpointed: bool,
     pub checkpoint_emptied: bool,
@@ -70,7 +69,8 @@ pub struct BindingTerm {
 
 impl TrackedBinding {
     pub(super) fn new(key: &ObjectKey, binding: &Binding) -> Self {
-        Self { key: key.clone(), uid: binding.uid, record_changed_elsewhere: true, ..Self::default() }
+        let unseen = || SeatState { record_changed_elsewhere: true, cleanup_began: false };
+        Self { key: key.clone(), uid: binding.uid, at_claim: unseen(), at_destination: unseen(), ..Self::default() }
     }
 
     /// The targets that it wants.
@@ -87,12 +87,9 @@ impl TrackedBinding {
         self.assignment.claim.as_ref().map(|group| group.target_type)
     }
 
-    /// Whether it may have a say in its group's targets.
-    pub fn can_manage(&self) -> bool {
-        self.assignment.frozen.is_none()
-            && !self.assignment.undecided
-            && !self.assignment.leaves_targets_behind
-            && self.desired().backend != Backend::NoNodePort
+    pub(super) fn has_an_instance_group(&self) -> bool {
+        let at_destination = self.assignment.destination.as_ref().map(|it| it.group.target_type);
+        [self.target_type(), at_destination].contains(&Some(TargetType::Instance))
     }
 
     /// The next time at which it has to be looked at for time's sake alone.
@@ -108,7 +105,7 @@ impl TrackedBinding {
         if let Some(since) = self.changed_at {
             return ReadRank::Change(since);
         }
-        if self.assignment.leaving || !self.gated_pods.is_empty() {
+        if self.assignment.leaving || self.assignment.destination.is_some() || !self.gated_pods.is_empty() {
             return ReadRank::Change(cx.now);
         }
         let newest = self.indexed.changed_at.unwrap_or_default().max(binding.created_at);
@@ -124,7 +121,8 @@ impl TrackedBinding {
         }
         let is_ours = cx.index.record(&self.key).is_some_and(|record| Some(&record.status.writer) == cx.role.term());
         if !is_ours {
-            self.record_changed_elsewhere = true;
+            self.at_claim.record_changed_elsewhere = true;
+            self.at_destination.record_changed_elsewhere = true;
             self.term.snapshot.outdated();
         }
     }

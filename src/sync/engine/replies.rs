@@ -9,7 +9,7 @@ use crate::{
     },
     model::{Access, Arn, ObjectKey, Uid},
     sync::{
-        binding::TaskOutcome,
+        binding::{Say, TaskOutcome},
         catalog::Lookup,
         group::WriteFailure,
         kube,
@@ -45,6 +45,9 @@ impl Engine {
             return;
         }
         let is_write = matches!(job.call, Call::Write(..));
+        // An invalid binding may have lost the role that its group is reached with.
+        let has_the_right_identity =
+            groups.get(arn).is_some_and(|group| group.seats(bindings).any(|it| it.say() == Say::Full));
         match result {
             Ok(_) if is_write => groups.write_succeeded(job, lbc, cx, out),
             Ok(Reply::Members(members)) => {
@@ -61,14 +64,18 @@ impl Engine {
                     scheduler.audit_throttled(arn);
                 }
             }
-            Err(error) if error.kind == ErrorKind::GroupNotFound => self.group_vanished(arn, &job.access),
+            Err(error) if error.kind == ErrorKind::GroupNotFound && has_the_right_identity => {
+                self.group_vanished(arn, &job.access)
+            }
             Err(error) if is_write => {
                 if groups.write_failed(job, &error, bindings, catalog, cx, out) == WriteFailure::Forgiven {
                     groups.write_succeeded(job, lbc, cx, out);
                 }
             }
             // A read names nothing but the ARN, so this one is not valid in this account and region.
-            Err(error) if error.kind == ErrorKind::Invalid => self.group_vanished(arn, &job.access),
+            Err(error) if error.kind == ErrorKind::Invalid && has_the_right_identity => {
+                self.group_vanished(arn, &job.access)
+            }
             Err(error) => groups.read_failed(arn, job.purpose, &error, cx, out),
         }
     }
@@ -79,7 +86,7 @@ impl Engine {
         let Some(group) = self.groups.get(arn) else { return };
         for key in &group.bindings {
             // Another identity may see what this one cannot.
-            if self.cx.index.binding(key).is_some_and(|binding| binding.access == *access) {
+            if self.bindings.get(key).is_some_and(|tracked| tracked.seat_in(arn).access() == access) {
                 self.bindings.group_dropped(key, arn, &mut self.work);
             }
         }

@@ -5,7 +5,7 @@ use crate::{
     model::{Arn, Now, ObjectKey},
     sync::{
         binding::TrackedBinding,
-        group::{CallPlanner, Group, Refresh},
+        group::{CallPlanner, Group, MoveStep, Refresh},
         worklist::Work,
     },
 };
@@ -36,6 +36,7 @@ impl Engine {
             return false;
         }
         self.bindings.cluster_changed(&touched, &self.cx, &mut self.work);
+        self.groups.cluster_changed(&touched, &mut self.work);
         if touched.feed_came_back {
             self.work.watch_returned();
         }
@@ -54,7 +55,7 @@ impl Engine {
     /// Works out a binding's group and targets, and has its old and its new group refreshed.
     fn replan(&mut self, key: &ObjectKey) {
         let Self { cx, catalog, lbc, bindings, groups, rules, scheduler, work, out, .. } = self;
-        if let Some(arn) = bindings.get(key).and_then(TrackedBinding::arn) {
+        for arn in bindings.get(key).into_iter().flat_map(TrackedBinding::arns) {
             groups.binding_left(arn, key, work);
         }
         let occupant_of = |arn: &Arn| groups.get(arn)?.ownership.managers().first().cloned();
@@ -65,13 +66,15 @@ impl Engine {
         if let Some(lookup) = bindings.get(key).and_then(|tracked| tracked.assignment.awaiting.as_ref()) {
             scheduler.open_account(&catalog.account_of(&lookup.access), cx);
         }
+        for arn in bindings.get(key).into_iter().flat_map(TrackedBinding::arns) {
+            groups.binding_joined(arn, key, work);
+        }
         let Some(arn) = bindings.get(key).and_then(TrackedBinding::arn) else { return self.review(key) };
         if replanned.lbc_at_work
             && let Some(change) = groups.get(arn).and_then(Group::oldest_open_change)
         {
             lbc.worked_on(change, cx.now);
         }
-        groups.binding_joined(arn, key, work);
     }
 
     /// Works out a group's diff and its next calls, queues those, and reviews its bindings.
@@ -87,8 +90,14 @@ impl Engine {
             scheduler.group_removed(arn);
         }
         for key in &keys {
-            if self.groups.of_binding(key, &self.bindings, &self.cx).is_some_and(|subject| subject.has_moved_out()) {
-                self.bindings.group_dropped(key, arn, &mut self.work);
+            // Until its other group is refreshed too, that may still show an earlier plan.
+            if self.bindings.get(key).is_some_and(|tracked| tracked.arns().any(|arn| self.work.will_refresh(arn))) {
+                continue;
+            }
+            match self.groups.of_binding(key, &self.bindings, &self.cx).and_then(|subject| subject.move_step()) {
+                Some(MoveStep::TakeOver) => self.bindings.destination_took_over(key, &mut self.work),
+                Some(MoveStep::Drop(arn)) => self.bindings.group_dropped(key, &arn, &mut self.work),
+                None => {}
             }
             self.review(key);
         }

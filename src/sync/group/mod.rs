@@ -2,18 +2,25 @@
 //!
 //! Others read a [`Group`] freely, and change one only through a method of [`Groups`].
 
+mod cues;
 mod in_group;
+mod moves;
 mod next;
 mod ownership;
+mod provenance;
 mod refresh;
 mod refusals;
+mod removals;
 mod replies;
 mod state;
+mod waits;
 mod zones;
 
 use std::collections::BTreeMap;
 
+use cues::Cues;
 pub use in_group::BindingInGroup;
+pub use moves::MoveStep;
 pub use next::{CallPlanner, NextCall, NextCalls};
 pub use refresh::Refresh;
 pub use replies::WriteFailure;
@@ -29,12 +36,14 @@ use super::{
 };
 use crate::{
     aws::Call,
-    model::{Arn, Instant, ObjectKey},
+    cluster::index::Touched,
+    model::{Arn, Instant, ObjectKey, Operation, Targets},
 };
 
 #[derive(Debug, Default)]
 pub struct Groups {
     all: BTreeMap<Arn, Box<Group>>,
+    cues: Cues,
 }
 
 impl Groups {
@@ -55,7 +64,16 @@ impl Groups {
     ) -> Option<BindingInGroup<'a>> {
         let tracked = bindings.get(key)?;
         let group = tracked.arn().and_then(|arn| self.get(arn));
-        Some(BindingInGroup { cx, bindings, key: &tracked.key, binding: cx.index.binding(key)?, tracked, group })
+        let destination = tracked.destination_arn().and_then(|arn| self.get(arn));
+        let binding = cx.index.binding(key)?;
+        Some(BindingInGroup { cx, bindings, key: &tracked.key, binding, tracked, group, destination })
+    }
+
+    /// An unwanted target that stayed may have died.
+    pub fn cluster_changed(&self, touched: &Touched, work: &mut Worklist) {
+        for group in self.cues.groups_touched(touched).filter_map(|arn| self.get(arn)) {
+            work.replan_all(&group.bindings);
+        }
     }
 
     pub fn binding_joined(&mut self, arn: &Arn, key: &ObjectKey, work: &mut Worklist) {
@@ -111,7 +129,10 @@ impl Groups {
 
     pub fn call_sent(&mut self, arn: &Arn, call: &Call, now: Instant) {
         let Some(group) = self.all.get_mut(arn) else { return };
-        if let Call::Write(.., zones) = call {
+        if let Call::Write(_, operation, targets, zones) = call {
+            if *operation == Operation::Register {
+                group.roster.registration_left(targets);
+            }
             group.in_flight = Some(InFlight::Write);
             group.zones.sent(zones);
         } else {
@@ -125,6 +146,16 @@ impl Groups {
         if let Some(group) = self.all.get_mut(arn) {
             group.members.require_read();
         }
+    }
+
+    /// A ledger that is not its binding's lists these. Returns those that are known to be ours all the same.
+    pub fn ledger_inherited(&mut self, arn: &Arn, listed: &Targets) -> Targets {
+        let Some(group) = self.all.get_mut(arn) else { return Targets::new() };
+        for target in listed {
+            group.roster.disclaim(target);
+        }
+        group.members.require_read();
+        listed.iter().filter(|target| group.roster.get(target).is_some()).copied().collect()
     }
 
     pub fn catalog_changed(&mut self, news: GroupNews, work: &mut Worklist) {
@@ -147,7 +178,7 @@ impl Groups {
             if let Some(verdict) = group.verdict {
                 group.report_verdict(verdict, cx, out);
             }
-            if !group.members.is_certain() || group.is_shared {
+            if !group.members.is_certain() || group.is_shared || !group.stays.is_empty() {
                 work.refresh(&group.arn);
             }
         }

@@ -3,9 +3,9 @@
 use super::Group;
 use crate::{
     cluster::binding::Binding,
-    model::ObjectKey,
+    model::{Arn, ObjectKey},
     sync::{
-        binding::{Bindings, TrackedBinding},
+        binding::{Bindings, Say, Seat},
         catalog::Catalog,
         context::Context,
     },
@@ -50,45 +50,51 @@ impl Ownership {
 
 struct Claimant<'a> {
     binding: &'a Binding,
-    tracked: &'a TrackedBinding,
+    seat: Seat<'a>,
     /// Its record does not show it holding the group.
     is_newcomer: bool,
 }
 
 impl<'a> Claimant<'a> {
-    fn new(key: &ObjectKey, bindings: &'a Bindings, cx: &'a Context) -> Option<Self> {
+    fn new(key: &ObjectKey, arn: &Arn, bindings: &'a Bindings, cx: &'a Context) -> Option<Self> {
         let is_newcomer = cx.index.record(key).is_none_or(|record| record.status.targets.is_none());
-        Some(Self { binding: cx.index.binding(key)?, tracked: bindings.get(key)?, is_newcomer })
+        Some(Self { binding: cx.index.binding(key)?, seat: bindings.get(key)?.seat_in(arn), is_newcomer })
+    }
+
+    fn key(&self) -> &'a ObjectKey {
+        &self.seat.tracked.key
     }
 
     /// The lowest comes first. A binding that the tenancy rules refuse must not be able to squat on
     /// a group. Creation times are whole seconds, and in a tie whoever holds the group keeps it.
     fn seniority(&self) -> impl Ord + use<'a> {
-        (self.tracked.assignment.is_forbidden(), self.binding.created_at, self.is_newcomer, &self.tracked.key)
+        let is_forbidden = self.seat.tracked.assignment.is_forbidden();
+        (is_forbidden, self.seat.is_destination(), self.binding.created_at, self.is_newcomer, self.key())
     }
 
     fn can_share(&self) -> bool {
-        self.binding.shared && self.tracked.can_manage()
+        self.binding.shared && self.seat.say() != Say::None
     }
 
     fn can_take_whole(&self) -> bool {
-        !self.binding.shared && self.tracked.can_manage()
+        !self.binding.shared && self.seat.say() == Say::Full
     }
 }
 
 impl Group {
     /// The oldest binding decides: it keeps the group, or shares it with all others that share.
-    /// One that is leaving hands it over, targets and all, to the next that can take it.
+    /// One that is on its way out hands it over, targets and all, to the next that can take it.
     ///
     /// Returns the ownership before.
     pub(super) fn choose_owner(&mut self, bindings: &Bindings, catalog: &Catalog, cx: &Context) -> Ownership {
-        let mut claimants: Vec<_> = self.bindings.iter().filter_map(|key| Claimant::new(key, bindings, cx)).collect();
+        let mut claimants: Vec<_> =
+            self.bindings.iter().filter_map(|key| Claimant::new(key, &self.arn, bindings, cx)).collect();
         claimants.sort_by_key(Claimant::seniority);
         let Some(oldest) = claimants.first() else {
             return std::mem::replace(&mut self.ownership, Ownership::Abandoned);
         };
         let is_shared = oldest.binding.shared;
-        let mut staying = claimants.iter().filter(|claimant| !claimant.tracked.assignment.leaving);
+        let mut staying = claimants.iter().filter(|claimant| !claimant.seat.is_on_its_way_out());
         let heir = if is_shared {
             staying.chain(&claimants).find(|claimant| claimant.can_share())
         } else {
@@ -96,23 +102,24 @@ impl Group {
         };
         let owner = heir.unwrap_or(oldest);
 
-        let key = owner.tracked.key.clone();
+        let key = owner.key().clone();
         let ownership =
             if owner.is_newcomer && !self.members.is_firsthand() && catalog.lookups().is_under_way(&self.arn) {
                 Ownership::Undecided(key)
-            } else if !owner.tracked.can_manage() {
+            } else if owner.seat.say() == Say::None {
                 Ownership::Frozen(key)
             } else if is_shared {
                 let sharers = claimants.iter().filter(|claimant| claimant.can_share());
-                Ownership::Shared { owner: key, sharers: sharers.map(|sharer| sharer.tracked.key.clone()).collect() }
+                Ownership::Shared { owner: key, sharers: sharers.map(|sharer| sharer.key().clone()).collect() }
             } else {
                 Ownership::Sole(key)
             };
         if self.is_shared != is_shared {
             self.is_shared = is_shared;
             self.members.forget();
+            self.roster.sharing_changed(is_shared);
         }
-        self.access = owner.binding.access.clone();
+        self.access = owner.seat.access().clone();
         std::mem::replace(&mut self.ownership, ownership)
     }
 }

@@ -1,8 +1,11 @@
 //! Brings a group in line with its bindings: its owner, its members, its diff and the skip rule's verdict.
 
+use std::borrow::Cow;
+
 use super::{Group, Groups, state::OutOfSync};
 use crate::{
     api::record::{ConditionKind, Record},
+    cluster::binding::Binding,
     model::{Arn, Instant, ObjectKey, Problem, Reason, Targets},
     plan::{self, Diff, Members, Pass, TargetRules, Verdict},
     sync::{
@@ -35,7 +38,7 @@ impl Groups {
             group.diff = Diff::default();
             group.verdict = None;
             group.out_of_sync = None;
-            return;
+            return self.cues.set(arn, Vec::new());
         };
         for key in group.ownership.managers() {
             if group.is_shared && !before.managers().contains(key) {
@@ -45,10 +48,10 @@ impl Groups {
         group.follow_record(&owner, before.owner() != Some(&owner), bindings, cx);
 
         let (since, verdict_unreported) = group.take_changes(bindings, cx);
-        if let Some(ours) = group.our_shared_targets(bindings) {
-            group.members.retain(|target| ours.contains(target));
-        }
+        group.update_roster(&owner, bindings, cx);
         group.pass_members_to_brakes(bindings, cx, work);
+        self.cues.set(arn, group.decide_removals(&owner, bindings, cx));
+        group.update_wait(bindings, cx);
         group.update_diff(since, bindings, lbc, cx);
         // A binding that is to be planned again may yet want what the diff would remove.
         if !group.ownership.managers().iter().any(|key| work.will_replan(key)) {
@@ -56,7 +59,7 @@ impl Groups {
         }
         group.apply_skip_rule(&owner, verdict_unreported, bindings, cx, out);
         for key in &group.bindings {
-            bindings.group_refreshed(key, &group.diff);
+            bindings.group_refreshed(key, arn, &group.diff);
         }
     }
 }
@@ -66,13 +69,19 @@ fn is_of_this_mode(record: &Record, cx: &Context) -> bool {
     record.spec.assisted == (cx.policy.targets == TargetRules::Lbc)
 }
 
+/// Whether no other controller has changed the group behind the record's back.
+pub(super) fn is_sound(record: &Record, binding: &Binding, cx: &Context) -> bool {
+    // A checkpoint means that LBC has been at work since the record.
+    let is_overtaken = binding.checkpointed && cx.policy.targets == TargetRules::Own;
+    !is_overtaken && is_of_this_mode(record, cx)
+}
+
 impl Group {
     /// Takes the members from the owner's record, unless this term knows better.
     fn follow_record(&mut self, owner: &ObjectKey, is_new_owner: bool, bindings: &mut Bindings, cx: &Context) {
-        let is_of_this_group =
-            |record: &&Record| record.spec.target_group.as_ref().is_some_and(|it| it.arn == self.arn);
-        let record = cx.own_record(owner).filter(is_of_this_group);
-        let changed_elsewhere = bindings.get(owner).is_some_and(|tracked| tracked.record_changed_elsewhere);
+        let record = cx.own_record(owner).filter(|record| record.holdings_in(&self.arn).is_some());
+        let seat = bindings.get(owner).map(|tracked| tracked.seat_in(&self.arn));
+        let changed_elsewhere = seat.is_some_and(|seat| seat.state().record_changed_elsewhere);
         // `tgsync resync` asks in this way, often because the cause of a refusal has been fixed.
         if changed_elsewhere && record.is_some_and(|record| record.status.intent.is_some()) {
             self.term.read_failures = Default::default();
@@ -88,7 +97,7 @@ impl Group {
         } else if !cx.role.is_active() || is_new_owner || changed_elsewhere {
             self.take_members_from(record, owner, cx);
             for key in &self.bindings {
-                bindings.members_taken_from_record(key);
+                bindings.members_taken_from_record(key, &self.arn);
             }
         }
     }
@@ -100,16 +109,20 @@ impl Group {
             return self.members.forget();
         }
         let Some(binding) = cx.index.binding(owner) else { return };
-        // A checkpoint means that LBC has been at work since the record.
-        let is_overtaken = binding.checkpointed && cx.policy.targets == TargetRules::Own;
-        let is_sound =
-            |record: &&Record| !is_overtaken && is_of_this_mode(record, cx) && record.spec.shared == self.is_shared;
-        match record.filter(is_sound).and_then(|record| record.status.targets.as_ref()) {
-            Some(targets) => self.members = Members::recorded(targets.iter().copied().collect()),
+        let is_usable = |record: &&Record| {
+            record.is_about(&self.arn) && is_sound(record, binding, cx) && record.spec.shared == self.is_shared
+        };
+        let recorded = record.filter(is_usable).and_then(|record| {
+            Some(record.status.targets.as_ref()?.iter().chain(&record.holdings().here.foreign).copied().collect())
+        });
+        match recorded {
+            Some(members) => self.members = Members::recorded(members),
             None => self.members.forget(),
         }
         // A deletion is its own intent: in a namespace that is going, no record can be written.
-        if binding.deleting || record.is_some_and(|record| record.status.intent.is_some()) {
+        if binding.deleting
+            || record.is_some_and(|record| record.status.intent.is_some() || !record.is_about(&self.arn))
+        {
             self.members.doubt(cx.writes_show_at());
         }
     }
@@ -120,7 +133,7 @@ impl Group {
         let mut since = cx.now;
         let mut verdict_unreported = false;
         for key in self.ownership.managers() {
-            let changes = bindings.take_changes(key, members_are_known);
+            let changes = bindings.take_changes(key, &self.arn, members_are_known);
             verdict_unreported |= changes.verdict_unreported;
             if changes.began_cleanup {
                 self.members.require_read();
@@ -138,8 +151,14 @@ impl Group {
 
     fn pass_members_to_brakes(&self, bindings: &mut Bindings, cx: &Context, work: &mut Worklist) {
         // What a record lists under an open intent may be out already, and must not be brought back.
-        let (Some(_), Some(members)) = (cx.brake(), self.members.trusted()) else { return };
+        let (Some(_), Some(_), Some(members)) = (cx.brake(), self.members.trusted(), self.own_members()) else {
+            return;
+        };
+        let members = &*members;
         for key in self.ownership.managers() {
+            if bindings.get(key).is_some_and(|tracked| tracked.seat_in(&self.arn).is_destination()) {
+                continue;
+            }
             let follows = !cx.role.is_active() && self.record_shows_all_that_is_kept(key, members, bindings, cx);
             bindings.members_trusted(key, members, follows, cx, work);
         }
@@ -154,7 +173,7 @@ impl Group {
         cx: &Context,
     ) -> bool {
         let Some(record) = cx.index.record(key) else { return false };
-        let others = self.managers(bindings).filter(|tracked| tracked.key != *key);
+        let others = self.seats(bindings).filter(|seat| seat.tracked.key != *key);
         let is_a_sharers = |target| others.clone().any(|other| other.desired().targets.contains(target));
         let is_braked = record.status.conditions.iter().any(|condition| condition.is(ConditionKind::Braked));
         let is_at_rest = cx.is_recorded_as(key, Reason::Synced) || cx.is_recorded_as(key, Reason::NoEligibleNodes);
@@ -163,11 +182,17 @@ impl Group {
 
     fn update_diff(&mut self, since: Instant, bindings: &Bindings, lbc: &Lbc, cx: &Context) {
         let desired = self.desired(bindings);
-        let awaited = self.managers(bindings).flat_map(|tracked| &tracked.desired().awaited).copied().collect();
+        let awaited = self.seats(bindings).flat_map(|seat| &seat.desired().awaited).copied().collect();
         let members = if self.is_managed() { self.members.known() } else { None };
         match members {
-            Some(members) => self.diff.update(members, &desired, &awaited, since),
-            None => self.diff = Diff::default(),
+            Some(members) if !self.is_first_contact => {
+                let mut goal = desired.clone();
+                for target in self.stays.keys() {
+                    goal.to_mut().insert(*target);
+                }
+                self.diff.update(members, &goal, &awaited, since);
+            }
+            _ => self.diff = Diff::default(),
         }
         self.term.refusals.keep_pending(&self.diff);
 
@@ -175,7 +200,8 @@ impl Group {
         if cx.policy.runs_beside_lbc || plans_as_lbc {
             let left_to_lbc = if plans_as_lbc { self.change_left_to_lbc(bindings, cx) } else { None };
             self.term.lbc.diff_updated(&desired, members, left_to_lbc, lbc);
-            self.term.lbc.shared_targets_updated(&desired, if self.is_shared { members } else { None });
+            let own = self.own_members().filter(|_| self.is_shared && members.is_some()).map(Cow::into_owned);
+            self.term.lbc.shared_targets_updated(&desired, own.as_ref());
         }
     }
 
@@ -220,16 +246,21 @@ impl Group {
             return;
         }
         let Some(binding) = cx.index.binding(owner) else { return };
+        let mut goal = self.desired(bindings);
+        for target in self.stays.keys().filter(|target| self.roster.get(target).is_some()) {
+            goal.to_mut().insert(*target);
+        }
         let facts = plan::Facts {
             binding,
             arn: &self.arn,
             record: cx.index.record(owner).filter(|record| is_of_this_mode(record, cx)),
-            desired: &self.desired(bindings),
+            desired: &goal,
             changed_at: self.managers(bindings).filter_map(|tracked| tracked.desired().changed_at).max(),
-            gate_waiting: self.managers(bindings).any(|tracked| !tracked.gated_pods.is_empty()),
+            gate_waiting: self.seats(bindings).any(|seat| !seat.gated_pods().is_empty()),
+            awaits_health: self.term.waits.is_waiting(),
         };
         let owes_a_read = !self.members.is_certain() || self.term.lbc.unchecked_change().is_some();
-        let verdict = plan::verdict(&facts, if owes_a_read { None } else { self.members.known() });
+        let verdict = plan::verdict(&facts, self.own_members().filter(|_| !owes_a_read).as_deref());
         // A dry run starts out owing a read, and is asked what a leader would make of the record.
         let reported = if cx.policy.is_dry() { plan::verdict_of_record(&facts) } else { verdict };
         self.verdict = Some(verdict);

@@ -24,6 +24,8 @@ pub struct Refusals {
     search: Option<Search>,
     /// The group is at its quota and has targets to remove, which go first.
     make_room: bool,
+    /// AWS had no room for the last registration, and nothing has been removed since.
+    is_full: bool,
     last_refused_at: Option<Instant>,
 }
 
@@ -48,6 +50,10 @@ impl Refusals {
         self.quarantine.contains_key(target)
     }
 
+    pub fn is_full(&self) -> bool {
+        self.is_full
+    }
+
     pub fn is_making_room(&self) -> bool {
         self.make_room
     }
@@ -68,6 +74,7 @@ impl Refusals {
 
     pub fn succeeded(&mut self, operation: Operation) {
         self.operations[operation as usize] = Failures::default();
+        self.is_full = false;
         if let Some(search) = &mut self.search {
             // Two good batches in a row mean that whatever was wrong is behind us.
             if search.last_batch_passed {
@@ -89,6 +96,7 @@ impl Refusals {
         if error.kind.pace() == Pace::Slow {
             self.last_refused_at = Some(cx.now);
         }
+        self.is_full |= error.kind == ErrorKind::TooManyTargets && batch.len() == 1;
         let culprits = culprits(batch, error);
         let can_remove = |target| self.allows(Operation::Deregister, target, cx.now);
         let can_make_room = diff.pending(Operation::Deregister).keys().any(can_remove);
@@ -116,6 +124,7 @@ impl Refusals {
         let register = diff.pending(Operation::Register);
         let deregister = diff.pending(Operation::Deregister);
         self.quarantine.retain(|target, _| register.contains_key(target) || deregister.contains_key(target));
+        self.is_full &= !register.is_empty();
         self.make_room &= deregister.keys().any(|target| !self.quarantine.contains_key(target));
         for operation in [Operation::Register, Operation::Deregister] {
             if diff.pending(operation).is_empty() {

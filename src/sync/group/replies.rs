@@ -55,8 +55,8 @@ impl Groups {
         let Some(group) = self.all.get_mut(arn) else { return };
         let sent = job.ticket.sent;
         let mut listed: Targets = members.keys().copied().collect();
-        if let Some(ours) = group.our_shared_targets(bindings) {
-            listed.retain(|target| ours.contains(target));
+        if let Some(in_ledgers) = group.listed_in_ledgers(bindings) {
+            listed.retain(|target| in_ledgers.contains(target) || group.roster.knows(target));
         }
         if cx.policy.assists()
             && let Some(change) = group.change_made_by_others(&listed, bindings)
@@ -76,6 +76,7 @@ impl Groups {
         }
         group.term.read_failures = Default::default();
         group.term.lbc.read_answered(sent);
+        group.term.waits.read(members.iter().map(|(target, member)| (*target, member.health)).collect(), sent);
         group.zones.read(members);
         for key in group.ownership.managers() {
             bindings.group_read(key, is_news, cx);
@@ -102,7 +103,7 @@ impl Groups {
             return WriteFailure::Stands;
         }
         // A target that AWS will not even deregister must not block a deletion for ever.
-        let is_leaving = group.managers(bindings).any(|tracked| tracked.assignment.leaving);
+        let is_leaving = group.seats(bindings).any(|seat| seat.is_leaving());
         if is_leaving && *operation == Operation::Deregister && error.kind == ErrorKind::Invalid && targets.len() == 1 {
             return WriteFailure::Forgiven;
         }
@@ -133,6 +134,7 @@ impl Groups {
         }
         if operation == Operation::Register {
             group.term.lbc.registered(cx.now);
+            group.term.waits.start_over(cx.now);
         }
 
         let mut reason: Option<&str> = None;

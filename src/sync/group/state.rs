@@ -1,13 +1,13 @@
 //! All that the engine keeps about one target group.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap};
 
-use super::{ownership::Ownership, refusals::Refusals, zones::Zones};
+use super::{ownership::Ownership, refusals::Refusals, waits::Waits, zones::Zones};
 use crate::{
-    model::{Access, Arn, Instant, ObjectKey, Problem, Targets, Timestamp},
-    plan::{Diff, Members, Verdict},
+    model::{Access, Arn, Instant, ObjectKey, Problem, Target, Targets, Timestamp},
+    plan::{Diff, Members, Roster, Stay, Verdict},
     sync::{
-        binding::{Bindings, TrackedBinding},
+        binding::{Bindings, Seat, TrackedBinding},
         failures::Failures,
         lbc::LbcProgress,
         outbox::{HoldReason, SyncedBy},
@@ -28,8 +28,14 @@ pub struct Group {
     /// The owner's identity in AWS.
     pub access: Access,
 
-    /// In a shared group, only this cluster's.
+    /// In a shared group, only those that the roster has.
     pub members: Members,
+    /// Which of them are our own.
+    pub roster: Roster,
+    /// The unwanted members that stay, and why.
+    pub stays: BTreeMap<Target, Stay>,
+    /// It holds only the working targets of others, and its binding is new here. So nothing is written.
+    pub is_first_contact: bool,
     pub diff: Diff,
     /// What the skip rule says. `None` while no binding manages the group.
     pub verdict: Option<Verdict>,
@@ -58,6 +64,7 @@ pub struct GroupTerm {
     pub(super) audit_failed: bool,
     /// The reason for waiting that was last reported.
     pub(super) held_for: Option<HoldReason>,
+    pub(super) waits: Waits,
     pub lbc: LbcProgress,
 }
 
@@ -84,6 +91,9 @@ impl Group {
             is_shared: false,
             access: None,
             members: Members::default(),
+            roster: Roster::default(),
+            stays: BTreeMap::new(),
+            is_first_contact: false,
             diff: Diff::default(),
             verdict: None,
             last_verdict: None,
@@ -101,13 +111,18 @@ impl Group {
         self.ownership.managers().iter().filter_map(|key| bindings.get(key))
     }
 
+    /// The same bindings, each with what it has to say here.
+    pub fn seats<'a>(&self, bindings: &'a Bindings) -> impl Iterator<Item = Seat<'a>> + Clone {
+        self.managers(bindings).map(|tracked| tracked.seat_in(&self.arn))
+    }
+
     pub fn is_managed(&self) -> bool {
         !self.ownership.managers().is_empty()
     }
 
     /// The targets that its managers want.
     pub fn desired<'a>(&self, bindings: &'a Bindings) -> Cow<'a, Targets> {
-        let mut sets = self.managers(bindings).map(|tracked| &tracked.desired().targets);
+        let mut sets = self.seats(bindings).map(|seat| &seat.desired().targets);
         let mut all = sets.next().map(Cow::Borrowed).unwrap_or_default();
         for set in sets {
             all.to_mut().extend(set);
@@ -115,20 +130,24 @@ impl Group {
         all
     }
 
-    /// The targets of a shared group that are this cluster's business, once every ledger is read.
-    pub(super) fn our_shared_targets(&self, bindings: &Bindings) -> Option<Targets> {
-        if !matches!(self.ownership, Ownership::Shared { .. }) {
-            return None;
+    /// The members that are not foreign.
+    pub fn own_members(&self) -> Option<Cow<'_, Targets>> {
+        let members = self.members.known()?;
+        let foreign = self.roster.foreign();
+        if foreign.is_empty() {
+            return Some(Cow::Borrowed(members));
         }
-        let mut ours = self.desired(bindings).into_owned();
-        if let Some(followed) = self.term.lbc.our_shared_targets() {
-            ours.extend(followed);
-            return Some(ours);
-        }
-        for tracked in self.managers(bindings) {
-            ours.extend(&tracked.term.ledger.as_ref()?.targets);
-        }
-        Some(ours)
+        Some(Cow::Owned(members.iter().filter(|member| !foreign.contains_key(member)).copied().collect()))
+    }
+
+    /// The unwanted members that stay for one reason.
+    pub fn staying(&self, why: Stay) -> impl Iterator<Item = &Target> + Clone {
+        self.stays.iter().filter(move |(_, stay)| **stay == why).map(|(target, _)| target)
+    }
+
+    /// Whether targets stay until their replacements work.
+    pub fn awaits_replacements(&self) -> bool {
+        self.stays.values().any(|stay| matches!(stay, Stay::Unread | Stay::LastWorking))
     }
 
     /// Whether the record must warn the next leader that AWS may differ from it.
@@ -144,7 +163,7 @@ impl Group {
     }
 
     pub fn is_in_sync(&self) -> bool {
-        self.is_certain() && self.diff.is_empty()
+        self.is_certain() && self.diff.is_empty() && !self.is_first_contact && !self.awaits_replacements()
     }
 
     pub fn is_contested(&self) -> bool {

@@ -47,7 +47,7 @@ impl Zones {
 
 impl Group {
     fn vpc<'a>(&self, bindings: &'a Bindings) -> Option<&'a str> {
-        bindings.get(self.ownership.owner()?)?.assignment.claim.as_ref()?.vpc_id.as_deref()
+        bindings.get(self.ownership.owner()?)?.seat_in(&self.arn).group()?.vpc_id.as_deref()
     }
 
     /// The zone of each of `targets` that needs one.
@@ -72,9 +72,9 @@ impl Group {
     }
 
     fn real_zone(&self, target: &Target, bindings: &Bindings, cx: &Context) -> Option<Name> {
-        let of_node = self.managers(bindings).find_map(|tracked| {
-            let (_, pod, _) = tracked.desired().pods.iter().find(|(wanted, ..)| wanted == target)?;
-            let node = cx.index.pod(&tracked.key.namespace, pod)?.node.as_ref()?;
+        let of_node = self.seats(bindings).find_map(|seat| {
+            let (_, pod, _) = seat.desired().pods.iter().find(|(wanted, ..)| wanted == target)?;
+            let node = cx.index.pod(&seat.tracked.key.namespace, pod)?.node.as_ref()?;
             cx.index.node(node)?.label(ZONE_LABEL).map(Name::from)
         });
         of_node.or_else(|| self.zones.registered.get(target).cloned())

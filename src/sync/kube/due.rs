@@ -83,7 +83,7 @@ fn finalizer(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
     let binding = subject.binding;
     let others = binding.finalizers.iter().filter(|finalizer| ***finalizer != *FINALIZER).cloned();
     let over = binding.version;
-    if !binding.deleting && !binding.has_finalizer() && subject.managed_group().is_some() {
+    if !binding.deleting && !binding.has_finalizer() && subject.written_groups().next().is_some() {
         let finalizers = others.chain([FINALIZER.into()]).collect();
         return Some(Due::routine(Ask::SetFinalizers { finalizers, over }));
     }
@@ -95,7 +95,10 @@ fn finalizer(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
 
 /// Whether a deleted binding has left nothing behind: no target, no ledger and no rule.
 fn may_let_go(subject: BindingInGroup, rules: &RuleRequests) -> bool {
-    subject.has_cleaned_up() && ledger::next_request(subject).is_none() && rules.are_withdrawn(subject.key)
+    subject.tracked.term.record.was_seen
+        && subject.has_cleaned_up()
+        && ledger::next_request(subject).is_none()
+        && rules.are_withdrawn(subject.key)
 }
 
 fn snapshot(subject: BindingInGroup) -> Option<Due> {
@@ -124,11 +127,16 @@ fn ledger(subject: BindingInGroup) -> Option<Due> {
 
 fn record(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
     let index = &subject.cx.index;
+    // The last leader may have recorded targets, or a second group, that the cleanup would miss.
+    if subject.binding.deleting {
+        let is_due = subject.cx.policy.kube_writes == KubeWrites::All && !subject.tracked.term.record.was_seen;
+        return is_due.then(|| Due::urgent(Ask::GetRecord));
+    }
     if subject.tracked.is_behind_record(subject.cx) {
         return None;
     }
     let record = Box::new(record::update(subject, rules)?);
-    let has_intent = |record: &Record| record.status.intent.is_some();
+    let has_intent = |record: &Record| record.status.intent.is_some() || record.destination().is_some();
     let opens_or_closes_intent = has_intent(&record) || index.record(subject.key).is_some_and(has_intent);
     let ask = Ask::PutRecord { record, over: index.stored_record(subject.key).map(|stored| stored.version) };
     Some(if opens_or_closes_intent { Due::urgent(ask) } else { Due::routine(ask) })
@@ -166,6 +174,8 @@ fn observed_generation(subject: BindingInGroup, rules: &RuleRequests) -> Option<
     let generation = subject.binding.generation;
     if subject.binding.observed_generation == Some(generation)
         || !subject.group?.is_in_sync()
+        || subject.destination.is_some()
+        || subject.tracked.term.ledger.as_ref().is_some_and(|ledger| ledger.is_inherited)
         || !rules.are_settled(subject.key)
     {
         return None;

@@ -11,13 +11,14 @@ use crate::{
 /// What it takes to bring the ledger up to date.
 pub fn next_request(subject: BindingInGroup) -> Option<LedgerAsk> {
     let BindingInGroup { binding, tracked, .. } = subject;
-    let group = subject.managed_group().filter(|group| group.is_shared);
+    let groups = subject.written_groups().filter(|group| group.is_shared);
+    let is_sharing = groups.clone().next().is_some();
     let Some(ledger) = tracked.term.ledger.as_deref() else {
         let was_shared = subject.cx.own_record(subject.key).is_some_and(|record| record.spec.shared);
         let needs_cleanup = if binding.shared { binding.deleting } else { was_shared };
-        return (group.is_some() || needs_cleanup).then_some(LedgerAsk::Get);
+        return (is_sharing || needs_cleanup).then_some(LedgerAsk::Get);
     };
-    let release = ledger.held.then(|| LedgerAsk::Put(ledger.with(ledger.targets.clone(), false)));
+    let release = ledger.held.then(|| LedgerAsk::Put(ledger.with(binding.uid, ledger.targets.clone(), false)));
     if !binding.shared {
         return release;
     }
@@ -29,23 +30,29 @@ pub fn next_request(subject: BindingInGroup) -> Option<LedgerAsk> {
         return release.or((is_spent && exists).then_some(LedgerAsk::Delete));
     }
     // Until the binding has its finalizer, it could vanish and leave the ledger's behind.
-    if !binding.has_finalizer() {
+    if !binding.has_finalizer() || !is_sharing {
         return None;
     }
-    let group = group?;
-    let still_in = ledger.targets.iter().filter(|target| !can_strike_off(target, subject, group));
-    let targets: Targets = still_in.chain(&tracked.desired().targets).copied().collect();
+    let is_out = |target: &Target| groups.clone().all(|group| can_strike_off(target, subject, group));
+    let mut targets: Targets = ledger.targets.iter().filter(|target| !is_out(target)).copied().collect();
+    for group in groups.clone() {
+        targets.extend(&tracked.seat_in(&group.arn).desired().targets);
+        if group.ownership.owner() == Some(subject.key) {
+            targets.extend(group.roster.own().filter(|own| own.lacks_a_ledger).map(|own| own.target));
+        }
+    }
     // The API server takes no new finalizer on an object that is being deleted.
     let held = ledger.held || !(ledger.deleting || binding.deleting);
-    (targets != ledger.targets || held != ledger.held).then(|| LedgerAsk::Put(ledger.with(targets, held)))
+    let is_outdated = targets != ledger.targets || held != ledger.held || ledger.is_inherited;
+    is_outdated.then(|| LedgerAsk::Put(ledger.with(binding.uid, targets, held)))
 }
 
 /// Whether the target is certainly out of the group, or another binding answers for it.
 fn can_strike_off(target: &Target, subject: BindingInGroup, group: &Group) -> bool {
-    let mut sharers = group.managers(subject.bindings).filter(|sharer| sharer.key != *subject.key);
+    let mut sharers = group.seats(subject.bindings).filter(|sharer| sharer.tracked.key != *subject.key);
     let is_taken_over = sharers.any(|sharer| {
         sharer.desired().targets.contains(target)
-            && sharer.term.ledger.as_ref().is_some_and(|ledger| ledger.targets.contains(target))
+            && sharer.tracked.term.ledger.as_ref().is_some_and(|ledger| ledger.targets.contains(target))
     });
     group.is_certain() && (is_taken_over || group.members.known().is_some_and(|members| !members.contains(target)))
 }
@@ -67,4 +74,13 @@ pub fn lists_a_stranger(current: &Ledger, subject: BindingInGroup) -> bool {
     let was_listed = |target| subject.tracked.term.ledger.as_ref().is_some_and(|known| known.targets.contains(target));
     let mut unwanted = current.targets.difference(&subject.tracked.desired().targets);
     unwanted.any(|target| !was_listed(target) && !members.contains(target))
+}
+
+/// Whether a ledger that has just been read is another binding's, as one from a backup is. Its name does not tell.
+pub fn is_inherited(current: &Ledger, subject: BindingInGroup) -> bool {
+    let binding = subject.binding;
+    binding.shared
+        && !binding.has_been_served()
+        && current.written_for != Some(binding.uid)
+        && !current.targets.is_empty()
 }

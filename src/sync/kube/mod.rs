@@ -4,6 +4,7 @@
 //! Only bindings are queued. Each request is worked out from the present state when it starts.
 
 mod due;
+mod holdings;
 mod ledger;
 mod notices;
 mod record;

@@ -28,8 +28,12 @@ fn of_condition(condition: &Condition) -> Option<Notice> {
     let reason = match ConditionKind::iter().find(|kind| condition.is(*kind))? {
         ConditionKind::Ready if condition.has_reason(Reason::BackendNotFound) => NoticeReason::BackendNotFound,
         ConditionKind::Ready if condition.has_reason(Reason::NetworkingFailed) => NoticeReason::FailedNetworkReconcile,
+        ConditionKind::Ready if condition.has_reason(Reason::ForeignTargets) => NoticeReason::ForeignTargets,
         ConditionKind::Ready => NoticeReason::FailedReconcile,
         ConditionKind::Braked => NoticeReason::BrakeEngaged,
+        ConditionKind::ForeignTargets => NoticeReason::ForeignTargets,
+        ConditionKind::Waiting if condition.has_reason(Reason::Moving) => NoticeReason::Moving,
+        ConditionKind::Waiting => NoticeReason::LastWorkingTargets,
         ConditionKind::Contested => NoticeReason::RepeatedDrift,
         ConditionKind::FieldIgnored => NoticeReason::FieldIgnored,
         ConditionKind::TargetsSkipped => NoticeReason::TargetsSkipped,

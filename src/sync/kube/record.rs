@@ -1,14 +1,16 @@
 //! What a binding's record should say, and whether the stored one already does.
 
+use super::holdings;
 use crate::{
     api::record::{Condition, ConditionKind, ConditionStatus, FORMAT, Intent, Record, RecordSpec, RecordStatus},
     cluster::pod::LONGEST_GATE_NAME,
-    model::{Problem, Reason, Safeguard, Term},
+    model::{Problem, Reason, Safeguard, Target, Term},
     plan::{self, TargetRules},
     sync::{
         group::{BindingInGroup, Group},
         problem::problem,
         rules::RuleRequests,
+        waits,
     },
 };
 
@@ -23,22 +25,24 @@ pub fn update(subject: BindingInGroup, rules: &RuleRequests) -> Option<Record> {
     let intent = intent(subject, &term);
     let problem = problem(subject, rules);
     let known_group = subject.managed_group().filter(|group| group.members.known().is_some());
-    if known_group.is_none() && intent.is_none() && problem.is_none() {
+    if known_group.is_none() && intent.is_none() && problem.is_none() && subject.destination.is_none() {
         return None;
     }
     let is_synced = intent.is_none()
-        && !tracked.assignment.leaving
+        && subject.destination.is_none()
         && rules.are_settled(key)
         && known_group.is_some_and(Group::is_in_sync);
     let state = problem.unwrap_or_else(|| Problem::new(if is_synced { Reason::Synced } else { Reason::Syncing }, ""));
 
     let stored = cx.index.record(key);
     // Of the bindings that share a group, only the owner carries its members.
-    let members = subject.owned_group().and_then(|group| group.members.known());
+    let members: Option<Box<[Target]>> =
+        subject.owned_group().and_then(Group::own_members).map(|members| members.iter().copied().collect());
     // `shared` is also the reminder to take the finalizer off a ledger that is no longer used.
     let may_hold_a_ledger = stored.is_some_and(|record| record.spec.shared)
         && tracked.term.ledger.as_ref().is_none_or(|ledger| ledger.held);
     let wanted = Record {
+        holdings: holdings::of(subject, members.as_deref().unwrap_or_default()),
         spec: RecordSpec {
             format: FORMAT,
             binding_uid: binding.uid,
@@ -51,15 +55,16 @@ pub fn update(subject: BindingInGroup, rules: &RuleRequests) -> Option<Record> {
             intent,
             writer: term,
             reconciled_at: cx.wall,
-            targets: members.map(|members| members.iter().copied().collect()),
-            target_count: members.map(|members| members.len() as i64),
+            target_count: members.as_ref().map(|members| members.len() as i64),
+            targets: members,
             slices: tracked.desired().slices.clone(),
             endpoints_changed_at: tracked.desired().changed_at,
             drift_streak: subject.owned_group().map_or(0, |group| group.drift_streak),
             conditions: conditions(subject, state, known_group.is_some()),
         },
     };
-    let is_needed = tracked.term.record.in_doubt || stored.is_none_or(|stored| is_outdated(stored, &wanted));
+    let is_needed = tracked.term.record.in_doubt
+        || stored.is_none_or(|stored| is_outdated(stored, &wanted) || holdings::are_outdated(stored, &wanted, subject));
     is_needed.then_some(wanted)
 }
 
@@ -92,6 +97,12 @@ fn conditions(subject: BindingInGroup, state: Problem, knows_its_group: bool) ->
     }
     if knows_its_group && let Some(problem) = tracked.brake_problem() {
         add(ConditionKind::Braked, problem);
+    }
+    if let Some(problem) = waits::for_replacements(subject) {
+        add(ConditionKind::Waiting, problem);
+    }
+    if let Some(problem) = waits::foreign_targets(subject) {
+        add(ConditionKind::ForeignTargets, problem);
     }
     let is_too_long_for_a_gate = cx.config.webhook.enabled && key.name.as_str().len() > LONGEST_GATE_NAME;
     if let (Ok(spec), Some(group)) = (&binding.spec, &tracked.assignment.claim)

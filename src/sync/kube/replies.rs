@@ -64,10 +64,13 @@ fn take_in_ledger(
     {
         current.targets = known.targets.clone();
     }
-    if ledger::lists_a_stranger(&current, subject)
-        && let Some(arn) = subject.tracked.arn().cloned()
-    {
-        groups.read_required(&arn);
+    if let Some(arn) = subject.tracked.arn().cloned() {
+        if current.version.is_some() && ledger::is_inherited(&current, subject) {
+            current.targets = groups.ledger_inherited(&arn, &current.targets);
+            current.is_inherited = true;
+        } else if ledger::lists_a_stranger(&current, subject) {
+            groups.read_required(&arn);
+        }
     }
     bindings.ledger_answered(key, current);
 

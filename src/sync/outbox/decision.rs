@@ -58,6 +58,10 @@ pub enum HoldReason {
     OldQuicId,
     /// The brake keeps targets that would otherwise go.
     Brake,
+    /// Unwanted targets stay until a wanted one is healthy.
+    LastWorkingTargets,
+    /// Targets that are not the binding's own stay.
+    ForeignTargets,
     /// LBC has not had its chance yet, or the change is left to it.
     LbcsTurn,
     /// The binding needs its finalizer first.

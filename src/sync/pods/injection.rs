@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    cluster::View,
+    cluster::{View, labels::LabelSet},
     model::{Name, Reason, TargetType},
     sync::{
         binding::Bindings,
@@ -20,11 +20,12 @@ pub fn gates_for_new_pod(
     groups: &Groups,
     cx: &Context,
 ) -> Vec<Name> {
+    let labels = &LabelSet::from(labels.clone());
     let local = bindings.in_namespace(namespace).filter_map(|tracked| groups.of_binding(&tracked.key, bindings, cx));
     local.filter(|subject| would_register(*subject, labels)).map(|subject| subject.key.name.clone()).collect()
 }
 
-fn would_register(subject: BindingInGroup, labels: &BTreeMap<String, String>) -> bool {
+fn would_register(subject: BindingInGroup, labels: &LabelSet) -> bool {
     let BindingInGroup { cx, key, binding, tracked, .. } = subject;
     let Ok(spec) = &binding.spec else { return false };
     let is_of_pods = tracked.target_type().or(spec.target_type) == Some(TargetType::Ip);

@@ -16,14 +16,14 @@ use super::{
     outbox::{KubeJob, KubeWork, Outbox},
 };
 use crate::{
-    aws::{Health, Member},
+    aws::Member,
     cluster::{
         Error, View,
         objects::Truth,
         pod::Gate,
         requests::{Answer, Ask, NodeChoice},
     },
-    model::{Instant, Name, ObjectKey, Target, Uid},
+    model::{Health, Instant, Name, ObjectKey, Target, Uid},
     schedule::Queue,
 };
 
@@ -51,7 +51,7 @@ fn gate_of(member: Option<&Member>, cx: &Context) -> Gate {
         Health::Healthy => Truth::True,
         Health::Unchecked if opens_unchecked => Truth::True,
         Health::NotReported => Truth::Unknown,
-        Health::NotHealthy | Health::Unchecked => Truth::False,
+        Health::Initial | Health::Unhealthy | Health::Unchecked | Health::Unavailable => Truth::False,
     };
     gate(status, &member.reason, &member.description)
 }
@@ -84,15 +84,15 @@ impl Gates {
         lbc: &Lbc,
         cx: &Context,
     ) {
-        for tracked in group.managers(bindings) {
-            for pod in &tracked.gated_pods {
+        for seat in group.seats(bindings) {
+            for pod in seat.gated_pods() {
                 if lbc.gate_turn(&group.term.lbc, pod.since, cx).is_none_or(|turn| turn > sent) {
                     continue;
                 }
                 let gates = pod.targets.iter().map(|target| gate_of(members.get(target), cx));
                 let Some(worst) = gates.min_by_key(|gate| gate.status == Truth::True) else { continue };
                 if worst.status == Truth::True || cx.policy.gates == GatePolicy::Manage {
-                    self.patches.want(GateKey::new(&tracked.key, &pod.name), pod.uid, worst, cx.now);
+                    self.patches.want(GateKey::new(&seat.tracked.key, &pod.name), pod.uid, worst, cx.now);
                 }
             }
         }

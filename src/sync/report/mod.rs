@@ -10,7 +10,7 @@ use super::{
     catalog::Catalog,
     context::Context,
     dispatch::Scheduler,
-    group::{BindingInGroup, Groups},
+    group::{BindingInGroup, Group, Groups},
     kube::KubeTasks,
     lbc::Lbc,
     problem::problem,
@@ -51,7 +51,8 @@ impl<'a> Reporter<'a> {
         let mut finished = 0;
         let mut total = 0;
         for subject in self.subjects().filter(|subject| focus.is_none_or(|focus| focus == subject.key)) {
-            let is_read = subject.group.is_some_and(|group| group.members.trusted().is_some());
+            let has_members = |group: &Group| group.members.trusted().is_some();
+            let is_read = subject.group.is_some_and(has_members) && subject.destination.is_none_or(has_members);
             if is_read || subject.tracked.assignment.leaves_targets_behind || problem(subject, self.rules).is_some() {
                 finished += 1;
             }
@@ -84,6 +85,10 @@ impl<'a> Reporter<'a> {
         let is_at_rest = subject.managed_group().is_some_and(|group| {
             group.is_in_sync() && !group.wants_intent(now) && group.term.lbc.unchecked_change().is_none()
         });
-        if is_at_rest && !is_retrying { BindingState::Synced } else { BindingState::Pending }
+        if is_at_rest && !is_retrying && subject.destination.is_none() {
+            BindingState::Synced
+        } else {
+            BindingState::Pending
+        }
     }
 }

@@ -2,10 +2,14 @@
 
 use super::Reporter;
 use crate::{
-    api::view::{BindingState, BindingView, Candidate, Explanation, LastPass, Overview},
+    api::view::{BindingState, BindingView, Candidate, DestinationView, Explanation, LastPass, Overview},
     model::{ObjectKey, Operation, Problem, Reason, Target},
-    plan::Verdict,
-    sync::{group::BindingInGroup, problem::problem},
+    plan::{Stay, Verdict},
+    sync::{
+        group::{BindingInGroup, Group},
+        problem::problem,
+        waits,
+    },
 };
 
 impl Reporter<'_> {
@@ -24,8 +28,17 @@ impl Reporter<'_> {
                     continue;
                 }
                 let wanted = desired.contains(member);
-                let why = if wanted { "wanted by another binding" } else { "registered, but not of this Service" };
+                let why = match group.roster.get(member) {
+                    Some(_) if wanted => "wanted by another binding",
+                    Some(_) => "registered, but not of this Service",
+                    None => "not registered by this binding",
+                };
                 candidates.push(Candidate { name: None, target: Some(*member), wanted, why: why.into() });
+            }
+            for candidate in &mut candidates {
+                if let Some(stay) = candidate.target.and_then(|target| group.stays.get(&target)) {
+                    candidate.why = format!("{}: {}", why_it_stays(*stay), candidate.why).into();
+                }
             }
         }
         Some(Explanation { binding: self.view(subject), candidates })
@@ -36,10 +49,15 @@ impl Reporter<'_> {
         let state = self.state(subject);
         let working = if state == BindingState::Synced { Reason::Synced } else { Reason::Syncing };
         let problem = problem(subject, self.rules).unwrap_or_else(|| Problem::new(working, ""));
-        let pending = |operation| match subject.owned_group() {
+        let pending = |group: Option<&Group>, operation| match group.filter(|it| it.ownership.owner() == Some(key)) {
             Some(group) => group.diff.pending(operation).keys().copied().collect(),
             None => Vec::new(),
         };
+        let destination = subject.destination.map(|group| DestinationView {
+            target_group: group.arn.clone(),
+            register: pending(Some(group), Operation::Register),
+            deregister: pending(Some(group), Operation::Deregister),
+        });
         let last_pass = group.and_then(|group| group.last_verdict).map(|(verdict, at)| LastPass {
             at,
             skipped: matches!(verdict, Verdict::Skip(_)),
@@ -56,12 +74,23 @@ impl Reporter<'_> {
             target_group: tracked.arn().cloned(),
             wanted: tracked.desired().targets.len(),
             registered: subject.members().map(|members| members.len()),
-            register: pending(Operation::Register),
-            deregister: pending(Operation::Deregister),
+            register: pending(group, Operation::Register),
+            deregister: pending(group, Operation::Deregister),
             out_of_sync_seconds: out_of_sync.map(|stretch| (self.cx.now - stretch.since).as_secs_f64()),
             brake: tracked.brake_problem().map(|problem| problem.message),
+            waiting: waits::for_replacements(subject).map(|problem| problem.message),
+            foreign_targets: waits::foreign_targets(subject).map(|problem| problem.message),
+            destination,
             last_pass,
         }
+    }
+}
+
+fn why_it_stays(stay: Stay) -> &'static str {
+    match stay {
+        Stay::Unread | Stay::LastWorking => "kept until a wanted target is healthy",
+        Stay::Foreign => "kept as a foreign target",
+        Stay::Frozen => "kept until the binding is mended",
     }
 }
 

@@ -1,10 +1,7 @@
 //! Readiness gates, while the watch on pods lags behind the patches.
 
 use super::*;
-use crate::{
-    aws::{Health, Member},
-    model::Reason,
-};
+use crate::{aws::Member, model::Health, model::Reason};
 
 fn gated_pod(version: u64, status: &str) -> Change {
     let mut gated = pod(1);
@@ -33,7 +30,7 @@ fn a_gate_that_was_opened_is_not_patched_again_while_the_watch_shows_it_closed()
     let mut rig = Rig::new(vec![gated_pod(1, "False")]);
     rig.poll(Health::Healthy);
     assert_eq!(rig.gate.take(), Some(Truth::True));
-    for health in [Health::NotHealthy, Health::Healthy] {
+    for health in [Health::Initial, Health::Healthy] {
         rig.poll(health);
         assert_eq!(rig.gate, None);
     }
@@ -51,7 +48,7 @@ fn a_gate_that_someone_closed_again_is_opened_again() {
 
 #[test]
 fn only_a_patch_that_leaves_the_gate_closed_depends_on_the_pods_version() {
-    for (health, expected) in [(Health::NotHealthy, Some(Version(7))), (Health::Healthy, None)] {
+    for (health, expected) in [(Health::Initial, Some(Version(7))), (Health::Healthy, None)] {
         let mut rig = Rig::new(vec![gated_pod(7, "False")]);
         rig.delays = |ask| matches!(ask, Ask::SetGate { .. });
         rig.poll(health);
@@ -64,7 +61,7 @@ fn a_patch_that_lost_to_another_write_is_repeated_only_once_the_watch_shows_that
     for watch_is_first in [false, true] {
         let mut rig = Rig::new(vec![gated_pod(7, "False")]);
         rig.delays = |ask| matches!(ask, Ask::SetGate { .. });
-        rig.poll(Health::NotHealthy);
+        rig.poll(Health::Initial);
         let (job, _) = rig.delayed.remove(0);
         if watch_is_first {
             rig.see(gated_pod(8, "False"));

@@ -127,6 +127,8 @@ fn the_intent_of_a_frozen_group_is_not_restamped() {
     let mut misfit = binding("web");
     let mut open = record("web", 1, &[1, 2]);
     misfit["spec"]["targetType"] = json!("instance");
+    // With targets of its own there, it would read the group to take the dead ones out.
+    open["status"]["targets"] = Value::Null;
     open["status"]["intent"] = json!({"term": "earlier/1"});
     let mut rig = Rig::new(vec![applied(Change::Binding, &misfit), applied(Change::Record, &open)]);
     rig.assert_idle_for(10_000);
@@ -195,7 +197,7 @@ impl Rig {
 fn a_ledger_that_an_earlier_term_asked_for_is_read_again() {
     let mut rig = Rig::new(vec![shared()]);
     rig.lead(2, 3600);
-    rig.show_ledger(Ledger::default().with([target(1), target(2)].into(), true));
+    rig.show_ledger(Ledger::default().with(uid(7), [target(1), target(2)].into(), true));
     assert!(matches!(rig.ledgers[..], [(_, LedgerAsk::Get)]), "{:?}", rig.ledgers);
 }
 
@@ -212,7 +214,7 @@ fn no_ledger_is_made_for_a_binding_that_the_last_leader_let_go() {
 
 #[test]
 fn a_ledger_is_read_again_once_the_last_leaders_writes_have_landed() {
-    let ledger = Ledger::default().with([target(1), target(2)].into(), true);
+    let ledger = Ledger::default().with(uid(7), [target(1), target(2)].into(), true);
     let mut rig = Rig::succeed(vec![shared()]);
     rig.show_ledger(ledger.clone());
     rig.wait(9950);

@@ -30,7 +30,7 @@ use crate::{
     },
     config::Config,
     leader::{Fence, Leadership, lbc::LbcLease},
-    model::{Arn, Instant, Now, ObjectKey, Operation, Term, Timestamp, Version},
+    model::{Arn, Health, Instant, Now, ObjectKey, Operation, Term, Timestamp, Version},
     security_groups::{RuleRequest, Update},
 };
 
@@ -262,6 +262,13 @@ impl Rig {
     fn read(&mut self, pods: &[u32]) {
         let job = self.expect(Call::Members(Arn::parse(&arn("web")).unwrap()));
         self.give(Input::Aws(job, Ok(members(pods))));
+    }
+
+    fn read_health(&mut self, pods: &[(u32, Health)]) {
+        let job = self.expect(Call::Members(Arn::parse(&arn("web")).unwrap()));
+        let member =
+            |(pod, health): &(u32, Health)| (target(*pod), aws::Member { health: *health, ..Default::default() });
+        self.give(Input::Aws(job, Ok(Reply::Members(pods.iter().map(member).collect()))));
     }
 
     fn assert_idle_for(&mut self, milliseconds: u64) {

@@ -109,7 +109,8 @@ fn a_renamed_port_keeps_its_targets_while_the_slices_catch_up() {
     rig.assert_idle_for(25_000);
     assert!(rig.snapshots.is_empty());
     rig.wait(6000);
-    assert_eq!(rig.snapshots.len(), 1, "a port that the slices never get must not hold them for ever");
+    rig.read_health(&[(1, Health::Healthy), (2, Health::Unhealthy)]);
+    assert_eq!(rig.snapshots.len(), 1, "a port that the slices never get holds only the targets that work");
 }
 
 #[test]

@@ -32,6 +32,8 @@ pub struct Proxy {
 struct Link {
     state: State,
     round_trip: Duration,
+    /// How many more bytes each direction of a connection carries.
+    ration: Option<usize>,
     /// Counted so that a cut closes connections even when it is restored at once.
     cuts: u64,
     /// Counted so that a connection can tell whether it is older than the last one.
@@ -84,9 +86,14 @@ impl Proxy {
         });
     }
 
-    /// Ends a hold or a cut.
+    /// Ends a hold, but stalls each connection again once it has carried so many more bytes.
+    pub fn ration(&self, bytes: usize) {
+        self.link.send_modify(|link| (link.state, link.ration) = (State::Open, Some(bytes)));
+    }
+
+    /// Ends a hold, a ration or a cut.
     pub fn restore(&self) {
-        self.link.send_modify(|link| link.state = State::Open);
+        self.link.send_modify(|link| (link.state, link.ration) = (State::Open, None));
     }
 
     /// The open connections stay open and carry nothing, as when a NAT forgets them. New ones work.
@@ -182,13 +189,16 @@ impl Relay {
     }
 
     async fn deliver(&self, mut line: mpsc::Receiver<Chunk>, mut to: WriteHalf<'_>) -> io::Result<()> {
+        let mut rationed = 0;
         while let Some(Chunk { due, bytes }) = line.recv().await {
             // A timer rounds up to the next millisecond, even when its time has passed.
             if due > Instant::now() {
                 sleep_until(due).await;
             }
-            self.until(|link| link.state == State::Open).await;
-            to.write_all(&bytes?).await?;
+            self.until(|link| link.state == State::Open && link.ration.is_none_or(|ration| rationed < ration)).await;
+            let bytes = bytes?;
+            rationed = if self.link.borrow().ration.is_some() { rationed + bytes.len() } else { 0 };
+            to.write_all(&bytes).await?;
         }
         to.shutdown().await
     }

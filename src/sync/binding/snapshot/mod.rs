@@ -51,6 +51,7 @@ impl TrackedBinding {
             return true;
         }
         let rests_on_a_lack = self.assignment.leaving
+            || self.assignment.destination.is_some()
             || self.indexed.backend != Backend::Found
             || (self.indexed.slices.is_empty() && self.target_type() == Some(TargetType::Ip))
             || !self.indexed.unknown_pods.is_empty();
@@ -58,8 +59,16 @@ impl TrackedBinding {
         let rests_on_a_witness = has_witnesses && self.indexed.unready.iter().any(|holder| holder.target == target);
         let rests_on_a_node = target.address().is_none()
             || self.indexed.out_for_node.binary_search_by_key(&target, |(it, _)| *it).is_ok();
+        let is_doubtful = rests_on_a_lack || rests_on_a_witness || rests_on_a_node;
         operation == Operation::Deregister
-            && (rests_on_a_lack || rests_on_a_witness || rests_on_a_node || !self.term.snapshot.vouches_for(&cx.index))
+            && (is_doubtful || !self.term.snapshot.vouches_for(&cx.index) || self.is_selected_but_unlisted(target, cx))
+    }
+
+    /// The slices may be ahead of the Service, whose new selector would call for a wait.
+    fn is_selected_but_unlisted(&self, target: Target, cx: &Context) -> bool {
+        let is_selected =
+            self.service.as_ref().is_some_and(|service| cx.index.selected_pod(service, &target).is_some());
+        is_selected && !self.indexed.excluded.iter().any(|(listed, _)| listed.id == target.id)
     }
 
     /// The targets that the binding wants in a snapshot.
@@ -95,7 +104,7 @@ impl Bindings {
             nodes.extend(&more.nodes);
         }
         let nodes_are_vouched = self.term.nodes_vouched == Some(cx.index.feeds.outages());
-        let may_lack_a_node = tracked.target_type() == Some(TargetType::Instance) && !nodes_are_vouched;
+        let may_lack_a_node = tracked.has_an_instance_group() && !nodes_are_vouched;
         let nodes = if may_lack_a_node || nodes.len() > MOST_NAMED_NODES {
             NodeChoice::All
         } else {
@@ -120,8 +129,18 @@ impl Bindings {
             tracked.term.crd_is_going = true;
             return binding.deleting;
         }
-        let identity = |it: &Binding| (it.uid, it.generation, it.deleting, it.keeps_targets, it.podless);
+        let identity = |it: &Binding| (it.uid, it.generation, it.deleting, it.keeps_targets, it.adopts, it.podless);
         if snapshot.binding.as_ref().map(identity) != Some(identity(binding)) {
+            return false;
+        }
+        // Which pods are still selected is always taken from the index.
+        let indexed_service = tracked.service.as_ref().and_then(|service| cx.index.service(service));
+        if snapshot
+            .service
+            .as_ref()
+            .zip(indexed_service)
+            .is_some_and(|(fresh, indexed)| fresh.selector != indexed.selector)
+        {
             return false;
         }
         if let Some(nodes) = &snapshot.nodes {
@@ -143,7 +162,7 @@ impl Bindings {
             tracked.term.snapshot.writes_asked().filter(|(_, target)| is_agreed(target)).collect();
 
         let confirms_a_write = !confirmed.is_empty();
-        let agrees = fresh.targets == tracked.indexed.targets && fresh.slices == tracked.indexed.slices;
+        let agrees = fresh.has_same_targets(&tracked.indexed) && fresh.slices == tracked.indexed.slices;
         let check = &mut tracked.term.snapshot;
         // If the index moved while the snapshot was under way, either could be the newer.
         let is_conclusive = agrees || !check.index_has_moved();

@@ -62,6 +62,10 @@ impl View for FreshView<'_> {
         self.index.pod_at(namespace, address)
     }
 
+    fn services_on(&self, node_port: u16) -> Vec<(&ObjectKey, &Service)> {
+        self.index.services_on(node_port)
+    }
+
     fn node(&self, name: &Name) -> Option<&Node> {
         match (&self.snapshot.nodes, self.snapshot.named_nodes.get(name)) {
             (Some(nodes), _) => nodes.get(name),

@@ -45,7 +45,7 @@ impl<T> NextCall<T> {
 pub struct NextCalls {
     pub write: NextCall<Write>,
     pub read: NextCall<ReadRank>,
-    /// When to read the health of targets whose pods wait on a gate.
+    /// When to read the health of targets whose pods wait on a gate, or that decide whether others stay.
     pub poll: Option<Instant>,
     /// A read to see whether LBC has made a change.
     pub check: Option<CheckRank>,
@@ -89,7 +89,10 @@ impl<'a> CallPlanner<'a> {
             calls.check = self.check();
             calls.read = self.read(queued_read, calls.check.is_some());
             if calls.read.ready().is_none() {
-                calls.poll = self.poll();
+                // The health of a new target says nothing before it is registered.
+                let is_registering = calls.write.ready().is_some_and(|write| write.operation == Operation::Register);
+                let of_waits = self.group.term.waits.next_poll(self.group.read_at, self.cx).filter(|_| !is_registering);
+                calls.poll = self.gate_poll().into_iter().chain(of_waits).min();
             }
         }
         calls
@@ -114,9 +117,13 @@ impl<'a> CallPlanner<'a> {
         match (&calls.write, &calls.read) {
             (NextCall::Ready(write), _) => write.prerequisites.first().map(|prerequisite| prerequisite.why),
             (NextCall::Blocked(why), _) | (NextCall::Idle, NextCall::Blocked(why)) => Some(*why),
-            (NextCall::Idle, _) => {
-                self.managers().any(|tracked| tracked.desired().braking.is_some()).then_some(HoldReason::Brake)
-            }
+            (NextCall::Idle, _) if self.group.awaits_replacements() => Some(HoldReason::LastWorkingTargets),
+            (NextCall::Idle, _) if !self.group.roster.foreign().is_empty() => Some(HoldReason::ForeignTargets),
+            (NextCall::Idle, _) => self
+                .group
+                .seats(self.bindings)
+                .any(|seat| seat.desired().braking.is_some())
+                .then_some(HoldReason::Brake),
         }
     }
 
@@ -128,6 +135,7 @@ impl<'a> CallPlanner<'a> {
             group.members.recheck_at(),
             group.term.read_failures.backoff.waiting(cx.now),
             group.term.refusals.next_retry(cx.now),
+            group.term.waits.health_goes_stale_at(),
         ];
         match group.ownership {
             Ownership::Abandoned => return None,

@@ -52,15 +52,15 @@ impl CallPlanner<'_> {
     /// A lost record may have held an intent. A read that nothing waits for is put off until one is enough.
     fn may_have_lost_an_intent(&self) -> bool {
         let owner = self.group.ownership.owner().and_then(|key| self.cx.index.binding(key));
-        let was_served = owner.is_some_and(|owner| owner.observed_generation.is_some());
+        let was_served = owner.is_some_and(|owner| owner.has_been_served());
         was_served && self.cx.earlier_writes_show_at().is_some_and(|at| at > self.cx.now)
     }
 
     /// When the group is next to be read for a pod's sake. Only a registered target can turn healthy.
-    pub(super) fn poll(&self) -> Option<Instant> {
+    pub(super) fn gate_poll(&self) -> Option<Instant> {
         let Self { cx, lbc, group, .. } = *self;
         let members = group.members.trusted()?;
-        let gated = self.managers().flat_map(|tracked| &tracked.gated_pods);
+        let gated = group.seats(self.bindings).flat_map(|seat| seat.gated_pods());
         let waiting_since = gated.filter(|pod| pod.is_registered(members)).map(|pod| pod.since);
         let newest = waiting_since.clone().max()?;
         let turn = lbc.gate_turn(&group.term.lbc, waiting_since.min()?, cx)?;

@@ -5,7 +5,7 @@ use crate::{
     model::{Instant, ObjectKey, Operation, Safeguard, Target, Targets},
     schedule::WriteRank,
     sync::{
-        binding::TrackedBinding,
+        binding::{Seat, TrackedBinding},
         outbox::{HoldReason, KubeTask, WriteReason},
     },
 };
@@ -87,6 +87,11 @@ impl CallPlanner<'_> {
         if targets.iter().any(is_confirmed) {
             targets.retain(is_confirmed);
         }
+        // The same goes for what the record has announced.
+        let is_announced = |target: &Target| self.is_announced(operation, target);
+        if targets.iter().any(is_announced) {
+            targets.retain(is_announced);
+        }
         let mut most = refusals.batch_limit(operation, &targets, cx.now).ok_or(HoldReason::Backoff)?;
         if refusals.is_making_room() {
             // One old target stays until a new one is in.
@@ -143,8 +148,12 @@ impl CallPlanner<'_> {
         if !binding.has_finalizer() {
             require(KubeTask::Finalizer, HoldReason::Finalizer);
         }
+        let seat = tracked.seat_in(&group.arn);
+        let is_owner = group.ownership.owner() == Some(&tracked.key);
+        let lacks_an_intent = (is_owner || seat.is_destination()) && !self.intent_stands(tracked);
+        let is_unannounced = is_owner && !targets.iter().all(|target| self.is_announced(operation, target));
         // A deletion is its own intent.
-        if group.ownership.owner() == Some(&tracked.key) && !binding.deleting && !self.intent_stands(tracked) {
+        if !binding.deleting && (lacks_an_intent || is_unannounced) {
             require(KubeTask::Record, HoldReason::Intent);
         }
         if tracked.is_behind_record(cx) || !targets.iter().all(|target| tracked.is_confirmed(operation, *target, cx)) {
@@ -153,7 +162,7 @@ impl CallPlanner<'_> {
             // The last leader may have let it go, and then nothing would ever remove these targets.
             require(KubeTask::Binding, HoldReason::BindingCheck);
         }
-        if group.is_shared && !ledger_allows(tracked, operation, targets) {
+        if group.is_shared && !ledger_allows(seat, operation, targets) {
             require(KubeTask::Ledger, HoldReason::Ledger);
         }
         all
@@ -165,20 +174,36 @@ impl CallPlanner<'_> {
             return true;
         }
         let (Some(record), Some(term)) = (self.cx.own_record(&owner.key), self.cx.role.term()) else { return false };
-        let is_of_this_group = record.spec.target_group.as_ref().is_some_and(|group| group.arn == self.group.arn);
+        let arn = &self.group.arn;
+        let is_shown = if record.is_about(arn) {
+            record.has_intent_of(term)
+        } else {
+            record.holdings_in(arn).is_some() && record.status.writer == *term
+        };
         // A write of the record that is under way, or of unknown fate, could be the one that closes it.
         let may_close = owner.term.record.in_doubt || owner.attempts.is_running(KubeTask::Record);
-        record.has_intent_of(term) && is_of_this_group && !may_close
+        is_shown && !may_close
+    }
+
+    /// Whether the next leader would know the target as ours. In a shared group the ledgers see to that.
+    fn is_announced(&self, operation: Operation, target: &Target) -> bool {
+        let Self { cx, group, .. } = *self;
+        let record = group.ownership.owner().and_then(|owner| cx.own_record(owner));
+        operation == Operation::Deregister
+            || group.is_shared
+            || record.is_some_and(|record| record.vouches_for(&group.arn, target))
+            || Safeguard::Intent.is_removed()
     }
 }
 
 /// In a shared group, a target is in its binding's ledger from before it is registered until after it is out.
-fn ledger_allows(tracked: &TrackedBinding, operation: Operation, targets: &[Target]) -> bool {
+fn ledger_allows(seat: Seat, operation: Operation, targets: &[Target]) -> bool {
+    let tracked = seat.tracked;
     let Some(ledger) = &tracked.term.ledger else { return false };
     // A write of the ledger that is under way may be taking these very targets off it.
     if tracked.attempts.is_running(KubeTask::Ledger) {
         return false;
     }
-    let mut wanted = targets.iter().filter(|target| tracked.desired().targets.contains(target));
+    let mut wanted = targets.iter().filter(|target| seat.desired().targets.contains(target));
     operation == Operation::Deregister || wanted.all(|target| ledger.targets.contains(target))
 }

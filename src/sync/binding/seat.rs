@@ -1,0 +1,137 @@
+//! A binding as one of its groups sees it. It has a second seat only during a move.
+
+use std::sync::LazyLock;
+
+use super::{
+    TrackedBinding,
+    gated::GatedPod,
+    moving::{Destination, DestinationTask},
+};
+use crate::{
+    model::{Access, Arn, GroupInfo, Reason},
+    plan::{Backend, Desired},
+};
+
+#[derive(Clone, Copy)]
+pub struct Seat<'a> {
+    pub tracked: &'a TrackedBinding,
+    /// `None` for its seat in the group that it claims.
+    destination: Option<&'a Destination>,
+}
+
+/// How far a binding decides about a group's targets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Say {
+    Full,
+    /// What it wants is not known, or not allowed. But its dead targets must still go.
+    DeadTargetsOnly,
+    None,
+}
+
+/// What a group has taken in of a binding.
+#[derive(Debug, Default)]
+pub struct SeatState {
+    /// It is leaving, and the read that a cleanup starts with has been asked for.
+    pub cleanup_began: bool,
+    /// Someone else has written or deleted the record, and the group has not taken that in yet.
+    pub record_changed_elsewhere: bool,
+}
+
+impl TrackedBinding {
+    /// The groups in which it has a seat.
+    pub fn arns(&self) -> impl Iterator<Item = &Arn> {
+        self.arn().into_iter().chain(self.destination_arn())
+    }
+
+    pub fn destination_arn(&self) -> Option<&Arn> {
+        self.assignment.destination.as_ref().map(|destination| &destination.group.arn)
+    }
+
+    pub fn seat_in(&self, arn: &Arn) -> Seat<'_> {
+        Seat { tracked: self, destination: self.assignment.destination.as_ref().filter(|it| it.group.arn == *arn) }
+    }
+
+    pub(super) fn seat_state_mut(&mut self, arn: &Arn) -> &mut SeatState {
+        if self.destination_arn() == Some(arn) { &mut self.at_destination } else { &mut self.at_claim }
+    }
+}
+
+impl<'a> Seat<'a> {
+    pub fn is_destination(&self) -> bool {
+        self.destination.is_some()
+    }
+
+    pub fn state(&self) -> &'a SeatState {
+        if self.is_destination() { &self.tracked.at_destination } else { &self.tracked.at_claim }
+    }
+
+    pub fn group(&self) -> Option<&'a GroupInfo> {
+        self.destination.map(|destination| &*destination.group).or(self.tracked.assignment.claim.as_deref())
+    }
+
+    pub fn access(&self) -> &'a Access {
+        self.destination.map_or(&self.tracked.assignment.access, |destination| &destination.access)
+    }
+
+    /// Whether its targets are to come out of the group.
+    pub fn is_leaving(&self) -> bool {
+        self.destination.map_or(self.tracked.assignment.leaving, Destination::is_given_up)
+    }
+
+    /// Whether it is leaving the group, or will once its destination takes over.
+    pub fn is_on_its_way_out(&self) -> bool {
+        self.is_leaving() || (!self.is_destination() && self.awaits_a_move())
+    }
+
+    /// Whether the health of this group's targets decides when the binding's move ends.
+    pub fn awaits_a_move(&self) -> bool {
+        let destination = self.tracked.assignment.destination.as_ref();
+        destination.is_some_and(|it| it.task == DestinationTask::Fill && !it.has_taken_over)
+    }
+
+    pub fn say(&self) -> Say {
+        match self.destination.map(|destination| destination.task) {
+            Some(DestinationTask::Fill) if self.planned().backend == Backend::NoNodePort => Say::DeadTargetsOnly,
+            Some(DestinationTask::Fill | DestinationTask::Empty) => Say::Full,
+            Some(DestinationTask::Freeze) => Say::DeadTargetsOnly,
+            Some(DestinationTask::LeaveBehind) => Say::None,
+            None => self.say_in_claim(),
+        }
+    }
+
+    fn say_in_claim(&self) -> Say {
+        let assignment = &self.tracked.assignment;
+        if assignment.undecided || assignment.leaves_targets_behind {
+            return Say::None;
+        }
+        let is_its_own_fault = match &assignment.frozen {
+            None if self.planned().backend != Backend::NoNodePort => return Say::Full,
+            None => true,
+            Some(problem) => {
+                matches!(problem.reason, Reason::InvalidSpec | Reason::TargetGroupMismatch | Reason::Forbidden)
+            }
+        };
+        if is_its_own_fault && assignment.has_held_claim && !assignment.leaving {
+            Say::DeadTargetsOnly
+        } else {
+            Say::None
+        }
+    }
+
+    /// The targets that it wants in the group.
+    pub fn desired(&self) -> &'a Desired {
+        if self.say() == Say::Full { self.planned() } else { &NOTHING }
+    }
+
+    /// Only the claimed group opens gates.
+    pub fn gated_pods(&self) -> &'a [GatedPod] {
+        if self.is_destination() { &[] } else { &self.tracked.gated_pods }
+    }
+
+    fn planned(&self) -> &'a Desired {
+        let desired = self.tracked.desired();
+        if self.is_destination() { desired.at_destination.as_deref().unwrap_or(&NOTHING) } else { desired }
+    }
+}
+
+static NOTHING: LazyLock<Desired> = LazyLock::new(Desired::default);

@@ -1,0 +1,67 @@
+//! What a binding's record should say of whose its group's targets are, and whether the stored one does.
+
+use crate::{
+    api::{
+        holdings::{Destination, GroupHoldings, Holdings},
+        record::Record,
+    },
+    model::{Operation, Target},
+    sync::group::{BindingInGroup, Group},
+};
+
+/// A longer list is cut, since an object's annotations may not exceed 256 KiB.
+const LONGEST_LIST: usize = 1000;
+
+/// `listed` are the members that `status.targets` will have.
+pub fn of(subject: BindingInGroup, listed: &[Target]) -> Option<Box<Holdings>> {
+    let destination = subject.tracked.assignment.destination.as_ref().map(|destination| Destination {
+        target_group: destination.group.clone(),
+        has_taken_over: destination.has_taken_over,
+        there: in_group(subject, subject.destination, &[]),
+    });
+    let holdings = Holdings { here: in_group(subject, subject.group, listed), destination };
+    (holdings != Holdings::default()).then(|| Box::new(holdings))
+}
+
+fn in_group(subject: BindingInGroup, group: Option<&Group>, listed: &[Target]) -> GroupHoldings {
+    let Some(group) = group.filter(|group| group.ownership.owner() == Some(subject.key)) else {
+        return GroupHoldings::default();
+    };
+    let mut holdings = GroupHoldings::default();
+    for own in group.roster.own() {
+        let is_unlisted = if group.is_shared {
+            own.lacks_a_ledger
+        } else {
+            own.may_be_registered && listed.binary_search(&own.target).is_err()
+        };
+        if is_unlisted {
+            holdings.unconfirmed.insert(own.target);
+        }
+        if group.stays.contains_key(&own.target) && holdings.kept.len() < LONGEST_LIST {
+            holdings.kept.insert(own.target, own.backer.uid());
+        }
+    }
+    if !group.is_shared && group.wants_intent(subject.cx.now) {
+        holdings.unconfirmed.extend(group.diff.pending(Operation::Register).keys().take(LONGEST_LIST));
+    }
+    holdings.foreign.extend(group.roster.foreign().keys().take(LONGEST_LIST));
+    holdings
+}
+
+/// While a group is being written to, only what the next leader could not do without is worth a write.
+pub fn are_outdated(stored: &Record, wanted: &Record, subject: BindingInGroup) -> bool {
+    let stage = |record: &Record| record.destination().map(|it| (it.target_group.clone(), it.has_taken_over));
+    let is_outdated_in = |group: &Group| {
+        let (Some((_, old)), Some((_, new))) = (stored.holdings_in(&group.arn), wanted.holdings_in(&group.arn)) else {
+            return false;
+        };
+        if !group.wants_intent(subject.cx.now) {
+            return old != new;
+        }
+        let is_another_terms = !wanted.is_about(&group.arn) && stored.status.writer != wanted.status.writer;
+        is_another_terms
+            || new.unconfirmed.iter().any(|target| !stored.vouches_for(&group.arn, target))
+            || new.kept.keys().any(|target| !old.kept.contains_key(target))
+    };
+    stage(stored) != stage(wanted) || subject.group.into_iter().chain(subject.destination).any(is_outdated_in)
+}
