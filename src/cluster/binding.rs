@@ -33,6 +33,7 @@ pub struct Binding {
     pub access: Access,
     /// Others put targets in the group too. Taken as true when the spec is unreadable.
     pub shared: bool,
+    pub is_readable: bool,
     /// Its targets stay when it leaves their group.
     pub keeps_targets: bool,
     /// Targets that others put in its group count as its own.
@@ -149,6 +150,7 @@ impl Compact for Binding {
             group: group.clone().ok(),
             access: access.unwrap_or_default(),
             shared: !wire.as_ref().is_ok_and(|wire| wire.multi_cluster_target_group != Some(true)),
+            is_readable: wire.is_ok(),
             keeps_targets,
             adopts,
             podless,

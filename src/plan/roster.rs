@@ -55,7 +55,7 @@ struct Exit {
     /// Some other target was wanted from before then.
     was_preceded: bool,
     /// Some wanted target has been a member for as long as this one.
-    had_a_peer: bool,
+    has_a_peer: bool,
     is_still_selected: bool,
     was_read: bool,
 }
@@ -86,7 +86,7 @@ impl Own {
     /// needs a member as old as itself, or a swap in two steps would go unchecked.
     pub fn is_covered(&self) -> bool {
         let Standing::Unwanted(exit) = self.standing else { return false };
-        !self.is_kept && (exit.had_a_peer || (exit.was_preceded && exit.is_still_selected))
+        !self.is_kept && (exit.has_a_peer || (exit.was_preceded && exit.is_still_selected))
     }
 
     pub fn health_since_unwanted(&self) -> Option<Health> {
@@ -196,6 +196,8 @@ impl Roster {
             }
             own.is_kept = true;
         }
+        // A standby may remember more than the leader, but it must not come to another verdict.
+        self.own.retain(|own| own.may_be_registered || own.is_wanted() || !holdings.foreign.contains(&own.target));
         for target in &holdings.foreign {
             self.disclaim(target);
         }
@@ -232,12 +234,16 @@ impl Roster {
 
     fn follow_members(&mut self, update: &Update) {
         for own in &mut self.own {
-            if update.members.is_some_and(|members| members.contains(&own.target)) {
-                own.joined.get_or_insert(update.now);
-                own.may_be_registered = true;
-            } else if update.is_settled {
-                own.start_afresh();
-                own.may_be_registered = false;
+            match update.members.map(|members| members.contains(&own.target)) {
+                Some(true) => {
+                    own.joined.get_or_insert(update.now);
+                    own.may_be_registered = true;
+                }
+                Some(false) => {
+                    own.start_afresh();
+                    own.may_be_registered &= !update.is_settled;
+                }
+                None => {}
             }
         }
         let Some(read) = update.health else { return };
@@ -261,21 +267,17 @@ impl Roster {
         let one_predates = others().any(|own| own.standing != Standing::Wanted { since: update.now });
 
         for own in self.own.iter_mut().filter(|own| !update.wanted.contains_key(&own.target)) {
-            let has_a_peer = match own.joined {
-                Some(joined) => oldest_member.is_some_and(|oldest| oldest <= joined),
-                None => oldest_member.is_some() && own.is_wanted(),
-            };
             let mut exit = match own.standing {
                 Standing::Unwanted(exit) => exit,
                 Standing::New | Standing::Wanted { .. } => Exit {
                     since: update.now,
                     was_preceded: one_predates,
-                    had_a_peer: false,
+                    has_a_peer: false,
                     is_still_selected: false,
                     was_read: false,
                 },
             };
-            exit.had_a_peer |= has_a_peer;
+            exit.has_a_peer = oldest_member.zip(own.joined).is_some_and(|(oldest, joined)| oldest <= joined);
             exit.is_still_selected = (update.is_still_selected)(own);
             exit.was_read |= update.health.is_some();
             own.standing = Standing::Unwanted(exit);

@@ -128,6 +128,16 @@ impl Checker {
         self.holder.filter(|holder| self.terms.get(holder).is_some_and(|term| term.contains(&now)))
     }
 
+    /// A process that lags may register in the new group what it would have in the old.
+    pub fn binding_moved(&mut self, old: usize, new: usize) {
+        let existed =
+            self.pasts.get(&old).into_iter().flatten().filter_map(|(it, past)| Some((*it, past.existed_until?)));
+        for (target, until) in existed.collect::<Vec<_>>() {
+            let past = self.pasts.entry(new).or_default().entry(target).or_default();
+            past.existed_until = past.existed_until.max(Some(until));
+        }
+    }
+
     pub fn has_seen(&self, group: usize, target: &Target) -> bool {
         self.past(group, target).is_some()
     }

@@ -79,6 +79,7 @@ impl Sim {
         let old = std::mem::replace(&mut state.group, new);
         state.former_groups.insert(old);
         note!(self, "the binding {} names group {new}", self.world.apps[app].key);
+        self.checker.binding_moved(old, new);
         self.mark_last_working(app, old, &serving);
         self.edit_binding(app, |binding| binding.generation += 1);
     }

@@ -26,10 +26,12 @@ use crate::{
 fn describe(key: &ObjectKey, ask: &Ask) -> String {
     let what = match ask {
         Ask::PutRecord { record, over } => format!(
-            "PutRecord over {:?}, intent {:?}, targets {:?}",
+            "PutRecord over {:?}, intent {:?}, targets {:?}, holdings {}, conditions {:?}",
             over.map(|version| version.0),
             record.status.intent.as_ref().map(|intent| intent.term.to_string()),
             record.status.targets.as_ref().map(list),
+            serde_json::json!(record.holdings),
+            Vec::from_iter(record.status.conditions.iter().map(|condition| &condition.reason)),
         ),
         Ask::Ledger(LedgerAsk::Put(ledger)) => format!("PutLedger {}, held {}", list(&ledger.targets), ledger.held),
         Ask::Publish(notice) => format!("Publish {:?}", notice.reason),

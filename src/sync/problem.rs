@@ -1,6 +1,6 @@
 //! Why a binding is not, or cannot get, in sync. Its record, its Events and the admin port all show this.
 
-use super::{group::BindingInGroup, outbox::KubeTask, rules::RuleRequests, waits};
+use super::{binding::group_in_use, group::BindingInGroup, outbox::KubeTask, rules::RuleRequests, waits};
 use crate::{
     model::{Problem, Reason},
     plan::Backend,
@@ -23,6 +23,9 @@ pub fn problem(subject: BindingInGroup, rules: &RuleRequests) -> Option<Problem>
 
 fn conflict(subject: BindingInGroup) -> Option<Problem> {
     let rival = subject.rival()?;
+    if subject.destination.is_some() {
+        return Some(group_in_use(rival));
+    }
     let message = format!(
         "the older binding {rival} manages this target group: delete one of the two, or set multiClusterTargetGroup on both"
     );

@@ -21,7 +21,7 @@ async fn drift_is_repaired_and_counted_and_a_fight_is_reported() -> Result<()> {
     assert_eq!(record(&bed, &app).await, written, "an audit that found nothing wrote the record");
 
     for round in 1..=3 {
-        bed.aws.set_members(app.arn(), [app.pods()[0].target(), Target::new("10.9.9.9", 80)]);
+        bed.aws.set_members(app.arn(), [app.pods()[0].target()]);
         app.wait_in_sync().await?;
         assert_eq!(metric(&daemon, "tgsync_drift_total", &[]).await, f64::from(round));
     }

@@ -146,9 +146,12 @@ async fn the_other_controllers_checkpoint_voids_the_record_and_is_emptied() -> R
     let app = app(&bed, "web", 2).await?;
     stop(&leader(&bed, "a").await?).await?;
     patch(&app.bindings(), "web", json!({"metadata": {"annotations": {CHECKPOINT: "digest"}}})).await?;
-    bed.aws.set_members(app.arn(), [Target::new("10.9.9.9", 80)]);
+    bed.aws.set_members(app.arn(), []);
+    register_by_hand(&bed, app.arn(), &[Target::new("10.9.9.9", 80)], Health::Unhealthy);
 
-    let _daemon = leader(&bed, "b").await?;
+    let daemon = leader(&bed, "b").await?;
+    app.wait_in_sync().await?;
+    daemon.wait_settled().await?;
     assert_eq!(bed.aws.members(app.arn()), app.wanted());
     assert_eq!(binding(&app).await["metadata"]["annotations"][CHECKPOINT], "");
     Ok(())

@@ -106,10 +106,12 @@ async fn an_ordinary_rollout_and_a_scale_to_zero_cost_no_read() -> Result<()> {
         app.publish(&app.pods()[1..]).await?;
         app.wait_in_sync().await?;
     }
-    app.scale(0).await?;
-    app.wait_in_sync().await?;
+    for pods in [1, 0] {
+        app.scale(pods).await?;
+        app.wait_in_sync().await?;
+    }
     let (add, remove) = (Action::RegisterTargets, Action::DeregisterTargets);
-    assert_eq!(actions_on(&bed, &app, mark), [add, remove, add, remove, remove]);
+    assert_eq!(actions_on(&bed, &app, mark), [add, remove, add, remove, remove, remove]);
     Ok(())
 }
 

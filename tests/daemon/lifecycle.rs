@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Service;
 use crate::support::*;
 
 #[tokio::test]
-async fn deleting_a_binding_empties_its_group_and_keeps_foreign_finalizers() -> Result<()> {
+async fn deleting_a_binding_takes_its_targets_out_and_keeps_foreign_finalizers() -> Result<()> {
     let bed = bed().await?;
     let app = app(&bed, "web", 2).await?;
     patch(&app.bindings(), "web", json!({"metadata": {"finalizers": ["example.com/keep"]}})).await?;
@@ -24,7 +24,7 @@ async fn deleting_a_binding_empties_its_group_and_keeps_foreign_finalizers() -> 
         binding(&app).await["metadata"]["finalizers"] == json!(["example.com/keep"])
     })
     .await?;
-    assert_eq!(bed.aws.members(app.arn()), [].into());
+    assert_eq!(bed.aws.members(app.arn()), [Target::new("10.9.9.9", 80)].into());
     Ok(())
 }
 
@@ -70,8 +70,7 @@ async fn a_binding_moves_to_another_group_only_once_that_one_exists() -> Result<
 
     let next = bed.aws.create_group(GroupSpec::ip("next"));
     wait_members(&bed, &next, app.wanted()).await?;
-    assert_eq!(bed.aws.members(app.arn()), [].into());
-    Ok(())
+    wait_members(&bed, app.arn(), []).await
 }
 
 #[tokio::test]

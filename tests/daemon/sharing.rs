@@ -67,6 +67,7 @@ async fn the_other_controllers_ledger_is_taken_over_and_ownership_is_stored_befo
     let (left_behind, foreign) = (Target::new("10.9.9.1", 80), Target::new("10.9.9.2", 80));
     bed.aws.set_members(&arn, [left_behind, foreign.clone()]);
     let app = sharer(&bed, "web", 1, &arn).await?;
+    mark_as_served(&app).await?;
     let inherited = json!({"metadata": {"name": "aws-lbc-targets-web"}, "data": {"targets": "10.9.9.1:80,fd00::1:80"}});
     app.api::<ConfigMap>().create(&Default::default(), &serde_json::from_value(inherited)?).await?;
 
@@ -76,10 +77,11 @@ async fn the_other_controllers_ledger_is_taken_over_and_ownership_is_stored_befo
     assert!(listed(&app).await.is_superset(&spelled(&app.wanted())) && listed(&app).await.contains("10.9.9.1:80"));
     held.release();
     daemon.wait_settled().await?;
-    assert_eq!(bed.aws.members(&arn), app.wanted().into_iter().chain([foreign]).collect());
+    assert_eq!(bed.aws.members(&arn), app.wanted().into_iter().chain([foreign.clone()]).collect());
     assert_eq!(listed(&app).await, spelled(&app.wanted()));
 
-    // Without the flag the binding owns the whole group, and the ConfigMap is only left behind.
+    // Without the flag another's target goes once it fails, and the ConfigMap is only left behind.
+    bed.aws.set_health(&arn, &foreign, Health::Unhealthy);
     patch(&app.bindings(), "web", json!({"spec": {"multiClusterTargetGroup": false}})).await?;
     wait_members(&bed, &arn, app.wanted()).await?;
     until("the ConfigMap is let go", async || ledger(&app).await.is_some_and(|it| it.metadata.finalizers.is_none()))

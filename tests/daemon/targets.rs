@@ -16,7 +16,6 @@ use crate::support::*;
 async fn a_group_follows_its_pods_and_registers_before_it_deregisters() -> Result<()> {
     let bed = bed().await?;
     let app = app(&bed, "web", 3).await?;
-    bed.aws.set_members(app.arn(), [Target::new("10.9.9.9", 80)]);
     let daemon = leader(&bed, "a").await?;
     assert_eq!(bed.aws.members(app.arn()), app.wanted());
 

@@ -26,6 +26,8 @@ pub struct Assignment {
     pub access: Access,
     /// Its record shows it to have had targets there, or did so before it was deleted.
     pub has_held_claim: bool,
+    /// It shares its groups. A spec that cannot be read changes nothing about that.
+    pub shares: bool,
     /// The second group that it holds during a move.
     pub destination: Option<Destination>,
     /// The claimed group is to be emptied: the binding is being deleted, or its destination has taken over.
@@ -85,6 +87,8 @@ impl Resolver<'_> {
             _ => self.resolve_permitted(out),
         };
         assignment.has_held_claim = assignment.claim.as_ref().is_some_and(|group| self.has_held(&group.arn));
+        let as_recorded = cx.own_record(&tracked.key).filter(|_| !binding.is_readable).map(|record| record.spec.shared);
+        assignment.shares = as_recorded.unwrap_or(binding.shared);
         assignment.leaves_targets_behind = assignment.leaving && self.keeps_targets();
         assignment
     }

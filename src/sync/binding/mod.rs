@@ -19,6 +19,7 @@ use std::collections::BTreeMap;
 
 use assignment::Resolver;
 use dependents::Dependents;
+pub use moving::group_in_use;
 pub use seat::{Say, Seat};
 pub use tasks::TaskOutcome;
 pub use tracked::TrackedBinding;

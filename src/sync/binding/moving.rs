@@ -118,10 +118,14 @@ impl Resolver<'_> {
         if (occupant.shared && self.binding.shared) || !occupant.group.as_ref()?.matches(&group.arn) {
             return None;
         }
-        let message =
-            format!("the binding {key} manages the newly named group, so the old one is kept: delete one of the two");
-        Some(Problem::new(Reason::TargetGroupInUse, message))
+        Some(group_in_use(&key))
     }
+}
+
+pub fn group_in_use(by: &ObjectKey) -> Problem {
+    let message =
+        format!("the binding {by} manages the newly named group, so the old one is kept: delete one of the two");
+    Problem::new(Reason::TargetGroupInUse, message)
 }
 
 impl Bindings {

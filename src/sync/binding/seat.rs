@@ -128,7 +128,8 @@ impl<'a> Seat<'a> {
         if self.is_destination() { &[] } else { &self.tracked.gated_pods }
     }
 
-    fn planned(&self) -> &'a Desired {
+    /// What it would want if it had a full say.
+    pub fn planned(&self) -> &'a Desired {
         let desired = self.tracked.desired();
         if self.is_destination() { desired.at_destination.as_deref().unwrap_or(&NOTHING) } else { desired }
     }

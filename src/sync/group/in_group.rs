@@ -50,10 +50,17 @@ impl<'a> BindingInGroup<'a> {
         self.group?.members.known()
     }
 
-    /// The older binding that keeps this one from its group.
+    /// Whether it claims the group that its spec names, and has no other.
+    pub fn is_settled_in_its_group(&self) -> bool {
+        let is_named =
+            self.binding.group.as_ref().zip(self.tracked.arn()).is_some_and(|(named, arn)| named.matches(arn));
+        is_named && self.destination.is_none()
+    }
+
+    /// The binding that keeps this one from its group, or in a move from its destination.
     pub fn rival(&self) -> Option<&'a ObjectKey> {
-        let group = self.group?;
-        if group.is_shared && self.binding.shared {
+        let group = self.destination.or(self.group)?;
+        if group.is_shared && self.tracked.assignment.shares {
             return None;
         }
         group.ownership.owner().filter(|owner| *owner != self.key)

@@ -72,12 +72,16 @@ impl<'a> Claimant<'a> {
         (is_forbidden, self.seat.is_destination(), self.binding.created_at, self.is_newcomer, self.key())
     }
 
+    fn shares(&self) -> bool {
+        self.seat.tracked.assignment.shares
+    }
+
     fn can_share(&self) -> bool {
-        self.binding.shared && self.seat.say() != Say::None
+        self.shares() && self.seat.say() != Say::None
     }
 
     fn can_take_whole(&self) -> bool {
-        !self.binding.shared && self.seat.say() == Say::Full
+        !self.shares() && self.seat.say() == Say::Full
     }
 }
 
@@ -93,7 +97,7 @@ impl Group {
         let Some(oldest) = claimants.first() else {
             return std::mem::replace(&mut self.ownership, Ownership::Abandoned);
         };
-        let is_shared = oldest.binding.shared;
+        let is_shared = oldest.shares();
         let mut staying = claimants.iter().filter(|claimant| !claimant.seat.is_on_its_way_out());
         let heir = if is_shared {
             staying.chain(&claimants).find(|claimant| claimant.can_share())

@@ -52,7 +52,12 @@ impl Groups {
         group.pass_members_to_brakes(bindings, cx, work);
         self.cues.set(arn, group.decide_removals(&owner, bindings, cx));
         group.update_wait(bindings, cx);
+        let was_unchecked = group.term.lbc.unchecked_change().is_some();
         group.update_diff(since, bindings, lbc, cx);
+        // The roster can now forget what LBC turned out not to have registered.
+        if was_unchecked && group.term.lbc.unchecked_change().is_none() {
+            work.refresh(arn);
+        }
         // A binding that is to be planned again may yet want what the diff would remove.
         if !group.ownership.managers().iter().any(|key| work.will_replan(key)) {
             group.time_out_of_sync(cx, out);

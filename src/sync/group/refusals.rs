@@ -32,6 +32,7 @@ pub struct Refusals {
 /// The search for a bad target that AWS did not name.
 #[derive(Clone, Copy, Debug)]
 struct Search {
+    operation: Operation,
     batch_size: usize,
     last_batch_passed: bool,
 }
@@ -54,6 +55,13 @@ impl Refusals {
         self.is_full
     }
 
+    /// Lack of room is all that is wrong.
+    pub fn is_only_full(&self) -> bool {
+        self.is_full
+            && self.quarantine.is_empty()
+            && self.operations[Operation::Deregister as usize].problem().is_none()
+    }
+
     pub fn is_making_room(&self) -> bool {
         self.make_room
     }
@@ -67,7 +75,7 @@ impl Refusals {
             return Some(1);
         }
         match self.search {
-            Some(search) if !self.make_room => Some(search.batch_size),
+            Some(search) if search.operation == operation => Some(search.batch_size),
             _ => Some(usize::MAX),
         }
     }
@@ -75,7 +83,7 @@ impl Refusals {
     pub fn succeeded(&mut self, operation: Operation) {
         self.operations[operation as usize] = Failures::default();
         self.is_full = false;
-        if let Some(search) = &mut self.search {
+        if let Some(search) = self.search.as_mut().filter(|search| search.operation == operation) {
             // Two good batches in a row mean that whatever was wrong is behind us.
             if search.last_batch_passed {
                 search.batch_size = search.batch_size.saturating_mul(2);
@@ -108,7 +116,7 @@ impl Refusals {
                 }
             }
             ErrorKind::Invalid | ErrorKind::TooManyTargets if batch.len() > 1 => {
-                self.search = Some(Search { batch_size: batch.len() / 2, last_batch_passed: false });
+                self.search = Some(Search { operation, batch_size: batch.len() / 2, last_batch_passed: false });
             }
             ErrorKind::TooManyTargets if can_make_room => self.make_room = true,
             _ => self.operations[operation as usize].record(error, action, &cx.config.retry, cx.now),

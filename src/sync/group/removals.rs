@@ -51,7 +51,9 @@ impl Group {
         let mut unwanted = Vec::new();
         for own in self.roster.unwanted_mut().filter(|own| members.contains(&own.target)) {
             let mut kind = Kind::Dead;
-            if let Some(backer) = liveness.living_backer(&own.target, own.backer) {
+            // A snapshot may have shown a frozen binding a pod that the index still lacks.
+            let is_planned = seats.iter().any(|seat| seat.planned().targets.contains(&own.target));
+            if let Some(backer) = liveness.living_backer(&own.target, own.backer).or(is_planned.then_some(own.backer)) {
                 own.backer = backer;
                 // Its absence may be passing, and is waited out before any read.
                 let is_in_grace = seats.iter().any(|seat| seat.tracked.gives_grace_to(&own.target, cx.now));

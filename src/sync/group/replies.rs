@@ -65,7 +65,10 @@ impl Groups {
         }
         // Beside LBC, a change that is still open explains any surprise.
         let expects_change = cx.policy.runs_beside_lbc && group.oldest_open_change().is_some();
-        let counts_as_audit = job.purpose == Purpose::Audit && group.members.is_certain() && !expects_change;
+        // The polls for foreign targets put the audit off, and so stand in for it.
+        let is_routine =
+            job.purpose == Purpose::Audit || (job.purpose == Purpose::Gate && !group.roster.foreign().is_empty());
+        let counts_as_audit = is_routine && group.members.is_certain() && !expects_change;
 
         let was_known = group.members.known().is_some();
         let surprises = group.members.read(listed, sent);

@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use super::{ownership::Ownership, refusals::Refusals, waits::Waits, zones::Zones};
 use crate::{
-    model::{Access, Arn, Instant, ObjectKey, Problem, Target, Targets, Timestamp},
+    model::{Access, Arn, Instant, ObjectKey, Operation, Problem, Target, Targets, Timestamp},
     plan::{Diff, Members, Roster, Stay, Verdict},
     sync::{
         binding::{Bindings, Seat, TrackedBinding},
@@ -177,6 +177,14 @@ impl Group {
 
     /// Why AWS keeps failing or refusing its calls, if it does.
     pub fn aws_problem(&self) -> Option<Problem> {
-        self.term.read_failures.problem().cloned().or_else(|| self.term.refusals.problem())
+        let refusal = || self.term.refusals.problem().filter(|_| !self.will_have_room());
+        self.term.read_failures.problem().cloned().or_else(refusal)
+    }
+
+    /// Whether the group is full only of targets that are to go, now or once the first replacement works.
+    fn will_have_room(&self) -> bool {
+        let has_removals = !self.diff.pending(Operation::Deregister).is_empty();
+        let is_replacing = self.awaits_replacements() && self.members.known().is_some_and(|members| members.len() > 1);
+        self.term.refusals.is_only_full() && (has_removals || is_replacing)
     }
 }

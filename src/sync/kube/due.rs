@@ -174,7 +174,7 @@ fn observed_generation(subject: BindingInGroup, rules: &RuleRequests) -> Option<
     let generation = subject.binding.generation;
     if subject.binding.observed_generation == Some(generation)
         || !subject.group?.is_in_sync()
-        || subject.destination.is_some()
+        || !subject.is_settled_in_its_group()
         || subject.tracked.term.ledger.as_ref().is_some_and(|ledger| ledger.is_inherited)
         || !rules.are_settled(subject.key)
     {

@@ -58,8 +58,9 @@ pub fn are_outdated(stored: &Record, wanted: &Record, subject: BindingInGroup) -
         if !group.wants_intent(subject.cx.now) {
             return old != new;
         }
-        let is_another_terms = !wanted.is_about(&group.arn) && stored.status.writer != wanted.status.writer;
-        is_another_terms
+        // A write to a destination waits for this term to have written the record, as for an intent.
+        let is_destination = !wanted.is_about(&group.arn);
+        (is_destination && !group.diff.is_empty() && stored.status.writer != wanted.status.writer)
             || new.unconfirmed.iter().any(|target| !stored.vouches_for(&group.arn, target))
             || new.kept.keys().any(|target| !old.kept.contains_key(target))
     };

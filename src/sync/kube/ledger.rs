@@ -15,11 +15,11 @@ pub fn next_request(subject: BindingInGroup) -> Option<LedgerAsk> {
     let is_sharing = groups.clone().next().is_some();
     let Some(ledger) = tracked.term.ledger.as_deref() else {
         let was_shared = subject.cx.own_record(subject.key).is_some_and(|record| record.spec.shared);
-        let needs_cleanup = if binding.shared { binding.deleting } else { was_shared };
+        let needs_cleanup = if tracked.assignment.shares { binding.deleting } else { was_shared };
         return (is_sharing || needs_cleanup).then_some(LedgerAsk::Get);
     };
     let release = ledger.held.then(|| LedgerAsk::Put(ledger.with(binding.uid, ledger.targets.clone(), false)));
-    if !binding.shared {
+    if !tracked.assignment.shares {
         return release;
     }
     if binding.deleting && subject.has_cleaned_up() {
@@ -79,7 +79,7 @@ pub fn lists_a_stranger(current: &Ledger, subject: BindingInGroup) -> bool {
 /// Whether a ledger that has just been read is another binding's, as one from a backup is. Its name does not tell.
 pub fn is_inherited(current: &Ledger, subject: BindingInGroup) -> bool {
     let binding = subject.binding;
-    binding.shared
+    subject.tracked.assignment.shares
         && !binding.has_been_served()
         && current.written_for != Some(binding.uid)
         && !current.targets.is_empty()

@@ -29,7 +29,7 @@ pub fn update(subject: BindingInGroup, rules: &RuleRequests) -> Option<Record> {
         return None;
     }
     let is_synced = intent.is_none()
-        && subject.destination.is_none()
+        && subject.is_settled_in_its_group()
         && rules.are_settled(key)
         && known_group.is_some_and(Group::is_in_sync);
     let state = problem.unwrap_or_else(|| Problem::new(if is_synced { Reason::Synced } else { Reason::Syncing }, ""));
@@ -49,7 +49,7 @@ pub fn update(subject: BindingInGroup, rules: &RuleRequests) -> Option<Record> {
             binding_generation: binding.generation,
             target_group: tracked.assignment.claim.clone(),
             assisted: cx.policy.targets == TargetRules::Lbc,
-            shared: binding.shared || may_hold_a_ledger,
+            shared: tracked.assignment.shares || may_hold_a_ledger,
         },
         status: RecordStatus {
             intent,

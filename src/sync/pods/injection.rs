@@ -32,6 +32,8 @@ fn would_register(subject: BindingInGroup, labels: &LabelSet) -> bool {
     let selects = cx.index.service(&key.sibling(&spec.service)).is_some_and(|service| service.selects(labels));
     // A standby looks up no tags, and goes by what the leader found.
     let is_forbidden = tracked.assignment.undecided && cx.is_recorded_as(key, Reason::Forbidden);
-    let has_a_say = tracked.assignment.frozen.is_none() && !is_forbidden && subject.rival().is_none();
+    let has_a_say = tracked.assignment.frozen.is_none()
+        && !is_forbidden
+        && (subject.rival().is_none() || subject.managed_group().is_some());
     !binding.deleting && is_of_pods && selects && has_a_say
 }

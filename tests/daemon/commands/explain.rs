@@ -30,7 +30,9 @@ async fn it_gives_the_reason_and_health_of_each_target_and_the_last_pass() -> Re
     web.publish(&[old.clone(), new.clone()].concat()).await?;
     web.delete_pods(&new[1..]).await?;
     let stray = Target::new("10.9.9.9", 80);
-    bed.aws.set_members(web.arn(), [old[0].target(), old[1].target(), stray]);
+    bed.aws.set_members(web.arn(), [old[0].target(), old[1].target()]);
+    register_by_hand(&bed, web.arn(), &[stray], Health::Unhealthy);
+    register_by_hand(&bed, web.arn(), &[Target::new("10.9.9.8", 80)], Health::Healthy);
     bed.aws.set_health(web.arn(), &old[0].target(), Health::Healthy);
     bed.aws.set_health(web.arn(), &old[1].target(), Health::Unhealthy);
     let mark = bed.aws.journal_len();
@@ -40,7 +42,9 @@ async fn it_gives_the_reason_and_health_of_each_target_and_the_last_pass() -> Re
     assert_has(line(&old[1].name), &[" in ", " unhealthy (Target."]);
     assert_has(line(&new[0].name), &[" in ", "not registered register"]);
     assert_has(line(&new[1].name), &[" out ", "pod", "not registered -"]);
-    assert_has(line("- 10.9.9.9:80"), &["out registered, but not of this Service", "deregister"]);
+    assert_has(line("- 10.9.9.9:80"), &["out not registered by this binding", "deregister"]);
+    assert_has(line("- 10.9.9.8:80"), &["out kept as a foreign target", " healthy -"]);
+    assert_has(line("Foreign"), &["10.9.9.8:80", "tgsync.dev/adopt"]);
     assert_has(line("Last pass"), &["would be run", "(targets_differ"]);
     assert_eq!(
         (actions_on(&bed, &web, mark), actions_on(&bed, &other, mark)),

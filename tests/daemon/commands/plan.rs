@@ -35,15 +35,22 @@ async fn it_foretells_exactly_what_the_daemon_then_does() -> Result<()> {
     assert_has(&shell.run("plan").await?.text(0), &["Nothing to do for 5 bindings in all namespaces."]);
 
     // The records still call the first group right, and know nothing of what is done to it.
-    bed.aws.set_members(right.arn(), right.wanted().into_iter().chain([foreign.clone()]));
+    set_health(&bed, right.arn(), right.wanted(), Health::Healthy);
+    register_by_hand(&bed, right.arn(), std::slice::from_ref(&foreign), Health::Healthy);
+    assert_has(&shell.run("plan").await?.text(0), &["shop/right ForeignTargets: ", "10.9.9.9:80"]);
+    bed.aws.set_health(right.arn(), &foreign, Health::Unhealthy);
     assert_has(&shell.run("plan").await?.text(2), &["shop/right right deregister 10.9.9.9:80\n"]);
     right.preregister();
     let name = |arn: &str| json!({"spec": {"targetGroupARN": arn}});
     patch(&right.bindings(), "right", name(&bed.aws.create_group(GroupSpec::ip("next")))).await?;
-    assert_has(&shell.run("plan").await?.text(2), &["shop/right right deregister", "shop/right it is moving to"]);
+    let moving = shell.run("plan").await?.text(2);
+    assert_has(&moving, &["shop/right next register", "shop/right Waiting: the old group"]);
+    assert!(!moving.contains("right deregister"), "{moving}");
     patch(&right.bindings(), "right", name(right.arn())).await?;
     swap_pod(&web).await?;
+    let replaced = first.pods();
     swap_pod(&first).await?;
+    first.delete_pods(&replaced).await?;
     second.scale(1).await?;
     delete_binding(&going).await?;
     let mark = bed.aws.journal_len();
@@ -120,7 +127,8 @@ async fn it_never_calls_a_binding_fine_that_it_could_not_evaluate() -> Result<()
     grant(&bed, "tenant", None, rule("nodes")).await?;
     grant(&bed, "tenant", Some("zone"), rule("*")).await?;
     shell.kubeconfig("tenant", &bed, |it| it["users"][0]["user"]["as"] = "tenant".into())?;
-    assert_has(&shell.run("plan -n zone --kubeconfig tenant").await?.text(2), &["Only namespace zone could be listed"]);
+    let partial = shell.run("plan -n zone --kubeconfig tenant").await?.text(0);
+    assert_has(&partial, &["Only namespace zone could be listed", "zone/late ForeignTargets: nothing is written"]);
 
     // The config's rules apply: assist keeps away from a binding that LBC has not adopted.
     bed.aws.set_members(web.arn(), []);

@@ -22,6 +22,8 @@ async fn the_leader_reads_the_group_again_and_drops_no_wanted_target() -> Result
     // Someone has swapped a target in each group, and no audit is there to notice.
     let (stray, missing) = (idle.pods()[0].target(), web.pods()[0].target());
     bed.aws.set_members(web.arn(), web.wanted().into_iter().filter(|it| *it != missing).chain([stray.clone()]));
+    set_health(&bed, web.arn(), [web.pods()[1].target()], Health::Healthy);
+    bed.aws.set_health(web.arn(), &stray, Health::Unhealthy);
     bed.aws.set_members(&arn, first.wanted().into_iter().chain([stray.clone()]));
     let (mark, no_aws) = (bed.aws.journal_len(), Shell::of(&bed).await?.without("AWS_ACCESS"));
     let (mended, shared, unchanged) = tokio::try_join!(
