@@ -18,6 +18,7 @@ pub enum Action {
     DescribeNetworkInterfaces,
     AuthorizeSecurityGroupIngress,
     RevokeSecurityGroupIngress,
+    UpdateSecurityGroupRuleDescriptionsIngress,
     AssumeRole,
 }
 
@@ -36,6 +37,7 @@ impl Action {
                 | Self::DescribeNetworkInterfaces
                 | Self::AuthorizeSecurityGroupIngress
                 | Self::RevokeSecurityGroupIngress
+                | Self::UpdateSecurityGroupRuleDescriptionsIngress
         )
     }
 }
@@ -76,6 +78,10 @@ pub enum Request {
         group: String,
         rules: Vec<Rule>,
     },
+    UpdateSecurityGroupRuleDescriptionsIngress {
+        group: String,
+        rules: Vec<Rule>,
+    },
     AssumeRole(RoleRequest),
 }
 
@@ -94,6 +100,9 @@ impl Request {
             Self::DescribeNetworkInterfaces(_) => Action::DescribeNetworkInterfaces,
             Self::AuthorizeSecurityGroupIngress { .. } => Action::AuthorizeSecurityGroupIngress,
             Self::RevokeSecurityGroupIngress { .. } => Action::RevokeSecurityGroupIngress,
+            Self::UpdateSecurityGroupRuleDescriptionsIngress { .. } => {
+                Action::UpdateSecurityGroupRuleDescriptionsIngress
+            }
             Self::AssumeRole(_) => Action::AssumeRole,
         }
     }
@@ -104,9 +113,9 @@ impl Request {
             Self::RegisterTargets { group, targets }
             | Self::DeregisterTargets { group, targets }
             | Self::DescribeTargetHealth { group, targets } => Some((group, targets)),
-            Self::AuthorizeSecurityGroupIngress { group, .. } | Self::RevokeSecurityGroupIngress { group, .. } => {
-                Some((group, &[]))
-            }
+            Self::AuthorizeSecurityGroupIngress { group, .. }
+            | Self::RevokeSecurityGroupIngress { group, .. }
+            | Self::UpdateSecurityGroupRuleDescriptionsIngress { group, .. } => Some((group, &[])),
             _ => None,
         }
     }

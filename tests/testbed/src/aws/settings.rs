@@ -33,7 +33,7 @@ pub struct Settings {
     pub ec2: Option<Quota>,
     /// In its place, each listing of instances, interfaces or security groups with neither filter nor paging.
     pub ec2_unfiltered: Option<Quota>,
-    /// AuthorizeSecurityGroupIngress and RevokeSecurityGroupIngress, each on its own.
+    /// The actions that change a security group's rules, each on its own.
     pub ec2_writes: Option<Quota>,
     /// AssumeRole.
     pub sts: Option<Quota>,

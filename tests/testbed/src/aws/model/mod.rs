@@ -124,6 +124,9 @@ impl Model {
             Request::RevokeSecurityGroupIngress { group, rules } => {
                 self.ec2.revoke(account, group, rules).map(|()| Reply::Done)
             }
+            Request::UpdateSecurityGroupRuleDescriptionsIngress { group, rules } => {
+                self.ec2.update_descriptions(account, group, rules).map(|()| Reply::Done)
+            }
             Request::AssumeRole(request) => self.roles.assume(now, who, request, settings).map(Reply::Credentials),
         }
     }

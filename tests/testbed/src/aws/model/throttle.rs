@@ -22,7 +22,7 @@ enum Bucket {
 }
 
 impl Bucket {
-    const ALL: [Self; 14] = [
+    const ALL: [Self; 15] = [
         Self::Account,
         Self::Registration,
         Self::Reads,
@@ -37,6 +37,7 @@ impl Bucket {
         Self::Ec2Unfiltered(Action::DescribeNetworkInterfaces),
         Self::Ec2Write(Action::AuthorizeSecurityGroupIngress),
         Self::Ec2Write(Action::RevokeSecurityGroupIngress),
+        Self::Ec2Write(Action::UpdateSecurityGroupRuleDescriptionsIngress),
     ];
 
     fn charged_for(action: Action, unfiltered: bool) -> Vec<Self> {
@@ -53,7 +54,9 @@ impl Bucket {
             | Action::DescribeNetworkInterfaces => {
                 vec![if unfiltered { Self::Ec2Unfiltered(action) } else { Self::Ec2Read(action) }]
             }
-            Action::AuthorizeSecurityGroupIngress | Action::RevokeSecurityGroupIngress => vec![Self::Ec2Write(action)],
+            Action::AuthorizeSecurityGroupIngress
+            | Action::RevokeSecurityGroupIngress
+            | Action::UpdateSecurityGroupRuleDescriptionsIngress => vec![Self::Ec2Write(action)],
         }
     }
 

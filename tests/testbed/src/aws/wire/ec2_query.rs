@@ -16,6 +16,9 @@ pub(super) fn decode(form: &Form) -> Result<Request, ApiError> {
             Request::AuthorizeSecurityGroupIngress { group: group()?, rules: rules(form)? }
         }
         "RevokeSecurityGroupIngress" => Request::RevokeSecurityGroupIngress { group: group()?, rules: rules(form)? },
+        "UpdateSecurityGroupRuleDescriptionsIngress" => {
+            Request::UpdateSecurityGroupRuleDescriptionsIngress { group: group()?, rules: rules(form)? }
+        }
         _ => return Err(form.unknown_action()),
     })
 }

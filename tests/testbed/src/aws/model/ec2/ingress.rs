@@ -40,6 +40,13 @@ pub(super) fn revoke(held: &mut BTreeSet<Rule>, rules: &[Rule]) -> Result<(), Ap
     Ok(())
 }
 
+/// A rule that comes without a description loses the one that it had.
+pub(super) fn update_descriptions(held: &mut BTreeSet<Rule>, rules: &[Rule]) -> Result<(), ApiError> {
+    revoke(held, rules)?;
+    held.extend(rules.iter().cloned());
+    Ok(())
+}
+
 fn check(rules: &[Rule]) -> Result<(), ApiError> {
     if rules.is_empty() {
         return Err(ApiError::missing_parameter("ipPermissions"));

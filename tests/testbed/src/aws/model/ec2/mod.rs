@@ -108,6 +108,10 @@ impl Ec2 {
         ingress::revoke(&mut self.visible_group(account, id)?.rules, rules)
     }
 
+    pub fn update_descriptions(&mut self, account: &str, id: &str, rules: &[Rule]) -> Result<(), ApiError> {
+        ingress::update_descriptions(&mut self.visible_group(account, id)?.rules, rules)
+    }
+
     fn visible_group(&mut self, account: &str, id: &str) -> Result<&mut SecurityGroup, ApiError> {
         self.security_groups.get_mut(id).filter(|_| account == ACCOUNT).ok_or_else(|| SecurityGroup::not_found(id))
     }

@@ -36,6 +36,19 @@ impl Cloud {
 }
 
 #[test]
+fn only_a_rule_that_exists_takes_a_new_description() {
+    let mut cloud = Cloud::new(Settings::default());
+    let group = cloud.model.create_security_group("nodes".into(), &[]);
+    let described = |port, text: &str| Rule { description: Some(text.into()), ..rule(port, "10.0.0.0/8") };
+    let update = |rule| Request::UpdateSecurityGroupRuleDescriptionsIngress { group: group.clone(), rules: vec![rule] };
+    cloud.call(authorize(&group, &[described(80, "old")])).unwrap();
+    assert_eq!(cloud.call(update(described(81, "new"))), failed("InvalidPermission.NotFound"));
+    assert_eq!(cloud.call(update(described(80, &"x".repeat(256)))), failed("InvalidParameterValue"));
+    assert_eq!(cloud.call(update(described(80, "new"))), Ok(Reply::Done));
+    assert_eq!(cloud.model.rules(&group), [described(80, "new")].into());
+}
+
+#[test]
 fn rules_change_all_or_not_at_all() {
     let mut cloud = Cloud::new(Settings::default());
     let group = cloud.model.create_security_group("nodes".into(), &[]);
