@@ -53,10 +53,6 @@ pub fn ignored(binding: &Binding, spec: &Spec, group: &GroupInfo, too_long_for_a
             "podless endpoints have no effect on an instance group: remove the annotation",
         ),
         (
-            binding.keeps_targets && spec.ingress.is_some(),
-            "tgsync.dev/keep-targets does not keep the rules of spec.networking: make those elsewhere first",
-        ),
-        (
             too_long_for_a_gate && group.target_type == TargetType::Ip,
             "pods get no readiness gate for a name of over 63 characters: shorten it",
         ),

@@ -8,7 +8,7 @@ use super::{
     group::{Group, Refusal},
     group_calls::GroupCalls,
     groups::Groups,
-    rules::RuleSet,
+    hold,
 };
 use crate::{
     aws::ec2::{Code, GroupId, MAX_FILTER_VALUES, Rule, Source},
@@ -28,8 +28,9 @@ pub struct Summary {
 
 pub async fn due_groups(calls: &mut GroupCalls<'_>, groups: &mut Groups) -> Summary {
     let due = groups.due_to_authorize(GROUPS_AT_ONCE);
-    let stale: Vec<_> = due.iter().filter(|id| groups.get(id).is_some_and(Group::is_stale)).cloned().collect();
-    let read = calls.read_many(&stale, groups).await;
+    let needs_a_read = |group: &Group| group.is_stale() || !group.missing_holders().is_empty();
+    let to_read: Vec<_> = due.iter().filter(|id| groups.get(id).is_some_and(needs_a_read)).cloned().collect();
+    let read = calls.read_many(&to_read, groups).await;
     let mut summary = Summary::default();
     for id in due {
         let Some(group) = groups.get_mut(&id) else {
@@ -37,8 +38,12 @@ pub async fn due_groups(calls: &mut GroupCalls<'_>, groups: &mut Groups) -> Summ
             continue;
         };
         let result = match &read {
-            Err(error) if group.is_stale() => Err(error.clone().into()),
-            _ => serve_group(calls, &id, group).await,
+            Err(error) if to_read.contains(&id) => Err(error.clone().into()),
+            _ => {
+                let served = serve_group(calls, &id, group).await;
+                let held = hold::add_missing_holders(calls, &id, group).await;
+                served.and(held.map_err(RetryableError::from))
+            }
         };
         if let Err(error) = &result {
             warn!(group = %id, "a security group may lack rules: {}", error.problem.message);
@@ -52,13 +57,12 @@ pub async fn due_groups(calls: &mut GroupCalls<'_>, groups: &mut Groups) -> Summ
 
 /// Each binding's rules go in a call of their own, because EC2 refuses a call as a whole.
 async fn serve_group(calls: &mut GroupCalls<'_>, id: &GroupId, group: &mut Group) -> Result<(), RetryableError> {
-    let wanted = group.wanted();
-    let mut keys: Vec<_> = group.bindings().cloned().collect();
+    let mut parts = group.wanted_by_binding();
     // Bindings that were refused before go last, so that they do not delay the others.
-    keys.sort_by_key(|key| group.refusal(key).is_some());
+    parts.sort_by_key(|(key, _)| group.refusal(key).is_some());
     let mut refused = RefusedCalls::default();
-    for key in keys {
-        match serve_binding(calls, id, group, &key, &wanted, &mut refused).await? {
+    for (key, wanted) in parts {
+        match serve_binding(calls, id, group, &wanted, &mut refused).await? {
             Some(refusal) => group.binding_refused(key, refusal),
             None => group.binding_served(&key),
         }
@@ -74,13 +78,12 @@ async fn serve_binding(
     calls: &mut GroupCalls<'_>,
     id: &GroupId,
     group: &mut Group,
-    key: &ObjectKey,
-    wanted: &RuleSet,
+    wanted: &[Rule],
     refused: &mut RefusedCalls,
 ) -> Result<Option<Refusal>, RetryableError> {
     let mut reread = false;
     loop {
-        let rules = group.missing_for(key, wanted);
+        let rules: Vec<_> = wanted.iter().filter(|rule| group.existing().lacks(rule)).cloned().collect();
         if rules.is_empty() {
             return Ok(None);
         }

@@ -6,7 +6,7 @@ use super::{
     locator::{HostQuery, Located},
     messages::{Host, RequiredAccess},
     retry_queue::RetryQueue,
-    rules::RuleSet,
+    rules::Needs,
     spec,
 };
 use crate::{
@@ -33,7 +33,7 @@ struct Binding {
 /// A binding's rules, and the hosts to find before it is known where they go.
 pub struct Lookup {
     pub key: ObjectKey,
-    pub rules: RuleSet,
+    pub needs: Needs,
     pub queries: Vec<HostQuery>,
 }
 
@@ -81,8 +81,8 @@ impl Bindings {
         default_vpc: Option<&Name>,
     ) -> Option<Lookup> {
         let binding = self.bindings.entry(key.clone()).or_default();
-        let rules = match spec::expand(access) {
-            Ok(rules) => rules,
+        let needs = match spec::expand(access) {
+            Ok(needs) => needs,
             // Only a new request can mend the spec, so there is no retry. The earlier needs stand until then.
             Err(problem) => {
                 binding.problem = Some(problem);
@@ -90,15 +90,15 @@ impl Bindings {
                 return None;
             }
         };
-        if rules.is_empty() {
+        if needs.rules.is_empty() {
             binding.hosts.clear();
-            return Some(Lookup { key: key.clone(), rules, queries: Vec::new() });
+            return Some(Lookup { key: key.clone(), needs, queries: Vec::new() });
         }
         binding.hosts.retain(|host, _| access.hosts.contains(host));
         let vpc = access.vpc.as_deref().map(Name::from).or_else(|| default_vpc.cloned());
         let unknown = access.hosts.iter().filter(|host| binding.hosts_stale || !binding.hosts.contains_key(host));
         let queries = unknown.map(|host| HostQuery { host: host.clone(), vpc: vpc.clone() }).collect();
-        Some(Lookup { key: key.clone(), rules, queries })
+        Some(Lookup { key: key.clone(), needs, queries })
     }
 
     /// Returns the groups of all the binding's hosts that have been found, now or earlier.

@@ -1,21 +1,21 @@
-//! The way to EC2: a token for every attempt, the fence around every write, and paging.
+//! The way to AWS: a token for every attempt, the fence around every write, and paging.
 
 use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 
+use futures::future::BoxFuture;
 use tracing::info;
 
 use super::{
     error::{RetryableError, problem},
-    rules::MARKER,
     settings::Settings,
 };
 use crate::{
     aws::{
-        Error, ErrorKind,
-        ec2::{Action, Client, Code, Failure, Filter, GroupId, Instance, Interface, Page, Rule, SecurityGroup},
+        Call, Error, ErrorKind, Reply, Source,
+        ec2::{Action, Client, Code, Described, Failure, Filter, GroupId, Instance, Interface, Page, SecurityGroup},
     },
     leader::Fence,
-    model::{Instant, Problem},
+    model::{Arn, Instant, Name, Problem, Targets},
     schedule::Bucket,
 };
 
@@ -27,8 +27,13 @@ const RATE_FLOOR: f64 = 0.1;
 /// Hears of every attempt: its action, how it failed, and how long it took.
 pub type Observer = Box<dyn Fn(&'static str, Option<ErrorKind>, Duration) + Send + Sync>;
 
+/// Makes one attempt at a call to the load-balancing API, in tgsync's own account.
+pub type LoadBalancing = Box<dyn Fn(Call) -> BoxFuture<'static, Result<Reply, Error>> + Send + Sync>;
+
 pub struct Gateway {
+    cluster: Name,
     ec2: Client,
+    load_balancing: LoadBalancing,
     reads: (f64, NonZeroU32),
     writes: (f64, NonZeroU32),
     buckets: BTreeMap<Action, Bucket>,
@@ -69,6 +74,12 @@ impl CallError {
     pub fn is_refusal(&self) -> bool {
         is_refusal(self.kind)
     }
+
+    /// Nothing changed, and the same call would fail again even after another read.
+    pub fn is_final(&self) -> bool {
+        let is_outdated = matches!(self.code, Some(Code::DuplicateRule | Code::NoSuchRule));
+        self.kind == ErrorKind::Denied || (self.is_refusal() && !is_outdated)
+    }
 }
 
 fn is_refusal(kind: ErrorKind) -> bool {
@@ -76,8 +87,15 @@ fn is_refusal(kind: ErrorKind) -> bool {
 }
 
 impl Gateway {
-    pub fn new(ec2: Client, settings: &Settings, observe: Observer) -> Self {
-        Self { ec2, reads: settings.reads, writes: settings.writes, buckets: BTreeMap::new(), observe }
+    pub fn new(ec2: Client, load_balancing: LoadBalancing, settings: &Settings, observe: Observer) -> Self {
+        let Settings { reads, writes, .. } = *settings;
+        let cluster = settings.cluster_name.as_str().into();
+        Self { cluster, ec2, load_balancing, reads, writes, buckets: BTreeMap::new(), observe }
+    }
+
+    /// The cluster in whose name the calls are made.
+    pub fn cluster(&self) -> &Name {
+        &self.cluster
     }
 
     pub async fn instances(&mut self, filters: &[Filter]) -> Result<Vec<Instance>, CallError> {
@@ -95,23 +113,75 @@ impl Gateway {
         self.pages(Action::DescribeSecurityGroups, |page| ec2.groups(filters, page)).await
     }
 
-    pub async fn authorize(&mut self, fence: &Fence, group: &GroupId, rules: &[Rule]) -> Result<(), CallError> {
+    pub async fn authorize(&mut self, fence: &Fence, group: &GroupId, rules: &[Described]) -> Result<(), CallError> {
         let ec2 = self.ec2.clone();
         let action = Action::AuthorizeSecurityGroupIngress;
-        let result = self.retry_throttled(action, || fenced(fence, ec2.authorize(group, rules, MARKER))).await;
+        let result = self.retry_throttled(action, || fenced(fence, ec2.authorize(group, rules))).await;
         result.map_err(|failure| CallError::new(action, Some(group), failure))?;
         info!(%group, rules = listed(rules), "authorized security-group rules");
         Ok(())
     }
 
     /// Makes one attempt only: by the time of a second, somebody may need the rules again.
-    pub async fn revoke(&mut self, fence: &Fence, group: &GroupId, rules: &[Rule]) -> Result<(), CallError> {
+    pub async fn revoke(&mut self, fence: &Fence, group: &GroupId, rules: &[Described]) -> Result<(), CallError> {
         let ec2 = self.ec2.clone();
         let action = Action::RevokeSecurityGroupIngress;
-        let result = self.attempt(action, fenced(fence, ec2.revoke(group, rules, MARKER))).await;
+        let result = self.attempt(action, fenced(fence, ec2.revoke(group, rules))).await;
         result.map_err(|failure| CallError::new(action, Some(group), failure))?;
         info!(%group, rules = listed(rules), "revoked security-group rules");
         Ok(())
+    }
+
+    /// Makes one attempt only: by the time of a second, another cluster may have changed the descriptions.
+    pub async fn set_descriptions(
+        &mut self,
+        fence: &Fence,
+        group: &GroupId,
+        rules: &[Described],
+    ) -> Result<(), CallError> {
+        let ec2 = self.ec2.clone();
+        let action = Action::UpdateSecurityGroupRuleDescriptionsIngress;
+        let result = self.attempt(action, fenced(fence, ec2.set_descriptions(group, rules))).await;
+        result.map_err(|failure| CallError::new(action, Some(group), failure))?;
+        info!(%group, rules = listed(rules), "changed who holds security-group rules");
+        Ok(())
+    }
+
+    /// Every target group of the account.
+    pub async fn target_groups(&self) -> Result<Vec<Arn>, RetryableError> {
+        let mut arns = Vec::new();
+        let mut marker = None;
+        loop {
+            let Some(Reply::Groups { groups, next }) = self.read(Call::Page(Source::Describe, marker)).await? else {
+                return Err(RetryableError::temporary("AWS did not list the target groups"));
+            };
+            arns.extend(groups.into_iter().map(|group| group.arn));
+            marker = next;
+            if marker.is_none() {
+                return Ok(arns);
+            }
+        }
+    }
+
+    /// A target group that no longer exists has none.
+    pub async fn registered_targets(&self, arn: &Arn) -> Result<Targets, RetryableError> {
+        match self.read(Call::Members(arn.clone())).await? {
+            Some(Reply::Members(members)) => Ok(members.into_keys().collect()),
+            Some(_) => Err(RetryableError::temporary("AWS did not list the targets")),
+            None => Ok(Targets::new()),
+        }
+    }
+
+    /// `None` if there is no such target group.
+    async fn read(&self, call: Call) -> Result<Option<Reply>, RetryableError> {
+        let (action, sent) = (call.action(), Instant::now());
+        let result = (self.load_balancing)(call).await;
+        (self.observe)(action.into(), result.as_ref().err().map(|error| error.kind), sent.elapsed());
+        match result {
+            Ok(reply) => Ok(Some(reply)),
+            Err(error) if error.kind == ErrorKind::GroupNotFound => Ok(None),
+            Err(error) => Err(RetryableError { problem: error.problem(action), pace: error.kind.pace() }),
+        }
     }
 
     /// Waits until the action has a token, without taking it.
@@ -181,6 +251,6 @@ async fn fenced(fence: &Fence, write: impl Future<Output = Result<(), Failure>>)
     fence.guard(write).await.unwrap_or_else(|| Err(Error::fenced().into()))
 }
 
-fn listed(rules: &[Rule]) -> String {
-    rules.iter().map(Rule::to_string).collect::<Vec<_>>().join(", ")
+fn listed(rules: &[Described]) -> String {
+    rules.iter().map(|(rule, description)| format!("{rule} ({description})")).collect::<Vec<_>>().join(", ")
 }

@@ -3,20 +3,27 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use super::{
+    description::{Holder, ShortId},
     error::RetryableError,
+    existing::ExistingRules,
     group::{Group, Refusal},
     progress::Progress,
     retry_queue::RetryQueue,
-    rules::{ExistingRules, RuleSet},
+    rules::Needs,
     settings::Settings,
 };
 use crate::{
     aws::ec2::GroupId,
     model::{Instant, ObjectKey},
 };
+
+/// When a group is read again after its holders were written. EC2 has no compare-and-swap, so a write by
+/// another cluster at the same moment may have undone that: usually at once, and at worst a call's timeout later.
+const RECHECK_AFTER: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];
 
 pub struct Groups {
     restricted_rules: bool,
@@ -27,6 +34,7 @@ pub struct Groups {
     kept_for: BTreeMap<ObjectKey, BTreeSet<GroupId>>,
     to_authorize: RetryQueue<GroupId>,
     to_revoke: RetryQueue<GroupId>,
+    to_recheck: BTreeSet<(Instant, GroupId)>,
 }
 
 impl Groups {
@@ -38,19 +46,19 @@ impl Groups {
             kept_for: BTreeMap::new(),
             to_authorize: RetryQueue::new(&settings.retry),
             to_revoke: RetryQueue::new(&settings.retry),
+            to_recheck: BTreeSet::new(),
         }
     }
 
-    /// The binding now needs `rules` in the groups `needed`, and nothing elsewhere.
-    pub fn needs_changed(&mut self, key: &ObjectKey, needed: &BTreeSet<GroupId>, rules: RuleSet) {
-        let rules = Arc::new(rules);
+    /// The binding now has `needs` in the groups `needed`, and nothing elsewhere.
+    pub fn needs_changed(&mut self, key: &ObjectKey, needed: &BTreeSet<GroupId>, needs: Needs) {
+        let needs = Arc::new(needs);
         let ids = self.by_binding.entry(key.clone()).or_default();
         ids.retain(|id| self.groups.contains_key(id));
         ids.extend(needed.iter().cloned());
         for id in ids.iter() {
             let group = self.groups.entry(id.clone()).or_insert_with(|| Group::new(self.restricted_rules));
-            let needs = if needed.contains(id) { Some(&rules) } else { None };
-            if group.set_needs(key, needs) {
+            if group.set_needs(key, needed.contains(id).then_some(&needs)) {
                 self.to_authorize.add(id);
             }
         }
@@ -64,7 +72,7 @@ impl Groups {
     }
 
     pub fn request_withdrawn(&mut self, key: &ObjectKey) {
-        self.needs_changed(key, &BTreeSet::new(), RuleSet::new());
+        self.needs_changed(key, &BTreeSet::new(), Needs::default());
         self.release_spare_rules(key);
     }
 
@@ -75,21 +83,55 @@ impl Groups {
 
     pub fn reread_due(&mut self) {
         for (id, group) in &mut self.groups {
-            group.became_stale();
+            group.reread_due();
             self.to_authorize.add(id);
         }
         self.kept_for.clear();
     }
 
-    /// A search has found a group of the cluster, in which an earlier leader may have left rules.
-    pub fn cluster_group_found(&mut self, id: GroupId, existing: ExistingRules) {
-        if !existing.has_marked() || self.groups.contains_key(&id) {
+    /// A search has found a group in which an earlier leader may have left rules.
+    pub fn group_found(&mut self, id: GroupId, existing: ExistingRules) {
+        if !existing.has_ours() || self.groups.contains_key(&id) {
             return;
         }
         let mut group = Group::new(self.restricted_rules);
         group.was_read(existing);
         self.to_revoke.add(&id);
         self.groups.insert(id, group);
+    }
+
+    /// Plans rechecks of the groups whose holders have been written, and starts those that are due.
+    pub fn recheck_holders(&mut self) {
+        let now = Instant::now();
+        for (id, group) in &mut self.groups {
+            if group.take_unchecked_holders() {
+                self.to_recheck.retain(|(_, planned)| planned != id);
+                self.to_recheck.extend(RECHECK_AFTER.map(|delay| (now + delay, id.clone())));
+            }
+        }
+        for (_, id) in self.to_recheck.extract_if(.., |(due, _)| *due <= now) {
+            self.to_authorize.add(&id);
+            self.groups.entry(id).or_insert_with(|| Group::new(self.restricted_rules)).became_stale();
+        }
+    }
+
+    /// The targets left behind in this target group need no rule any more.
+    pub fn targets_released(&mut self, target_group: ShortId) {
+        let holder = Holder::TargetsOf(target_group);
+        for (id, group) in &mut self.groups {
+            if group.release(&holder) {
+                self.to_revoke.add(id);
+            }
+        }
+    }
+
+    /// The target groups whose targets hold rules.
+    pub fn kept_target_groups(&self) -> BTreeSet<ShortId> {
+        let ids = self.groups.values().flat_map(Group::target_holders).filter_map(|holder| match holder {
+            Holder::TargetsOf(id) => Some(id.clone()),
+            _ => None,
+        });
+        ids.collect()
     }
 
     pub fn authorize_finished(&mut self, id: &GroupId, result: Result<(), RetryableError>) {
@@ -152,6 +194,10 @@ impl Groups {
         self.to_authorize.next_due()
     }
 
+    pub fn next_recheck(&self) -> Option<Instant> {
+        self.to_recheck.first().map(|(due, _)| *due)
+    }
+
     pub fn next_revoke(&self) -> Option<Instant> {
         self.to_revoke.next_due()
     }
@@ -160,6 +206,12 @@ impl Groups {
     pub fn has_bad_rules(&self, key: &ObjectKey) -> bool {
         let mut groups = self.ids_of(key).filter_map(|id| self.groups.get(id));
         groups.any(|group| matches!(group.refusal(key), Some(Refusal::BadRules(_))))
+    }
+
+    /// Whether a group has no room for the binding's rules.
+    pub fn has_no_room_for(&self, key: &ObjectKey) -> bool {
+        let mut groups = self.ids_of(key).filter_map(|id| self.groups.get(id));
+        groups.any(|group| group.refusal(key).is_some_and(Refusal::is_group_full))
     }
 
     /// Done when all of the binding's groups let its traffic in.
@@ -189,7 +241,11 @@ impl Groups {
         }
     }
 
-    fn ids_of(&self, key: &ObjectKey) -> impl Iterator<Item = &GroupId> {
+    pub fn ids(&self) -> Vec<GroupId> {
+        self.groups.keys().cloned().collect()
+    }
+
+    pub fn ids_of(&self, key: &ObjectKey) -> impl Iterator<Item = &GroupId> {
         self.by_binding.get(key).into_iter().flatten()
     }
 

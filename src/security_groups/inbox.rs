@@ -91,6 +91,10 @@ impl Inbox {
         self.ever_used
     }
 
+    pub fn networking_seen(&mut self) {
+        self.ever_used = true;
+    }
+
     pub fn latest(&self, key: &ObjectKey) -> Option<&RuleRequest> {
         Some(&self.latest.get(key)?.request)
     }
@@ -103,6 +107,10 @@ impl Inbox {
         self.latest.get(key)
     }
 
+    pub fn bindings(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.latest.keys()
+    }
+
     /// The requests that the worker has not taken yet.
     pub fn waiting(&self) -> impl Iterator<Item = (&ObjectKey, &RuleRequest)> {
         self.changed.iter().filter_map(|key| Some((key, self.latest(key)?)))
@@ -111,7 +119,8 @@ impl Inbox {
     fn apply(&mut self, update: Update) {
         match update {
             Update::Request { key, revision, request } => {
-                self.ever_used = true;
+                // A binding whose spec is invalid asks to keep its rules without knowing whether it has any.
+                self.ever_used |= !matches!(request, RuleRequest::Keep(_));
                 self.changed.insert(key.clone());
                 self.latest.insert(key, Received { revision, request });
             }

@@ -24,6 +24,8 @@ const NODE_SAMPLE: u32 = 50;
 pub struct ListedBinding {
     pub key: ObjectKey,
     pub deleting: bool,
+    /// Its spec has changed since it was last in order, so its traffic may rest on rules that the spec no longer shows.
+    pub has_unfinished_edit: bool,
     /// `None` if they do not parse, and so could be anything.
     pub rules: Option<Vec<IngressRule>>,
 }
@@ -32,6 +34,7 @@ pub struct ListedBinding {
 struct RawBinding {
     metadata: BindingMeta,
     spec: Option<BindingSpec>,
+    status: Option<BindingStatus>,
 }
 
 #[derive(Deserialize)]
@@ -39,6 +42,8 @@ struct RawBinding {
 struct BindingMeta {
     namespace: Name,
     name: Name,
+    #[serde(default)]
+    generation: i64,
     deletion_timestamp: Option<String>,
     #[serde(default)]
     finalizers: Vec<String>,
@@ -47,6 +52,12 @@ struct BindingMeta {
 #[derive(Deserialize)]
 struct BindingSpec {
     networking: Option<Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct BindingStatus {
+    observed_generation: Option<i64>,
 }
 
 #[derive(Deserialize)]
@@ -78,6 +89,14 @@ pub async fn bindings_with_networking(kube: &Requests) -> Result<Option<Vec<List
     Ok(if is_going { None } else { Some(listed) })
 }
 
+/// `None` if the binding is gone, or needs no rules.
+pub async fn binding_with_networking(kube: &Requests, key: &ObjectKey) -> Result<Option<ListedBinding>, Error> {
+    let by_name = ListParams::default().fields(&format!("metadata.name={}", key.name));
+    let mut pager = Pager::new(kube.client.clone(), &path(Kind::Binding, Some(&key.namespace)), by_name, kube.timeout);
+    let Some(item) = pager.next_page().await?.and_then(|page| page.items.into_iter().next()) else { return Ok(None) };
+    Ok(listed_binding(serde_json::from_str(item.get())?))
+}
+
 /// The EC2 instance ids of the first few nodes.
 pub async fn some_node_instances(kube: &Requests) -> Result<Vec<String>, Error> {
     let mut pager = all_namespaces(kube, Kind::Node, NODE_SAMPLE);
@@ -102,17 +121,22 @@ fn instance_id(node: Node) -> Option<String> {
     provider.rsplit('/').next().filter(|id| is_id(id, "i-")).map(String::from)
 }
 
-fn listed_binding(RawBinding { metadata, spec }: RawBinding) -> Option<ListedBinding> {
+fn listed_binding(RawBinding { metadata, spec, status }: RawBinding) -> Option<ListedBinding> {
     let networking = serde_json::from_value::<Networking>(spec?.networking?).ok();
     let deleting = metadata.deletion_timestamp.is_some();
+    let has_finalizer = metadata.finalizers.iter().any(|finalizer| finalizer == FINALIZER);
     // The finalizer goes only after the rules, so such a binding needs none.
-    let cleaned_up = deleting && !metadata.finalizers.iter().any(|finalizer| finalizer == FINALIZER);
-    if cleaned_up {
+    if deleting && !has_finalizer {
         return None;
     }
+    // A deletion counts as a generation too.
+    let spec_generation = metadata.generation - i64::from(deleting);
+    let last_in_order = status.and_then(|status| status.observed_generation).unwrap_or(1);
     Some(ListedBinding {
         key: ObjectKey { namespace: metadata.namespace, name: metadata.name },
         deleting,
+        // One without the finalizer has never been served.
+        has_unfinished_edit: has_finalizer && spec_generation > last_in_order,
         rules: networking.map(|networking| networking.ingress.unwrap_or_default()),
     })
 }

@@ -1,15 +1,15 @@
-//! Finds, once in a term, the cluster's groups in which an earlier leader may have left rules.
+//! Finds, once in a term, the groups in which an earlier leader may have left rules.
 //!
-//! A cluster of the same name in another VPC has the same tag. So the search keeps to VPCs in
-//! which this cluster's own targets or nodes were found. A binding's `vpcID` is not enough.
+//! A cluster of the same name in another VPC has the same tag, and writes the same name. So the search
+//! keeps to VPCs in which this cluster's own targets or nodes were found. A binding's `vpcID` is not enough.
 
 use std::collections::BTreeSet;
 
 use tracing::warn;
 
 use super::{
-    error::RetryableError, gateway::Gateway, groups::Groups, kube_lists, locator::Locator, progress::Progress,
-    retry_queue::RetryQueue, rules::ExistingRules, settings::Settings,
+    error::RetryableError, existing::ExistingRules, gateway::Gateway, groups::Groups, kube_lists, locator::Locator,
+    progress::Progress, retry_queue::RetryQueue, settings::Settings,
 };
 use crate::{
     aws::ec2::Filter,
@@ -18,7 +18,6 @@ use crate::{
 };
 
 pub struct LeftoverSearch {
-    cluster_tag: String,
     /// Every step that this term has queued, finished or not.
     planned: BTreeSet<Step>,
     queue: RetryQueue<Step>,
@@ -33,7 +32,7 @@ enum Step {
 
 impl LeftoverSearch {
     pub fn new(settings: &Settings) -> Self {
-        Self { cluster_tag: settings.cluster_tag(), planned: BTreeSet::new(), queue: RetryQueue::new(&settings.retry) }
+        Self { planned: BTreeSet::new(), queue: RetryQueue::new(&settings.retry) }
     }
 
     /// Queues a search of each VPC that has had none.
@@ -52,7 +51,7 @@ impl LeftoverSearch {
         for step in due {
             let result = match &step {
                 Step::FindVpc => find_vpc(gateway, kube, locator).await,
-                Step::FindGroupsIn(vpc) => self.find_groups(gateway, vpc, groups).await,
+                Step::FindGroupsIn(vpc) => find_groups(gateway, vpc, groups).await,
             };
             match result {
                 Ok(()) => self.queue.remove(&step),
@@ -82,15 +81,14 @@ impl LeftoverSearch {
             self.queue.add(&step);
         }
     }
+}
 
-    async fn find_groups(&self, gateway: &mut Gateway, vpc: &Name, groups: &mut Groups) -> Result<(), RetryableError> {
-        let tag = format!("tag:{}", self.cluster_tag);
-        let filters = [Filter::new("vpc-id", [vpc]), Filter::new(&tag, ["owned", "shared"])];
-        for group in gateway.groups(&filters).await? {
-            groups.cluster_group_found(group.id, ExistingRules::new(group.rules));
-        }
-        Ok(())
+/// Reads every group of the VPC, since one without the cluster's tag can have rules that name the cluster.
+async fn find_groups(gateway: &mut Gateway, vpc: &Name, groups: &mut Groups) -> Result<(), RetryableError> {
+    for group in gateway.groups(&[Filter::new("vpc-id", [vpc])]).await? {
+        groups.group_found(group.id.clone(), ExistingRules::new(gateway.cluster(), group));
     }
+    Ok(())
 }
 
 async fn find_vpc(gateway: &mut Gateway, kube: &Requests, locator: &mut Locator) -> Result<(), RetryableError> {

@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     api::binding::IngressRule,
-    model::{Name, ObjectKey, Problem},
+    model::{Arn, Name, ObjectKey, Problem, Targets},
 };
 
 /// A message from the engine.
@@ -29,19 +29,39 @@ pub enum RuleRequest {
     Unknown,
     /// Networking was removed or the binding is being deleted: revoke what only it needed, then reply.
     Withdrawn,
+    /// The binding leaves its targets behind in this group: make its rules outlast it, then reply.
+    Keep(TargetGroup),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum TargetGroup {
+    InOwnAccount(Arn),
+    /// Reading it takes a role that only its binding knows.
+    BehindRole,
 }
 
 /// The traffic that must reach a binding's targets.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RequiredAccess {
     pub rules: Arc<[IngressRule]>,
+    pub target_group: TargetGroup,
+    pub targets: Targets,
+    pub earlier_rules: EarlierRules,
     pub hosts: BTreeSet<Host>,
     /// `None` for an instance binding, where a port's name is an error.
     pub named_ports: Option<BTreeMap<Name, BTreeSet<u16>>>,
-    /// The only ports that may be opened. `None` allows all.
+    /// The only ports that may be opened, even as part of a range. `None` allows all.
     pub allowed_ports: Option<BTreeSet<u16>>,
     /// Where Fargate and HyperPod addresses are searched for.
     pub vpc: Option<Box<str>>,
+}
+
+/// What becomes of the rules that a binding needed before, once its new ones are in place.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EarlierRules {
+    Go,
+    /// The spec is already that of the next target group, while the targets are still in the last.
+    Stay,
 }
 
 /// A target, described by what it takes to find its network interface.

@@ -6,19 +6,29 @@
 //! 1. `inbox` holds it until the worker is free.
 //! 2. `spec` turns it into rules, and `locator` finds the security group of each host.
 //! 3. `groups` records who needs what in each group.
-//! 4. `authorize` adds the missing rules, and `revoke` removes those that `revocable` allows.
+//! 4. `authorize` adds the missing rules, and `revoke` gives up those that `revocable` allows.
 //! 5. `replies` reports the result.
+//!
+//! A rule's `description` names its holders: the clusters that need it, and targets that a binding
+//! left behind. `hold` adds holders and `cleanup` takes them off. `keep` finds the rules that such
+//! targets need, and `kept_targets` finds out when they no longer do.
 //!
 //! `docs/security-groups.md` describes the behaviour.
 
 mod authorize;
 mod bindings;
+mod cleanup;
+mod description;
 mod error;
+mod existing;
 mod gateway;
 mod group;
 mod group_calls;
 mod groups;
+mod hold;
 mod inbox;
+mod keep;
+mod kept_targets;
 mod kube_lists;
 mod leftovers;
 mod locator;
@@ -36,6 +46,6 @@ mod task;
 mod tests;
 mod worker;
 
-pub use messages::{Host, RequiredAccess, RuleReply, RuleRequest, Update};
+pub use messages::{EarlierRules, Host, RequiredAccess, RuleReply, RuleRequest, TargetGroup, Update};
 pub use settings::Settings;
 pub use task::SecurityGroupTask;

@@ -8,11 +8,16 @@ use super::{
     groups::Groups,
     inbox::Inbox,
     kube_lists::ListedBinding,
-    messages::{RequiredAccess, RuleRequest},
+    messages::{RequiredAccess, RuleRequest, TargetGroup},
+    progress::Progress,
     rules::{self, Flow},
     spec,
 };
-use crate::{api::binding::IngressRule, aws::ec2::Rule, model::ObjectKey};
+use crate::{
+    api::binding::IngressRule,
+    aws::ec2::Rule,
+    model::{Arn, ObjectKey, Targets},
+};
 
 /// A view of all that is known about who needs rules.
 pub struct RevokeCheck<'a> {
@@ -33,6 +38,8 @@ enum Claim {
     /// Its spec does not parse.
     AnyRule,
     Flows(BTreeSet<Flow>),
+    /// It needed other rules before an edit, and only an earlier leader knew which.
+    Inherited,
 }
 
 impl Claim {
@@ -43,9 +50,10 @@ impl Claim {
         }
     }
 
-    fn includes(&self, rule: &Rule) -> bool {
+    fn includes(&self, rule: &Rule, group: &Group) -> bool {
         match self {
             Self::AnyRule => true,
+            Self::Inherited => !group.was_made_this_term(rule),
             Self::Flows(flows) => flows.contains(&rules::flow(rule)),
         }
     }
@@ -56,9 +64,9 @@ impl<'a> RevokeCheck<'a> {
         Self { inbox, bindings, groups }
     }
 
-    /// The marked rules that no known binding needs, nor relies on until its new needs are met.
+    /// Our rules that no known binding needs, nor relies on until its new needs are met.
     pub fn unneeded(&self, group: &Group) -> Vec<Rule> {
-        let mut unneeded = group.existing().surplus(&group.wanted());
+        let mut unneeded = group.surplus();
         for (key, previous) in group.previous_needs() {
             // In a full group, a binding's old rules have to make way for its new ones.
             let must_make_way =
@@ -78,8 +86,8 @@ impl<'a> RevokeCheck<'a> {
         let mut rules = self.unneeded(group);
         let mut kept_for = Vec::new();
         for (key, claim) in self.claims(listed) {
-            if rules.iter().any(|rule| claim.includes(rule)) {
-                rules.retain(|rule| !claim.includes(rule));
+            if rules.iter().any(|rule| claim.includes(rule, group)) {
+                rules.retain(|rule| !claim.includes(rule, group));
                 kept_for.push(key);
             }
         }
@@ -92,6 +100,9 @@ impl<'a> RevokeCheck<'a> {
             if !self.is_accounted_for(binding) {
                 claims.push((binding.key.clone(), Claim::new(binding.rules.as_deref())));
             }
+            if binding.has_unfinished_edit && self.may_rest_on_unknown_rules(&binding.key) {
+                claims.push((binding.key.clone(), Claim::Inherited));
+            }
         }
         // A request can be newer than the list.
         for (key, request) in self.inbox.waiting() {
@@ -100,6 +111,27 @@ impl<'a> RevokeCheck<'a> {
             }
         }
         claims
+    }
+
+    /// Whether a binding that has been edited may still count on rules that this term never saw it need.
+    fn may_rest_on_unknown_rules(&self, key: &ObjectKey) -> bool {
+        let is_withdrawn = self.inbox.taken(key).is_some_and(|received| received.request == RuleRequest::Withdrawn);
+        let must_make_way = self.known_access(key).is_some() && self.groups.has_no_room_for(key);
+        !self.bindings.was_met_this_term(key) && !is_withdrawn && !must_make_way
+    }
+
+    /// The targets in this target group that bindings have their rules in place for. `None` if no binding has.
+    pub fn served_targets(&self, arn: &Arn) -> Option<Targets> {
+        let mut served = None;
+        for key in self.inbox.bindings() {
+            if let Some(access) = self.known_access(key)
+                && matches!(&access.target_group, TargetGroup::InOwnAccount(its) if its == arn)
+                && self.groups.authorize_progress(key) == Progress::Done
+            {
+                served.get_or_insert_with(Targets::new).extend(&access.targets);
+            }
+        }
+        served
     }
 
     /// Whether the groups already record all that the listed version of the binding needs.

@@ -1,4 +1,4 @@
-//! Removes rules. One goes only if a fresh read shows it marked and a fresh list shows nobody who may need it.
+//! Gives up rules. One is revoked only if a fresh read shows no other holder, and a fresh list nobody who may need it.
 
 use tracing::warn;
 
@@ -6,6 +6,7 @@ use super::{
     bindings::Bindings,
     error::RetryableError,
     gateway::CallError,
+    group::Group,
     group_calls::GroupCalls,
     groups::Groups,
     inbox::Inbox,
@@ -92,10 +93,13 @@ impl<'a> Revoker<'a> {
 
     fn may_have_unneeded_rules(&self, id: &GroupId) -> bool {
         let Some(group) = self.groups.get(id) else { return false };
-        group.is_stale() || !self.check().unneeded(group).is_empty()
+        group.is_stale() || !self.check().unneeded(group).is_empty() || !group.cleanup(&[]).is_empty()
     }
 
     fn finish(&mut self, id: &GroupId, result: Result<(), RetryableError>) {
+        for rule in self.groups.get_mut(id).map(Group::take_unreported_orphans).unwrap_or_default() {
+            warn!(group = %id, %rule, "no binding here needs a rule, but it names no cluster and may be another's");
+        }
         match result {
             Ok(()) => self.groups.revoke_succeeded(id),
             Err(error) => {
@@ -109,7 +113,7 @@ impl<'a> Revoker<'a> {
     async fn clean_group(&mut self, id: &GroupId, listed: &[ListedBinding]) -> Result<(), CallError> {
         let mut retried = false;
         loop {
-            // EC2 revokes a rule whatever its description, so no wait may come between the read of the marker and that.
+            // EC2 revokes a rule whatever its description, so nothing may wait between reading its holders and that.
             self.calls.wait_for_revoke_token().await;
             let Some(group) = self.groups.get_mut(id) else { return Ok(()) };
             self.calls.read(id, group).await?;
@@ -124,7 +128,7 @@ impl<'a> Revoker<'a> {
                 }
                 Err(error) => return Err(error),
             }
-            match self.revoke_rules(id, listed).await {
+            match self.give_up_rules(id, listed).await {
                 Err(error) if error.code == Some(Code::NoSuchRule) && !retried => retried = true,
                 result => return result,
             }
@@ -137,7 +141,7 @@ impl<'a> Revoker<'a> {
         let Some(group) = self.groups.get(id) else { return Ok(()) };
         let wanted = group.wanted();
         let replacements = group.existing().replacements(&wanted, &revocable);
-        if wanted.iter().any(|rule| group.existing().lacks(rule)) {
+        if wanted.iter().any(|rule| group.existing().lacks(rule)) || !group.missing_holders().is_empty() {
             self.groups.rules_found_missing(id);
         }
         if replacements.is_empty() {
@@ -147,18 +151,25 @@ impl<'a> Revoker<'a> {
         self.calls.authorize(id, group, replacements).await
     }
 
-    async fn revoke_rules(&mut self, id: &GroupId, listed: &[ListedBinding]) -> Result<(), CallError> {
+    async fn give_up_rules(&mut self, id: &GroupId, listed: &[ListedBinding]) -> Result<(), CallError> {
         let revocable = self.revocable_now(id, listed);
         let Some(group) = self.groups.get_mut(id) else { return Ok(()) };
-        let rules = group.existing().dispensable(&group.wanted(), revocable);
-        if rules.is_empty() {
-            return Ok(());
+        let cleanup = group.cleanup(&group.existing().dispensable(&group.wanted(), revocable));
+        if !cleanup.revoke.is_empty() {
+            self.calls.revoke(id, group, &cleanup.revoke).await?;
+            if group.is_full() {
+                self.groups.room_made(id);
+            }
         }
-        self.calls.revoke(id, group, &rules).await?;
-        if group.is_full() {
-            self.groups.room_made(id);
+        let Some(group) = self.groups.get_mut(id).filter(|_| !cleanup.reword.is_empty()) else { return Ok(()) };
+        match self.calls.set_descriptions(id, group, &cleanup.reword).await {
+            // These rules stay for others anyway, and go at a later read if this cluster is then their last holder.
+            Err(error) if error.is_final() => {
+                warn!(group = %id, "a rule names a holder that no longer needs it: {}", error.problem.message);
+                Ok(())
+            }
+            result => result,
         }
-        Ok(())
     }
 
     /// Takes in the latest requests first, since one that came during the last call may need a rule.

@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, num::NonZeroU32};
 
 use crate::config;
 
+pub(super) const CLUSTER_TAG_PREFIX: &str = "kubernetes.io/cluster/";
+
 pub struct Settings {
     pub cluster_name: String,
     /// Whether the rules from one group collapse into one port range.
@@ -19,6 +21,6 @@ pub struct Settings {
 
 impl Settings {
     pub(super) fn cluster_tag(&self) -> String {
-        format!("kubernetes.io/cluster/{}", self.cluster_name)
+        format!("{CLUSTER_TAG_PREFIX}{}", self.cluster_name)
     }
 }

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use super::{
     error::problem,
     messages::RequiredAccess,
-    rules::{Flow, RuleSet},
+    rules::{self, Flow, Needs, Ports, RuleSet},
 };
 use crate::{
     api::binding::{IngressRule, Peer, RulePort, RuleProtocol},
@@ -20,7 +20,7 @@ use crate::{
 const MAX_RULES: usize = 1000;
 
 /// One rule for each source and port.
-pub fn expand(access: &RequiredAccess) -> Result<RuleSet, Problem> {
+pub fn expand(access: &RequiredAccess) -> Result<Needs, Problem> {
     let mut rules = RuleSet::new();
     for (index, ingress) in access.rules.iter().enumerate() {
         let invalid = |why: String| problem(format!("spec.networking.ingress[{index}] {why}"));
@@ -39,7 +39,8 @@ pub fn expand(access: &RequiredAccess) -> Result<RuleSet, Problem> {
             }
         }
     }
-    Ok(rules)
+    let ports = if access.allowed_ports.is_some() { Ports::Exact } else { Ports::MayMerge };
+    Ok(Needs { rules, ports })
 }
 
 /// Every flow that these rules could need, whatever their ports resolve to.
@@ -55,6 +56,19 @@ pub fn flows(rules: &[IngressRule]) -> BTreeSet<Flow> {
         }
     }
     flows
+}
+
+/// Whether `rule` could let in traffic that these rules ask for, whatever their ports' names resolve to.
+pub fn may_need(ingress: &[IngressRule], rule: &Rule) -> bool {
+    let (wanted_protocol, wanted_source) = rules::flow(rule);
+    let is_in_range = |port: &RulePort| match port.port {
+        Some(IntOrString::Int(number)) => (i32::from(rule.from)..=i32::from(rule.to)).contains(&number),
+        Some(IntOrString::String(_)) | None => true,
+    };
+    ingress.iter().any(|ingress| {
+        ingress.from.iter().any(|peer| source(peer).is_ok_and(|source| source == wanted_source))
+            && ingress.ports.iter().any(|port| protocol(port) == wanted_protocol && is_in_range(port))
+    })
 }
 
 fn check_allowed(from: u16, to: u16, access: &RequiredAccess) -> Result<(), String> {
@@ -115,7 +129,10 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::{
-        super::{messages::Host, rules::flow},
+        super::{
+            messages::{EarlierRules, Host, TargetGroup},
+            rules::flow,
+        },
         *,
     };
     use crate::parser_properties::{check, near_json};
@@ -123,6 +140,9 @@ mod tests {
     fn access(from: Value, ports: Value) -> RequiredAccess {
         RequiredAccess {
             rules: serde_json::from_value(json!([{"from": from, "ports": ports}])).unwrap(),
+            target_group: TargetGroup::BehindRole,
+            targets: [].into(),
+            earlier_rules: EarlierRules::Go,
             hosts: [Host::Instance("i-1".into())].into(),
             named_ports: Some([("http".into(), [80, 81].into())].into()),
             allowed_ports: None,
@@ -131,7 +151,7 @@ mod tests {
     }
 
     fn texts(access: &RequiredAccess) -> Vec<String> {
-        expand(access).unwrap().iter().map(Rule::to_string).collect()
+        expand(access).unwrap().rules.iter().map(Rule::to_string).collect()
     }
 
     #[test]
@@ -177,8 +197,9 @@ mod tests {
             let Ok(rules) = serde_json::from_str(&json) else { return false };
             let access = RequiredAccess { rules, ..access(json!([]), json!([])) };
             let flows = flows(&access.rules);
-            let Ok(rules) = expand(&access) else { return false };
-            for rule in &rules {
+            let Ok(needs) = expand(&access) else { return false };
+            for rule in &needs.rules {
+                assert!(may_need(&access.rules, rule), "{rule}");
                 assert!(rule.from <= rule.to && flows.contains(&flow(rule)), "{rule}");
                 assert!(rule.to_string().chars().all(|c| c.is_ascii_alphanumeric() || " -.:/".contains(c)), "{rule}");
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 
 use super::{
-    gateway::{Gateway, Observer},
+    gateway::{Gateway, LoadBalancing, Observer},
     inbox::Inbox,
     messages::{RuleReply, Update},
     settings::Settings,
@@ -19,6 +19,7 @@ pub const REREAD: Duration = Duration::from_secs(300);
 pub struct SecurityGroupTask {
     pub settings: Settings,
     pub ec2: ec2::Client,
+    pub load_balancing: LoadBalancing,
     pub kube: Requests,
     pub updates: mpsc::UnboundedReceiver<Update>,
     pub replies: mpsc::UnboundedSender<RuleReply>,
@@ -33,10 +34,10 @@ impl SecurityGroupTask {
     }
 
     pub(super) async fn run_rereading(self, reread: Duration) {
-        let Self { settings, ec2, kube, updates, replies, mut leadership, observe } = self;
+        let Self { settings, ec2, load_balancing, kube, updates, replies, mut leadership, observe } = self;
         // These two outlive a term: a new leader starts with every request, and with no fresh burst of tokens.
         let mut inbox = Inbox::new(updates);
-        let mut gateway = Gateway::new(ec2, &settings, observe);
+        let mut gateway = Gateway::new(ec2, load_balancing, &settings, observe);
         loop {
             let current = leadership.borrow_and_update().clone();
             let serve = async {

@@ -14,15 +14,26 @@ use super::{
     group_calls::GroupCalls,
     groups::Groups,
     inbox::Inbox,
+    keep::{Keeper, Outcome},
+    kept_targets::KeptTargets,
     leftovers::LeftoverSearch,
     locator::Locator,
-    messages::{RuleReply, RuleRequest},
+    messages::{EarlierRules, RuleReply, RuleRequest, TargetGroup},
     progress::Progress,
     replies::{self, Replies},
+    retry_queue::RetryQueue,
+    revocable::RevokeCheck,
     revoke::Revoker,
     settings::Settings,
 };
-use crate::{cluster::requests::Requests, leader::Fence, model::Instant};
+use crate::{
+    cluster::requests::Requests,
+    leader::Fence,
+    model::{Instant, ObjectKey},
+};
+
+/// How many bindings have their rules kept before the worker looks for new requests.
+const KEEPS_AT_ONCE: usize = 20;
 
 pub struct Worker<'a> {
     gateway: &'a mut Gateway,
@@ -33,6 +44,9 @@ pub struct Worker<'a> {
     bindings: Bindings,
     groups: Groups,
     leftovers: LeftoverSearch,
+    /// The bindings whose rules are still to be handed to the targets that they leave behind.
+    to_keep: RetryQueue<ObjectKey>,
+    kept_targets: KeptTargets,
     replies: Replies,
 }
 
@@ -54,6 +68,8 @@ impl<'a> Worker<'a> {
             bindings: Bindings::new(&settings.retry),
             groups: Groups::new(settings),
             leftovers: LeftoverSearch::new(settings),
+            to_keep: RetryQueue::new(&settings.retry),
+            kept_targets: KeptTargets::new(&settings.retry),
             replies: Replies::new(replies),
         }
     }
@@ -73,6 +89,7 @@ impl<'a> Worker<'a> {
                 self.locator.reread_due();
                 self.bindings.reread_due();
                 self.groups.reread_due();
+                self.kept_targets.reread_due();
                 reread_at = Instant::now() + reread;
             }
         }
@@ -91,18 +108,26 @@ impl<'a> Worker<'a> {
         // Bindings that have their rules need not wait for the cleaning up.
         self.reply();
         self.find_leftovers().await;
+        self.keep().await;
+        self.release_kept_targets().await;
         self.revoke().await;
         self.reply();
+        self.groups.recheck_holders();
     }
 
     fn next_due(&self) -> Option<Instant> {
         if self.inbox.has_changes() {
             return Some(Instant::now());
         }
-        let mut due = vec![self.bindings.next_lookup(), self.groups.next_authorize()];
-        // These two wait until every binding is known, and waking for them sooner would spin.
+        let mut due = vec![self.bindings.next_lookup(), self.groups.next_authorize(), self.groups.next_recheck()];
+        // These wait until every binding is known, and waking for them sooner would spin.
         if self.inbox.is_complete() {
-            due.extend([self.groups.next_revoke(), self.leftovers.next_due()]);
+            due.extend([
+                self.groups.next_revoke(),
+                self.leftovers.next_due(),
+                self.to_keep.next_due(),
+                self.kept_targets.next_due(),
+            ]);
         }
         due.into_iter().flatten().min()
     }
@@ -113,8 +138,10 @@ impl<'a> Worker<'a> {
             self.groups.binding_forgotten(key);
             self.bindings.binding_forgotten(key);
             self.replies.binding_forgotten(key);
+            self.to_keep.remove(key);
         }
         for key in &changes.changed {
+            self.to_keep.remove(key);
             match self.inbox.latest(key) {
                 Some(RuleRequest::Rules(_)) => self.bindings.rules_requested(key),
                 Some(RuleRequest::Withdrawn) => {
@@ -122,6 +149,7 @@ impl<'a> Worker<'a> {
                     self.bindings.request_withdrawn(key);
                     self.replies.result_may_change(key);
                 }
+                Some(RuleRequest::Keep(_)) => self.to_keep.add(key),
                 Some(RuleRequest::Unknown) | None => {}
             }
         }
@@ -144,7 +172,7 @@ impl<'a> Worker<'a> {
         let located = self.locator.locate(self.gateway, queries).await;
         for lookup in lookups {
             let needed = self.bindings.lookup_finished(&lookup, &located);
-            self.groups.needs_changed(&lookup.key, &needed, lookup.rules);
+            self.groups.needs_changed(&lookup.key, &needed, lookup.needs);
         }
     }
 
@@ -156,6 +184,41 @@ impl<'a> Worker<'a> {
             self.replies.result_may_change(key);
         }
         summary.a_group_is_full
+    }
+
+    async fn keep(&mut self) {
+        if !self.inbox.is_complete() {
+            return;
+        }
+        let due: Vec<_> = self.to_keep.due().take(KEEPS_AT_ONCE).collect();
+        for key in due {
+            let Some(RuleRequest::Keep(left_in)) = self.inbox.latest(&key).cloned() else { continue };
+            let keeper = Keeper {
+                calls: GroupCalls::new(self.gateway, self.fence),
+                kube: self.kube,
+                inbox: self.inbox,
+                bindings: &self.bindings,
+                groups: &mut self.groups,
+                search: self.leftovers.progress(),
+            };
+            match keeper.keep(&key, &left_in).await {
+                Ok(Outcome::Kept) => self.to_keep.remove(&key),
+                Ok(Outcome::AwaitsSearch) => {}
+                Err(error) => self.to_keep.failed(&key, error),
+            }
+            self.replies.result_may_change(&key);
+        }
+    }
+
+    async fn release_kept_targets(&mut self) {
+        self.kept_targets.holders_are(self.groups.kept_target_groups());
+        if !self.inbox.is_complete() {
+            return;
+        }
+        let check = RevokeCheck::new(self.inbox, &self.bindings, &self.groups);
+        if let Some(id) = self.kept_targets.check_next(self.gateway, |arn| check.served_targets(arn)).await {
+            self.groups.targets_released(id);
+        }
     }
 
     async fn revoke(&mut self) {
@@ -185,11 +248,19 @@ impl<'a> Worker<'a> {
                 RuleRequest::Withdrawn => {
                     replies::withdrawal_progress(&key, self.inbox, &self.bindings, &self.groups, &self.leftovers)
                 }
+                RuleRequest::Keep(_) => self.to_keep.progress(&key),
                 RuleRequest::Unknown => continue,
             };
-            if progress == Progress::Done {
+            let is_moving =
+                matches!(&received.request, RuleRequest::Rules(access) if access.earlier_rules == EarlierRules::Stay);
+            if progress == Progress::Done && !is_moving {
                 self.groups.request_met(&key);
                 self.bindings.request_met(&key);
+                if let RuleRequest::Rules(access) = &received.request
+                    && let TargetGroup::InOwnAccount(arn) = &access.target_group
+                {
+                    self.kept_targets.request_met(arn);
+                }
             } else if received.request == RuleRequest::Withdrawn {
                 // No group lists a withdrawn binding, so no event would bring it up again.
                 self.replies.result_may_change(&key);

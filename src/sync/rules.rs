@@ -8,9 +8,10 @@ use std::{
 use super::{context::Context, group::BindingInGroup, outbox::Outbox, worklist::Worklist};
 use crate::{
     api::binding::IngressRule,
+    aws::Topic,
     cluster::{View, index::Index, pod::Pod},
-    model::{InstanceId, Name, ObjectKey, Operation, Problem, Target, TargetId, TargetType},
-    security_groups::{Host, RequiredAccess, RuleReply, RuleRequest, Update},
+    model::{InstanceId, Name, ObjectKey, Operation, Problem, Reason, Target, TargetId, TargetType},
+    security_groups::{EarlierRules, Host, RequiredAccess, RuleReply, RuleRequest, TargetGroup, Update},
 };
 
 /// A binding's last request, and the reply to it.
@@ -28,6 +29,8 @@ pub struct RuleRequests {
     /// Only for bindings that have, or have had, `spec.networking`.
     statuses: BTreeMap<ObjectKey, RuleStatus>,
     revision: u64,
+    /// The bindings whose request is not yet the one that their spec calls for.
+    provisional: BTreeSet<ObjectKey>,
     /// The task was last told that every request is up to date.
     complete: bool,
 }
@@ -44,12 +47,14 @@ impl RuleRequests {
     /// Whether nothing that was asked for the binding is open or has failed.
     pub fn are_settled(&self, key: &ObjectKey) -> bool {
         !self.awaits_reply(key)
+            && !self.provisional.contains(key)
             && self.statuses.get(key).is_none_or(|it| it.request == RuleRequest::Unknown || it.problem.is_none())
     }
 
-    /// Whether no rule is left that is there for the binding's sake.
+    /// Whether no rule rests on the binding any more: each is revoked, or held by the targets that it leaves behind.
     pub fn are_withdrawn(&self, key: &ObjectKey) -> bool {
-        self.are_settled(key) && self.statuses.get(key).is_none_or(|status| status.request == RuleRequest::Withdrawn)
+        let is_last = |status: &RuleStatus| matches!(status.request, RuleRequest::Withdrawn | RuleRequest::Keep(_));
+        self.are_settled(key) && self.statuses.get(key).is_none_or(is_last)
     }
 
     /// Sends a new request if what the binding needs has changed.
@@ -58,13 +63,23 @@ impl RuleRequests {
             return;
         }
         let earlier = self.statuses.get(subject.key);
+        // A binding that moves does not wait for the reply, and its next request must not call this one off.
+        let is_keeping = earlier.is_some_and(|status| matches!(status.request, RuleRequest::Keep(_)));
+        if is_keeping && subject.cx.role.is_active() && !self.are_settled(subject.key) {
+            return;
+        }
         let Some(request) = request(subject, earlier.map(|status| &status.request)) else { return };
+        if is_provisional(subject, &request) {
+            self.provisional.insert(subject.key.clone());
+        } else {
+            self.provisional.remove(subject.key);
+        }
         if earlier.is_some_and(|earlier| earlier.request == request) {
             return;
         }
         let problem = match request {
             RuleRequest::Rules(_) => earlier.and_then(|earlier| earlier.problem.clone()),
-            RuleRequest::Unknown | RuleRequest::Withdrawn => None,
+            RuleRequest::Unknown | RuleRequest::Withdrawn | RuleRequest::Keep(_) => None,
         };
         self.revision += 1;
         let revision = self.revision;
@@ -73,6 +88,7 @@ impl RuleRequests {
     }
 
     pub fn binding_ended(&mut self, key: &ObjectKey, out: &mut Outbox) {
+        self.provisional.remove(key);
         if self.statuses.remove(key).is_some() {
             out.rules.push(Update::Forget(key.clone()));
         }
@@ -102,6 +118,12 @@ impl RuleRequests {
 fn request(subject: BindingInGroup, earlier: Option<&RuleRequest>) -> Option<RuleRequest> {
     let spec = subject.binding.spec.as_ref().ok();
     let ingress = spec.and_then(|spec| spec.ingress.as_ref());
+    let is_without_networking = spec.is_some() && ingress.is_none();
+    if let Some(group) = group_left_with_targets(subject)
+        && (earlier.is_some() || !is_without_networking)
+    {
+        return Some(RuleRequest::Keep(group));
+    }
     if earlier.is_none() && ingress.is_none() {
         return None;
     }
@@ -109,11 +131,15 @@ fn request(subject: BindingInGroup, earlier: Option<&RuleRequest>) -> Option<Rul
     if subject.binding.deleting {
         return Some(if subject.has_cleaned_up() { RuleRequest::Withdrawn } else { RuleRequest::Unknown });
     }
-    if spec.is_some() && ingress.is_none() {
-        return Some(RuleRequest::Withdrawn);
+    if is_without_networking {
+        return Some(if is_moving(subject) { RuleRequest::Unknown } else { RuleRequest::Withdrawn });
     }
     let (Some(ingress), Some(group)) = (ingress, subject.managed_group()) else { return Some(RuleRequest::Unknown) };
-    let mut access = required_access(subject, ingress.clone());
+    // Rules made before the tenancy policy has seen the group's tags might have to be made again.
+    if awaits_tags(subject) && !matches!(earlier, Some(RuleRequest::Rules(_))) {
+        return Some(RuleRequest::Unknown);
+    }
+    let mut access = required_access(subject, ingress.clone(), target_group(subject)?);
     // A target keeps its rules until it is out of the group, which may yet be called off.
     if group.members.known().is_none() || !group.diff.pending(Operation::Deregister).is_empty() {
         let Some(RuleRequest::Rules(earlier)) = earlier else { return Some(RuleRequest::Unknown) };
@@ -130,7 +156,44 @@ fn request(subject: BindingInGroup, earlier: Option<&RuleRequest>) -> Option<Rul
     Some(RuleRequest::Rules(access))
 }
 
-fn required_access(subject: BindingInGroup, rules: Arc<[IngressRule]>) -> RequiredAccess {
+/// Such a binding's generation must not count as observed: that is how the next leader tells an unfinished edit.
+fn is_provisional(subject: BindingInGroup, request: &RuleRequest) -> bool {
+    match request {
+        RuleRequest::Rules(_) => is_moving(subject),
+        RuleRequest::Unknown => is_moving(subject) || awaits_tags(subject),
+        RuleRequest::Withdrawn | RuleRequest::Keep(_) => false,
+    }
+}
+
+/// The group in which the binding is leaving its targets behind. One that had no say there leaves none.
+fn group_left_with_targets(subject: BindingInGroup) -> Option<TargetGroup> {
+    let assignment = &subject.tracked.assignment;
+    let had_no_say = assignment.frozen.as_ref().is_some_and(|problem| problem.reason == Reason::Conflict);
+    target_group(subject).filter(|_| assignment.leaves_targets_behind && !had_no_say)
+}
+
+fn target_group(subject: BindingInGroup) -> Option<TargetGroup> {
+    let arn = subject.tracked.arn()?;
+    Some(if subject.binding.access.is_some() {
+        TargetGroup::BehindRole
+    } else {
+        TargetGroup::InOwnAccount(arn.clone())
+    })
+}
+
+/// Whether its spec names another group than the one that has its targets.
+fn is_moving(subject: BindingInGroup) -> bool {
+    subject.binding.group.as_ref().zip(subject.tracked.arn()).is_some_and(|(named, claimed)| !named.matches(claimed))
+}
+
+fn awaits_tags(subject: BindingInGroup) -> bool {
+    let assignment = &subject.tracked.assignment;
+    assignment.own_ports_only
+        && assignment.unresolved.is_none()
+        && assignment.awaiting.as_ref().is_some_and(|lookup| lookup.topic == Topic::Tags)
+}
+
+fn required_access(subject: BindingInGroup, rules: Arc<[IngressRule]>, target_group: TargetGroup) -> RequiredAccess {
     let index = &subject.cx.index;
     let desired = subject.tracked.desired();
     let mut hosts = BTreeSet::new();
@@ -151,6 +214,9 @@ fn required_access(subject: BindingInGroup, rules: Arc<[IngressRule]>) -> Requir
     }
     RequiredAccess {
         rules,
+        target_group,
+        targets: desired.targets.iter().copied().collect(),
+        earlier_rules: if is_moving(subject) { EarlierRules::Stay } else { EarlierRules::Go },
         hosts,
         named_ports: (subject.tracked.target_type() == Some(TargetType::Ip)).then_some(named_ports),
         allowed_ports: subject.tracked.assignment.own_ports_only.then(|| own_ports(subject)),

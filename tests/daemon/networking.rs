@@ -1,86 +1,14 @@
 //! `spec.networking`: rules in the security groups of a binding's targets.
 
-use std::collections::BTreeSet;
-
 use k8s_openapi::api::core::v1::{Node, Service};
 use kube::Api;
 use testbed::{
     PodRef,
-    aws::{InterfaceSpec, Rule, TargetType},
+    aws::{Rule, TargetType},
     workload::POD_PORT,
 };
 
-use crate::support::*;
-
-const MARKER: &str = "elbv2.k8s.aws/targetGroupBinding=shared";
-const CLUSTER_TAG: &str = "kubernetes.io/cluster/test";
-const INSTANCE: &str = "i-0123456789abcdef0";
-/// Holds the address of every pod.
-const POD_PREFIX: &str = "10.64.0.0/16";
-const BLOCK: &str = "10.1.0.0/16";
-const AUTHORIZE: Action = Action::AuthorizeSecurityGroupIngress;
-const REVOKE: Action = Action::RevokeSecurityGroupIngress;
-
-/// An interface of the node at `device`, or of no instance. Those of `held` that have a slash are prefixes.
-fn interface(bed: &Testbed, device: Option<u32>, held: &[&str], groups: &[&str]) -> String {
-    let (prefixes, addresses) = held.iter().map(ToString::to_string).partition(|it| it.contains('/'));
-    let instance = device.map(|device| (INSTANCE.into(), device));
-    let security_groups = groups.iter().map(ToString::to_string).collect();
-    bed.aws.create_interface(InterfaceSpec { instance, addresses, prefixes, security_groups })
-}
-
-/// Gives the node one interface for all pods, and returns its group and a group for the load balancer.
-fn simple_node(bed: &Testbed) -> (String, String) {
-    let nodes = bed.aws.create_security_group("nodes", &[(CLUSTER_TAG, "owned")]);
-    interface(bed, Some(0), &["10.0.0.1", POD_PREFIX], &[&nodes]);
-    (nodes, bed.aws.create_security_group("balancer", &[]))
-}
-
-fn networking(source: &str, ports: Value) -> Value {
-    let peer = match source.starts_with("sg-") {
-        true => json!({"securityGroup": {"groupID": source}}),
-        false => json!({"ipBlock": {"cidr": source}}),
-    };
-    json!({"ingress": [{"from": [peer], "ports": ports}]})
-}
-
-fn tcp(source: &str, port: u16) -> Value {
-    networking(source, json!([{"port": port}]))
-}
-
-async fn bind(app: &App, networking: Value) -> Result<()> {
-    app.bind_with(json!({"targetGroupARN": app.arn(), "targetType": "ip", "networking": networking})).await
-}
-
-async fn bound(bed: &Testbed, name: &str, networking: Value) -> Result<App> {
-    let app = unbound(bed, name, 1).await?;
-    bind(&app, networking).await?;
-    Ok(app)
-}
-
-async fn edit(app: &App, networking: Value) -> Result<()> {
-    patch(&app.bindings(), app.name(), json!({"spec": {"networking": networking}})).await
-}
-
-async fn delete(app: &App) -> Result<()> {
-    delete_binding(app).await?;
-    wait_binding_gone(app).await
-}
-
-fn marked(source: &str, from: u16, to: u16) -> Rule {
-    Rule { protocol: "tcp".into(), from, to, source: source.into(), description: Some(MARKER.into()) }
-}
-
-async fn wait_rules(bed: &Testbed, group: &str, wanted: &[Rule]) -> Result<()> {
-    let wanted: BTreeSet<Rule> = wanted.iter().cloned().collect();
-    let waited = until("the security group has the wanted rules", async || bed.aws.rules(group) == wanted).await;
-    waited.map_err(|error| error.context(format!("wanted {wanted:?}, {group} has {:?}", bed.aws.rules(group))))
-}
-
-fn rule_writes(bed: &Testbed, mark: usize) -> Vec<Action> {
-    let applied = bed.aws.journal_since(mark).into_iter().filter(|call| call.outcome == Outcome::Ok);
-    applied.map(|call| call.action).filter(|action| [AUTHORIZE, REVOKE].contains(action)).collect()
-}
+use crate::{rule_support::*, support::*};
 
 /// A bound application of one pod, on a new node that is no EC2 instance of this account.
 async fn app_on(bed: &Testbed, name: &str, labels: Value, provider: &str, address: &str) -> Result<PodRef> {
@@ -201,14 +129,14 @@ async fn leftovers_are_stripped_unless_a_binding_out_of_scope_may_need_them() ->
     let unused = bed.aws.create_security_group("unused", &[(CLUSTER_TAG, "shared")]);
     bind(&App::unbound(&bed, "elsewhere", "foreign").await?, tcp(&balancer, 80)).await?;
     for group in [&nodes, &unused] {
-        bed.aws.add_rule(group, marked(&balancer, 80, 80));
-        bed.aws.add_rule(group, marked("10.2.0.0/16", 80, 80));
+        bed.aws.add_rule(group, bare(&balancer, 80, 80));
+        bed.aws.add_rule(group, bare("10.2.0.0/16", 80, 80));
     }
     let web = bound(&bed, "web", tcp(BLOCK, 80)).await?;
     let _daemon = leader_with(&bed, "a", json!({"scope": {"namespaces": ["shop"]}})).await?;
-    wait_rules(&bed, &unused, &[marked(&balancer, 80, 80)]).await?;
+    wait_rules(&bed, &unused, &[bare(&balancer, 80, 80)]).await?;
     delete(&web).await?;
-    assert_eq!(bed.aws.rules(&nodes), [marked(&balancer, 80, 80)].into());
+    assert_eq!(bed.aws.rules(&nodes), [bare(&balancer, 80, 80)].into());
     Ok(())
 }
 
@@ -280,7 +208,8 @@ async fn deleting_the_crd_of_the_bindings_leaves_their_targets_and_rules() -> Re
     stop(&daemon).await?;
     assert_eq!(bed.aws.journal_since(mark).iter().filter(|call| call.action == Action::DeregisterTargets).count(), 0);
     assert!(apps[1..].iter().all(App::is_in_sync));
-    assert_eq!(bed.aws.rules(&nodes), [marked(&balancer, 80, 80)].into());
+    let kept = format!("test,tgsync.dev/kept={}", &apps[10].arn()[apps[10].arn().len() - 8..]);
+    assert_eq!(bed.aws.rules(&nodes), [held(marked(&balancer, 80, 80), &kept)].into());
     Ok(())
 }
 
@@ -312,4 +241,84 @@ async fn under_tenancy_a_binding_opens_only_its_own_ports_unless_the_policy_allo
     bind(&platform, networking(BLOCK, json!([{}]))).await?;
     wait_rules(&bed, &nodes, &[marked(world, POD_PORT, POD_PORT), marked(world, 9000, 9000), marked(BLOCK, 0, 65535)])
         .await
+}
+
+#[tokio::test]
+async fn under_tenancy_no_range_opens_the_ports_between_those_of_tenants() -> Result<()> {
+    let bed = bed().await?;
+    let (nodes, balancer) = simple_node(&bed);
+    bed.aws.add_rule(&nodes, bare(&balancer, 80, 9000));
+    let tenant = App::unbound(&bed, "shop", "web").await?;
+    let with_health_port = |pod: &mut Value| pod["spec"]["containers"][0]["ports"] = json!([{"containerPort": 9000}]);
+    tenant.publish(&tenant.add_pods_with(1, with_health_port).await?).await?;
+    bind(&tenant, networking(&balancer, json!([{"port": POD_PORT}, {"port": 9000}]))).await?;
+    bound(&bed, "neighbour", tcp(&balancer, 80)).await?;
+    let platform = App::unbound(&bed, "platform", "edge").await?;
+    platform.scale(1).await?;
+    bind(&platform, networking(&balancer, json!([{"port": 443}, {"port": 445}]))).await?;
+    let rules = json!([
+        {"namespaces": ["*"], "groupTags": {}},
+        {"namespaces": ["platform"], "groupTags": {"Name": "edge"}, "anyPort": true},
+    ]);
+    let config = json!({"tenancy": {"enabled": true, "rules": rules}, "cache": {"taggingApi": false}});
+    let first = leader_with(&bed, "a", config.clone()).await?;
+    let wanted =
+        [(80, 80), (443, 445), (POD_PORT, POD_PORT), (9000, 9000)].map(|(from, to)| marked(&balancer, from, to));
+    wait_rules(&bed, &nodes, &wanted).await?;
+    assert_eq!(rule_writes(&bed, 0), [AUTHORIZE, REVOKE]);
+
+    // A new leader leaves the range alone while it does not know that the policy allows it.
+    stop(&first).await?;
+    let (mark, tags) =
+        (bed.aws.journal_len(), bed.aws.inject(Fault::new(Effect::HoldReply).action(Action::DescribeTags)));
+    bed.aws.add_rule(&nodes, marked(BLOCK, 22, 22));
+    let _second = bed.daemon("b", config).await?;
+    until("the tags are being read", async || tags.hits() > 0).await?;
+    wait_rules(&bed, &nodes, &wanted).await?;
+    assert_eq!(rule_writes(&bed, mark), [REVOKE]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_leader_keeps_the_earlier_rules_of_a_binding_until_its_edit_works() -> Result<()> {
+    let bed = bed().await?;
+    let (nodes, balancer) = simple_node(&bed);
+    let web = bound(&bed, "web", tcp(&balancer, 80)).await?;
+    let mut daemon = leader(&bed, "a").await?;
+    wait_observed(&web).await?;
+    let _denied = bed.aws.inject(refusal(403, "UnauthorizedOperation").action(AUTHORIZE).caller("denied"));
+    for (name, source, cause) in [
+        ("refused", "sg-0bad", "InvalidGroup"),
+        ("invalid", "10.0.0.0/99", "has cidr"),
+        ("denied", BLOCK, "IAM policy"),
+    ] {
+        stop(&daemon).await?;
+        edit(&web, tcp(source, 80)).await?;
+        let api = bound(&bed, name, tcp(&balancer, 80)).await?;
+        daemon = bed.daemon(name, no_audit()).await?;
+        until("the edit fails", async || record(&bed, &web).await.to_string().contains(cause)).await?;
+        wait_observed(&api).await?;
+        delete(&api).await?;
+        assert_eq!(bed.aws.rules(&nodes), [marked(&balancer, 80, 80)].into(), "{name}");
+    }
+    stop(&daemon).await?;
+    let _last = leader(&bed, "b").await?;
+    wait_rules(&bed, &nodes, &[marked(BLOCK, 80, 80)]).await?;
+    assert_eq!(rule_writes(&bed, 0), [AUTHORIZE, AUTHORIZE, REVOKE]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_leader_finds_leftovers_in_a_group_that_has_neither_a_target_nor_the_tag() -> Result<()> {
+    let bed = bed().await?;
+    simple_node(&bed);
+    let former = bed.aws.create_security_group("former", &[]);
+    let others = [bare(BLOCK, 81, 81), held(marked(BLOCK, 82, 82), "other")];
+    let stray_note = note_on(&marked(BLOCK, 83, 83), "clusters=test");
+    for rule in others.iter().cloned().chain([marked(BLOCK, 80, 80), stray_note]) {
+        bed.aws.add_rule(&former, rule);
+    }
+    bound(&bed, "web", tcp(BLOCK, 80)).await?;
+    let _daemon = leader(&bed, "a").await?;
+    wait_rules(&bed, &former, &others).await
 }

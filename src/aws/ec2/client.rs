@@ -6,7 +6,7 @@ use aws_config::SdkConfig;
 use ipnet::IpNet;
 
 use super::{
-    Code, Failure, GroupId, Instance, Interface, Rule, SecurityGroup, Source,
+    Code, Described, Failure, GroupId, Instance, Interface, SecurityGroup, Source,
     transport::{self, Transport},
     xml,
 };
@@ -23,11 +23,17 @@ pub enum Action {
     DescribeSecurityGroups,
     AuthorizeSecurityGroupIngress,
     RevokeSecurityGroupIngress,
+    UpdateSecurityGroupRuleDescriptionsIngress,
 }
 
 impl Action {
     pub fn is_write(self) -> bool {
-        matches!(self, Self::AuthorizeSecurityGroupIngress | Self::RevokeSecurityGroupIngress)
+        matches!(
+            self,
+            Self::AuthorizeSecurityGroupIngress
+                | Self::RevokeSecurityGroupIngress
+                | Self::UpdateSecurityGroupRuleDescriptionsIngress
+        )
     }
 }
 
@@ -86,15 +92,18 @@ impl Client {
         xml::groups(&self.call(Action::DescribeSecurityGroups, search(filters, page)).await?)
     }
 
-    pub async fn authorize(&self, group: &GroupId, rules: &[Rule], description: &str) -> Result<(), Failure> {
-        let parameters = permissions(group, rules, description);
-        xml::written(&self.call(Action::AuthorizeSecurityGroupIngress, parameters).await?)
+    pub async fn authorize(&self, group: &GroupId, rules: &[Described]) -> Result<(), Failure> {
+        xml::written(&self.call(Action::AuthorizeSecurityGroupIngress, permissions(group, rules)).await?)
     }
 
     /// EC2 does not need the description to find a rule, but moto does.
-    pub async fn revoke(&self, group: &GroupId, rules: &[Rule], description: &str) -> Result<(), Failure> {
-        let parameters = permissions(group, rules, description);
-        xml::written(&self.call(Action::RevokeSecurityGroupIngress, parameters).await?)
+    pub async fn revoke(&self, group: &GroupId, rules: &[Described]) -> Result<(), Failure> {
+        xml::written(&self.call(Action::RevokeSecurityGroupIngress, permissions(group, rules)).await?)
+    }
+
+    /// Replaces the descriptions of rules, which go on letting traffic in meanwhile.
+    pub async fn set_descriptions(&self, group: &GroupId, rules: &[Described]) -> Result<(), Failure> {
+        xml::described(&self.call(Action::UpdateSecurityGroupRuleDescriptionsIngress, permissions(group, rules)).await?)
     }
 
     async fn call(&self, action: Action, parameters: Parameters) -> Result<String, Failure> {
@@ -120,9 +129,9 @@ fn search(filters: &[Filter], page: Option<String>) -> Parameters {
     parameters
 }
 
-fn permissions(group: &GroupId, rules: &[Rule], description: &str) -> Parameters {
+fn permissions(group: &GroupId, rules: &[Described]) -> Parameters {
     let mut parameters = vec![("GroupId".into(), group.to_string())];
-    for (n, rule) in (1..).zip(rules) {
+    for (n, (rule, description)) in (1..).zip(rules) {
         let mut set = |field: &str, value: String| parameters.push((format!("IpPermissions.{n}.{field}"), value));
         let (list, field, source) = match &rule.source {
             Source::Group(id) => ("Groups", "GroupId", id.to_string()),
@@ -133,7 +142,7 @@ fn permissions(group: &GroupId, rules: &[Rule], description: &str) -> Parameters
         set("FromPort", rule.from.to_string());
         set("ToPort", rule.to.to_string());
         set(&format!("{list}.1.{field}"), source);
-        set(&format!("{list}.1.Description"), description.into());
+        set(&format!("{list}.1.Description"), description.clone());
     }
     parameters
 }

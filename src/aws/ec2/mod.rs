@@ -1,4 +1,4 @@
-//! The six EC2 calls that tgsync makes, spoken directly: the SDK's EC2 crate is too heavy for so few.
+//! The seven EC2 calls that tgsync makes, spoken directly: the SDK's EC2 crate is too heavy for so few.
 
 mod client;
 mod credentials;
@@ -13,4 +13,4 @@ mod xml;
 
 pub use client::{Action, Client, Filter, MAX_FILTER_VALUES, Page};
 pub use failure::{Code, Failure};
-pub use model::{GroupId, Instance, Interface, Protocol, Rule, SecurityGroup, Source, is_id};
+pub use model::{Described, GroupId, Instance, Interface, Protocol, Rule, SecurityGroup, Source, is_id};

@@ -31,6 +31,15 @@ pub enum Source {
     Block(IpNet),
 }
 
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Group(id) => id.fmt(f),
+            Self::Block(block) => block.fmt(f),
+        }
+    }
+}
+
 /// One ingress rule. EC2 tells rules apart by these fields, and not by their descriptions.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rule {
@@ -42,20 +51,19 @@ pub struct Rule {
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}-{} from ", self.protocol, self.from, self.to)?;
-        match &self.source {
-            Source::Group(id) => id.fmt(f),
-            Source::Block(block) => block.fmt(f),
-        }
+        write!(f, "{} {}-{} from {}", self.protocol, self.from, self.to, self.source)
     }
 }
+
+/// A rule with its description.
+pub type Described = (Rule, String);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SecurityGroup {
     pub id: GroupId,
     pub tags: BTreeMap<String, String>,
-    /// Each with its description. Rules for other protocols or from prefix lists are left out.
-    pub rules: Vec<(Rule, String)>,
+    /// Rules for other protocols or from prefix lists are left out.
+    pub rules: Vec<Described>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

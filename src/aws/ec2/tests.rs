@@ -65,22 +65,29 @@ async fn changes_rules(moto: &Moto, ec2: &Client, vpc: &str, group: GroupId, pee
         Rule { protocol: Protocol::Udp, source: Source::Block("10.1.0.0/16".parse()?), from: 53, to: 53 },
         Rule { protocol: Protocol::Tcp, source: Source::Block("fd00::/8".parse()?), from: 0, to: 65535 },
     ];
-    let described = |rules: &[Rule]| rules.iter().map(|rule| (rule.clone(), "a/b=c".to_owned())).collect();
+    let described = |text: &str| rules.clone().map(|rule| (rule, text.to_owned()));
+    let (first, mut rules) = (described("a/b=c"), described("a/b=c,d.e/f=(g)+*"));
+    // Unlike EC2, moto tells rules from a group apart by their descriptions, and so cannot change one.
+    rules[0] = first[0].clone();
     let read = async |filters: &[Filter]| {
         let mut found = ec2.groups(filters, None).await.unwrap().items;
         assert_eq!(found.len(), 1);
         BTreeSet::from_iter(found.remove(0).rules)
     };
-    ec2.authorize(&group, &rules, "a/b=c").await.unwrap();
-    assert_eq!(read(&[Filter::new("group-id", [group.as_str(), "sg-00000000"])]).await, described(&rules));
-    assert_eq!(ec2.authorize(&group, &rules[1..2], "a/b=c").await.unwrap_err().code, Some(Code::DuplicateRule));
+    let by_id = [Filter::new("group-id", [group.as_str(), "sg-00000000"])];
+    ec2.authorize(&group, &first).await.unwrap();
+    assert_eq!(read(&by_id).await, first.clone().into());
+    assert_eq!(ec2.authorize(&group, &first[1..2]).await.unwrap_err().code, Some(Code::DuplicateRule));
+    ec2.set_descriptions(&group, &rules).await.unwrap();
+    assert_eq!(read(&by_id).await, rules.clone().into());
 
-    ec2.revoke(&group, &rules[..2], "a/b=c").await.unwrap();
-    assert_eq!(ec2.revoke(&group, &rules[1..2], "a/b=c").await.unwrap_err().code, Some(Code::NoSuchRule));
+    ec2.revoke(&group, &rules[..2]).await.unwrap();
+    assert_eq!(ec2.revoke(&group, &rules[1..2]).await.unwrap_err().code, Some(Code::NoSuchRule));
     let tag = [("ResourceId.1", group.as_str()), ("Tag.1.Key", "kubernetes.io/cluster/a"), ("Tag.1.Value", "owned")];
     moto.ec2("CreateTags", &tag).await?;
-    let tagged = [Filter::new("vpc-id", [vpc]), Filter::new("tag:kubernetes.io/cluster/a", ["owned", "shared"])];
-    assert_eq!(read(&tagged).await, described(&rules[2..]));
+    let in_vpc = ec2.groups(&[Filter::new("vpc-id", [vpc])], None).await.unwrap().items;
+    let found = in_vpc.iter().find(|it| it.id == group).unwrap();
+    assert_eq!((&found.rules[..], found.tags["kubernetes.io/cluster/a"].as_str()), (&rules[2..], "owned"));
     Ok(())
 }
 

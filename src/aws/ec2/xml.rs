@@ -161,6 +161,15 @@ pub fn written(body: &str) -> Result<(), Failure> {
     Ok(())
 }
 
+/// EC2 confirms new descriptions as it does any write. moto sends only the request's id.
+pub fn described(body: &str) -> Result<(), Failure> {
+    element!(Answer { request_id: Option<String>, r#return: Option<bool> });
+    match parse(body)? {
+        Answer { request_id: Some(_), r#return: None } => Ok(()),
+        _ => written(body),
+    }
+}
+
 pub fn failure(status: u16, body: &str) -> Failure {
     #[derive(Default, Deserialize)]
     #[serde(rename_all = "PascalCase", default)]
@@ -244,7 +253,7 @@ mod tests {
     fn a_reply_from_something_else_is_not_an_empty_answer() {
         for body in ["", "ok", "<html><body>hello</body></html>", "<R><securityGroupInfo><item>"] {
             assert_eq!(groups(body).unwrap_err().error.kind, ErrorKind::Unavailable, "{body:?}");
-            assert!(written(body).is_err(), "{body:?}");
+            assert!(written(body).is_err() && described(body).is_err(), "{body:?}");
         }
         assert_eq!(groups("<R><securityGroupInfo/></R>").unwrap().items, []);
     }

@@ -25,7 +25,7 @@ use testbed::{
 };
 use tokio::sync::{mpsc, watch};
 
-use super::{rules::MARKER, task::REREAD, *};
+use super::{description::MARKER, task::REREAD, *};
 use crate::{
     api::binding::{FINALIZER, TargetGroupBinding},
     aws::ec2,
@@ -80,6 +80,7 @@ impl Rig {
                 retry: Default::default(),
             },
             ec2: ec2::tests::client(&aws.url(), TIMEOUT),
+            load_balancing: Box::new(|call| panic!("no target is left behind, so {call:?} is not called for")),
             kube: Requests { client: cluster.client(), timeout: TIMEOUT },
             updates: heard,
             replies: answers,
@@ -179,6 +180,9 @@ fn need(source: &str, port: u16) -> RequiredAccess {
     };
     RequiredAccess {
         rules: serde_json::from_value(json!([{"from": [peer], "ports": [{"port": port, "protocol": "TCP"}]}])).unwrap(),
+        target_group: TargetGroup::BehindRole,
+        targets: [].into(),
+        earlier_rules: EarlierRules::Go,
         hosts: [Host::Instance("i-1".into())].into(),
         named_ports: None,
         allowed_ports: None,
@@ -186,8 +190,15 @@ fn need(source: &str, port: u16) -> RequiredAccess {
     }
 }
 
+/// A rule as this cluster makes it.
 fn marked(source: &str, from: u16, to: u16) -> Rule {
-    Rule { protocol: "tcp".into(), from, to, source: source.into(), description: Some(MARKER.into()) }
+    let description = Some(format!("{MARKER},tgsync.dev/clusters=test"));
+    Rule { protocol: "tcp".into(), from, to, source: source.into(), description }
+}
+
+/// A rule as LBC makes it.
+fn bare(source: &str, from: u16, to: u16) -> Rule {
+    Rule { description: Some(MARKER.into()), ..marked(source, from, to) }
 }
 
 fn unmarked(source: &str, from: u16, to: u16) -> Rule {

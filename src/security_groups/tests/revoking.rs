@@ -60,7 +60,7 @@ async fn a_new_leader_changes_nothing_before_it_knows_all_and_then_sweeps() -> R
     let left = rig.aws.create_security_group("left", &[(CLUSTER_TAG, "shared")]);
     let strange = rig.aws.create_security_group("strange", &[("kubernetes.io/cluster/other", "owned")]);
     for group in [&rig.nodes, &left, &strange] {
-        rig.aws.add_rule(group, marked(&balancer, 80, 90));
+        rig.aws.add_rule(group, bare(&balancer, 80, 90));
     }
     rig.updates.send(Update::Complete(false))?;
     rig.bind("web", need(&balancer, 80)).await?;
@@ -79,7 +79,7 @@ async fn a_deletion_that_an_earlier_leader_left_is_finished() -> Result<()> {
     let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node"}, "spec": spec});
     rig.cluster.apply_yaml(&node.to_string()).await?;
     rig.store("web", &need(BLOCK, 80)).await?;
-    rig.aws.add_rule(&rig.nodes, marked(BLOCK, 80, 80));
+    rig.aws.add_rule(&rig.nodes, bare(BLOCK, 80, 80));
     let denied = rig.refuse(REVOKE, 403, "UnauthorizedOperation");
     fails_with(rig.delete("web").await, "IAM policy")?;
     denied.release();
