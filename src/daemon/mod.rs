@@ -103,9 +103,14 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
     let (replies, rule_replies) = mpsc::unbounded_channel();
     if policy.manages_security_groups {
         let counter = metrics.clone();
+        let client = aws.clone();
         let task = SecurityGroupTask {
             settings: security_group_settings(&config),
             ec2: aws.ec2.clone(),
+            load_balancing: Box::new(move |call| {
+                let client = client.clone();
+                Box::pin(async move { client.send(&None, &call).await })
+            }),
             kube: kube.clone(),
             updates,
             replies,
