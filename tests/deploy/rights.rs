@@ -100,6 +100,11 @@ impl Estate {
     async fn clean_up_rules_and_a_shared_group(&self, bed: &Testbed) -> Result<()> {
         self.shared.wait_in_sync().await?;
         until("both rules are made", async || bed.aws.rules(&self.security_group).len() == 2).await?;
+        // A rule's description remembers targets that stay. This group is empty by the time that anyone looks.
+        let kept = &self.guarded[0];
+        patch(&kept.bindings(), kept.name(), json!({"metadata": {"annotations": {"tgsync.dev/keep-targets": "true"}}}))
+            .await?;
+        bed.aws.set_members(kept.arn(), []);
         for app in self.guarded.iter().chain([&self.shared]) {
             app.bindings().delete(app.name(), &Default::default()).await?;
             until("the binding is gone", async || matches!(app.bindings().get_opt(app.name()).await, Ok(None))).await?;
