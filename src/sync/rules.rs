@@ -57,6 +57,10 @@ impl RuleRequests {
         if !subject.cx.policy.manages_security_groups {
             return;
         }
+        // The task spares the rules of any binding that it has not been told of.
+        if subject.tracked.assignment.is_another_installs() {
+            return self.binding_ended(subject.key, out);
+        }
         let earlier = self.statuses.get(subject.key);
         let Some(request) = request(subject, earlier.map(|status| &status.request)) else { return };
         if earlier.is_some_and(|earlier| earlier.request == request) {

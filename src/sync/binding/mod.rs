@@ -91,6 +91,15 @@ impl Bindings {
         }
     }
 
+    /// LBC has come or gone, and what was kept or done under the other rules no longer holds.
+    pub fn policy_changed(&mut self, work: &mut Worklist) {
+        for tracked in self.all.values_mut() {
+            tracked.brake = Default::default();
+            tracked.checkpoint_emptied = false;
+            work.replan(&tracked.key);
+        }
+    }
+
     /// Works out a binding's group and targets afresh, from the index and the catalog.
     ///
     /// `occupant_of` gives a binding that manages a group now.
