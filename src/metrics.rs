@@ -24,12 +24,23 @@ use crate::{
 
 const SECONDS: &[f64] = &[0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0];
 
+/// Whose Leases a search is for.
+#[derive(Clone, Copy, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Sought {
+    Lbc,
+    Installs,
+}
+
 pub struct Metrics {
     registry: Registry,
     leader: Gauge,
     mode: GaugeVec,
     ready: Gauge,
     lbc_lease: GaugeVec,
+    yields_to_lbc: Gauge,
+    of_other_installs: Gauge,
+    leases_forbidden: GaugeVec,
     assists: IntCounterVec,
     braked: GaugeVec,
     out_of_sync: Gauge,
@@ -101,6 +112,17 @@ impl Metrics {
                 "lbc_lease",
                 &["state"],
                 "1 for the state of the AWS Load Balancer Controller's Lease.",
+            )?,
+            yields_to_lbc: new.add(Gauge::new(
+                "yielding_to_lbc",
+                "1 while mode own behaves as assist, because the AWS Load Balancer Controller runs.",
+            ))?,
+            of_other_installs: new
+                .add(Gauge::new("other_install_bindings", "Bindings in scope that are left to another install."))?,
+            leases_forbidden: new.gauges(
+                "leases_forbidden",
+                &["of"],
+                "1 while tgsync may not read these Leases everywhere that it would look.",
             )?,
             assists: new.counters(
                 "assists_total",
@@ -226,6 +248,10 @@ impl Metrics {
         self.takeover.set(gap.unwrap_or_default().as_secs_f64());
     }
 
+    pub fn lease_search(&self, sought: Sought, is_forbidden: bool) {
+        self.leases_forbidden.with_label_values(&label(sought)).set(u8::from(is_forbidden).into());
+    }
+
     pub fn decided(&self, action: Action) {
         self.count_decision(action, 1);
     }
@@ -285,6 +311,8 @@ impl Metrics {
         for state in LbcLease::iter() {
             self.lbc_lease.with_label_values(&label(state)).set(u8::from(state == report.lbc).into());
         }
+        self.yields_to_lbc.set(u8::from(report.yields_to_lbc).into());
+        self.of_other_installs.set(report.of_other_installs as f64);
         for (cause, count) in Cause::iter().zip(report.braked) {
             self.braked.with_label_values(&label(cause)).set(count as f64);
         }

@@ -11,10 +11,10 @@ use serde::Serialize;
 
 use super::{
     output,
-    session::{Failed, Session, failed},
+    session::{Coverage, Failed, Session, failed},
 };
 use crate::{
-    cluster::lease::Lease,
+    cluster::lease::{Lease, NOT_OF_NODES},
     model::{Instant, Name, Now, ObjectKey, Timestamp},
 };
 
@@ -54,9 +54,16 @@ pub struct Sighting {
     pub state: State,
     pub holder: Option<String>,
     pub renewed_at: Option<Timestamp>,
+    /// What its holder wants operators to know.
+    #[serde(skip)]
+    pub warnings: Vec<Box<str>>,
 }
 
 impl Sighting {
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey { namespace: self.namespace.clone(), name: self.name.clone() }
+    }
+
     pub fn is_live(&self) -> bool {
         self.state == State::Live
     }
@@ -108,7 +115,7 @@ impl Session {
     /// The Leases of every install of tgsync.
     pub async fn all_leases(&self) -> Result<Vec<ObjectKey>, Failed> {
         let name = &self.config.leader.lease_name.0;
-        let all = self.search("metadata.namespace!=kube-node-lease").await?;
+        let all = self.search(None, NOT_OF_NODES).await?;
         Ok(all.into_iter().filter(|(key, it)| it.written_by_tgsync || key.name == *name).map(|(key, _)| key).collect())
     }
 
@@ -126,16 +133,11 @@ impl Session {
         }
     }
 
-    /// Every Lease that has the name of LBC's.
-    pub async fn lbc_leases(&self) -> Result<Vec<ObjectKey>, Failed> {
-        let all = self.search(&format!("metadata.name={}", self.config.lbc.lease_name.0)).await?;
-        Ok(all.into_iter().map(|(key, _)| key).collect())
-    }
-
-    async fn search(&self, fields: &str) -> Result<Vec<(ObjectKey, Lease)>, Failed> {
-        let leases = self.kube.pager(&api::Lease::url_path(&(), None), self.list_params().fields(fields));
-        let found = leases.objects().await;
-        found.map_err(failed("list Leases in all namespaces"))
+    /// The Leases of one namespace, or of all, that `fields` select.
+    pub async fn search(&self, namespace: Option<&Name>, fields: &str) -> Result<Vec<(ObjectKey, Lease)>, Failed> {
+        let path = api::Lease::url_path(&(), namespace.map(Name::as_str));
+        let found = self.kube.pager(&path, self.list_params().fields(fields)).objects().await;
+        found.map_err(failed(format!("list Leases in {}", Coverage::of(namespace.into_iter().cloned().collect()))))
     }
 
     /// Watches the Leases side by side, each until it is renewed or has run out.
@@ -146,11 +148,11 @@ impl Session {
 
     /// Whether someone has taken or renewed the Lease since it was sighted.
     pub async fn has_moved_on(&self, seen: &Sighting) -> Result<bool, Failed> {
-        let lease = self.lease(&ObjectKey { namespace: seen.namespace.clone(), name: seen.name.clone() }).await?;
+        let lease = self.lease(&seen.key()).await?;
         Ok(lease.is_some_and(|lease| lease.renewed_at != seen.renewed_at))
     }
 
-    async fn lease(&self, key: &ObjectKey) -> Result<Option<Lease>, Failed> {
+    pub async fn lease(&self, key: &ObjectKey) -> Result<Option<Lease>, Failed> {
         let lease = self.fetch(api::Lease::url_path(&(), Some(key.namespace.as_str())), &key.name).await;
         lease.map_err(failed(format!("read the Lease {key}")))
     }
@@ -181,8 +183,10 @@ impl Session {
             Some(lease) if duration(lease) > LONGEST_WATCH && !is_long_past(lease) => State::Silent,
             Some(_) => State::Expired,
         };
+        let profile = last.as_ref().and_then(Lease::holders_profile).filter(|_| state == State::Live);
+        let warnings = profile.map(|profile| profile.warnings.clone()).unwrap_or_default();
         let (holder, renewed_at) = last.map(|lease| (lease.holder, lease.renewed_at)).unwrap_or_default();
-        Ok(Sighting { namespace: key.namespace.clone(), name: key.name.clone(), state, holder, renewed_at })
+        Ok(Sighting { namespace: key.namespace.clone(), name: key.name.clone(), state, holder, renewed_at, warnings })
     }
 }
 

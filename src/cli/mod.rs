@@ -6,6 +6,7 @@ mod doctor;
 mod exit;
 mod explain;
 mod leases;
+mod neighbours;
 mod output;
 mod plan;
 mod replica;

@@ -40,6 +40,8 @@ pub struct Status {
     namespaces: Coverage,
     #[serde(flatten)]
     source: Source,
+    /// What the leader, or the replica that was asked, says of its whole install.
+    warnings: Vec<Box<str>>,
     counts: BTreeMap<&'static str, usize>,
     bindings: Vec<Row>,
 }
@@ -74,10 +76,10 @@ pub async fn run(args: &Args) -> anyhow::Result<Status> {
     let common = &args.common;
     if let Some(replica) = &args.admin {
         let overview = replica.get::<Overview>("/v1/bindings", common.request_timeout).await?;
-        let Overview { mode, leading, bindings, .. } = overview.with_context(|| replica.is_no_replica())?;
+        let Overview { mode, leading, warnings, bindings } = overview.with_context(|| replica.is_no_replica())?;
         let coverage = Coverage::of(common.namespace.iter().cloned().collect());
         let rows = bindings.into_iter().filter(|it| coverage.includes(&it.namespace)).map(Row::from).collect();
-        return Ok(Status::new(coverage, Source::Admin { url: replica.to_string(), mode, leading }, rows));
+        return Ok(Status::new(coverage, Source::Admin { url: replica.to_string(), mode, leading }, warnings, rows));
     }
     let session = Session::open(common).await?;
     // The context's namespace is the default, unless the install does not serve it.
@@ -95,7 +97,12 @@ pub async fn run(args: &Args) -> anyhow::Result<Status> {
         Some(first) if leases.iter().all(Sighting::is_live) => first.holder.clone(),
         _ => None,
     };
-    Ok(Status::new(coverage, Source::Cluster { leader, leases }, rows.collect()))
+    let warnings = leases.iter().flat_map(|lease| {
+        let of = if leases.len() > 1 { format!("{}: ", lease.key()) } else { String::new() };
+        lease.warnings.iter().map(move |warning| format!("{of}{warning}").into())
+    });
+    let warnings = warnings.collect();
+    Ok(Status::new(coverage, Source::Cluster { leader, leases }, warnings, rows.collect()))
 }
 
 impl Row {
@@ -198,10 +205,10 @@ impl From<BindingView> for Row {
 }
 
 impl Status {
-    fn new(namespaces: Coverage, source: Source, mut bindings: Vec<Row>) -> Self {
+    fn new(namespaces: Coverage, source: Source, warnings: Vec<Box<str>>, mut bindings: Vec<Row>) -> Self {
         bindings.sort_by(|a, b| (a.rank(), &a.namespace, &a.name).cmp(&(b.rank(), &b.namespace, &b.name)));
         let count = |state: BindingState| (state.into(), bindings.iter().filter(|row| row.state == state).count());
-        Self { namespaces, source, counts: BindingState::iter().map(count).collect(), bindings }
+        Self { namespaces, source, warnings, counts: BindingState::iter().map(count).collect(), bindings }
     }
 }
 
@@ -227,6 +234,9 @@ impl Report for Status {
                 "OUT OF SYNC"
             }
         };
+        for warning in &self.warnings {
+            page.field("Warning", warning);
+        }
         let rows = self.bindings.iter().map(|row| {
             let tone = match row.state {
                 _ if row.needs_attention() => Tone::Bad,

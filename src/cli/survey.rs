@@ -88,7 +88,14 @@ impl Survey {
         let aws = Session::aws(&session.config).await?;
 
         let config = Arc::new(session.config.clone());
-        let engine = Engine::new(config, Policy::survey(session.config.mode, focus.cloned()), Now::read());
+        let census = session.census(None).await?;
+        let (policy, about_lbc) = session.policy(&census).await?;
+        let mut engine = Engine::new(config, policy.survey(focus.cloned()), Now::read());
+        // Without a config there is no install to speak for.
+        if session.configured {
+            engine.handle(Input::Census(census), Now::read());
+        }
+        let caveat = caveat.into_iter().chain(about_lbc).reduce(|first, second| format!("{first} {second}"));
         let mut survey = Self { engine, bindings, records, members: BTreeMap::new(), caveat };
         if !survey.bindings.is_empty() {
             let namespaces: BTreeSet<Name> = survey.bindings.keys().map(|key| key.namespace.clone()).collect();

@@ -3,12 +3,33 @@
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1 as api;
+use serde::{Deserialize, Serialize};
 
 use super::{
     objects::{Compact, Meta},
     requests::FIELD_MANAGER,
 };
-use crate::model::{Cursor, Timestamp, Version};
+use crate::{
+    config::Scope,
+    model::{Cursor, Timestamp, Version},
+};
+
+/// The annotation that holds a [`Profile`].
+pub const PROFILE: &str = "tgsync.dev/install";
+/// A field selector that leaves out the nodes' Leases, of which there can be thousands.
+pub const NOT_OF_NODES: &str = "metadata.namespace!=kube-node-lease";
+
+/// What an install tells other installs and the commands, with each renewal of its Lease.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Profile {
+    /// The replica that wrote this. A release that knows no profile leaves the last one in place.
+    pub holder: String,
+    /// Since when the install has been at work.
+    pub since: Timestamp,
+    pub scope: Scope,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Box<str>>,
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lease {
@@ -22,6 +43,24 @@ pub struct Lease {
     pub cursor: Option<Cursor>,
     /// This is how a command finds an install whose Lease has an unusual name.
     pub written_by_tgsync: bool,
+    pub created_at: Timestamp,
+    pub profile: Option<Box<Profile>>,
+}
+
+impl Lease {
+    /// The time since its last renewal, if the holder's clock agrees with this one.
+    pub fn age(&self, now: Timestamp) -> Duration {
+        Duration::try_from(now.duration_since(self.renewed_at.unwrap_or(self.created_at))).unwrap_or_default()
+    }
+
+    /// Never before the Lease was made, so that nobody can forge seniority.
+    pub fn serving_since(&self) -> Timestamp {
+        self.profile.as_ref().map_or(self.created_at, |profile| profile.since.max(self.created_at))
+    }
+
+    pub fn holders_profile(&self) -> Option<&Profile> {
+        self.profile.as_deref().filter(|profile| self.holder.as_ref() == Some(&profile.holder))
+    }
 }
 
 impl Compact for Lease {
@@ -29,6 +68,7 @@ impl Compact for Lease {
         let api::Lease { metadata, spec } = serde_json::from_str(json)?;
         let spec = spec.unwrap_or_default();
         let writers = metadata.managed_fields.unwrap_or_default();
+        let profile = metadata.annotations.as_ref().and_then(|all| serde_json::from_str(all.get(PROFILE)?).ok());
         Ok(Self {
             version: meta.resource_version,
             holder: spec.holder_identity.filter(|holder| !holder.is_empty()),
@@ -38,6 +78,8 @@ impl Compact for Lease {
             renewed_at: spec.renew_time.map(|time| time.0),
             cursor: meta.annotations.audit_cursor.as_deref().and_then(Cursor::parse),
             written_by_tgsync: writers.iter().any(|writer| writer.manager.as_deref() == Some(FIELD_MANAGER)),
+            created_at: meta.creation_timestamp.unwrap_or_default(),
+            profile,
         })
     }
 }

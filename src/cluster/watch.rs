@@ -31,6 +31,8 @@ const SLACK: Duration = Duration::from_secs(4);
 const TRIAL: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(2);
+/// How often a right that tgsync can do without is tried again.
+const FORBIDDEN_RETRY: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub enum Event<T> {
@@ -128,6 +130,18 @@ impl<M, F> Watch<M, F> {
             failures += 1;
             tokio::time::sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         }
+    }
+
+    /// The same, for what tgsync can do without. While that is forbidden, it asks seldom and logs nothing.
+    pub async fn run_once_allowed<T: Compact>(self, lifetime: Duration)
+    where
+        F: Fn(Event<T>) -> M,
+    {
+        while self.list().await.is_err_and(|error| error.has_code(403)) {
+            self.send(Event::Forbidden).await;
+            tokio::time::sleep(FORBIDDEN_RETRY).await;
+        }
+        self.run(lifetime).await;
     }
 
     async fn send<T>(&self, event: Event<T>)

@@ -110,6 +110,12 @@ impl Scope {
     pub fn namespaces(&self) -> Vec<Name> {
         self.namespaces.iter().map(|namespace| namespace.0.clone()).collect()
     }
+
+    /// Whether a binding in this namespace and with these labels is in it.
+    pub fn covers(&self, namespace: &Name, labels: &BTreeMap<String, String>) -> bool {
+        let is_listed = self.namespaces.is_empty() || self.namespaces.iter().any(|it| it.0 == *namespace);
+        is_listed && self.binding_selector.matches(labels)
+    }
 }
 
 section!(Leader {
@@ -145,11 +151,28 @@ section!(Lbc {
     read_percent: Percent<1, 100> = Percent::new(30),
 });
 
+/// Where to look for LBC's Lease.
+#[derive(Clone, Debug)]
+pub struct LbcPlaces {
+    pub name: Name,
+    /// `None` is all of them.
+    pub namespace: Option<Name>,
+    /// For those who may not look in all.
+    pub fallbacks: Vec<Name>,
+}
+
 impl Lbc {
-    /// Where LBC's Lease lives, given where tgsync's does.
-    pub fn lease(&self, own: &ObjectKey) -> ObjectKey {
-        let namespace = self.lease_namespace.as_ref().map_or(&own.namespace, |namespace| &namespace.0);
-        ObjectKey { namespace: namespace.clone(), name: self.lease_name.0.clone() }
+    /// `own` is tgsync's Lease. The fallbacks are where earlier releases and their chart granted the right to look.
+    pub fn places(&self, own: &ObjectKey) -> LbcPlaces {
+        let namespace = self.lease_namespace.as_ref().map(|namespace| namespace.0.clone());
+        let mut fallbacks =
+            if namespace.is_none() { vec![own.namespace.clone(), "kube-system".into()] } else { vec![] };
+        fallbacks.dedup();
+        LbcPlaces { name: self.lease_name.0.clone(), namespace, fallbacks }
+    }
+
+    pub fn looks_in(&self, namespace: &Name) -> bool {
+        self.lease_namespace.as_ref().is_none_or(|only| only.0 == *namespace)
     }
 }
 

@@ -52,6 +52,17 @@ impl TryFrom<Requirement> for Expression {
 }
 
 impl Selector {
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        let has = |key: &Key, value: &Value| labels.get(&key.0) == Some(&value.0);
+        let holds = |Expression(Requirement { key, operator, values }): &Expression| match operator {
+            Operator::In => values.iter().any(|value| has(key, value)),
+            Operator::NotIn => !values.iter().any(|value| has(key, value)),
+            Operator::Exists => labels.contains_key(&key.0),
+            Operator::DoesNotExist => !labels.contains_key(&key.0),
+        };
+        self.match_labels.iter().all(|(key, value)| has(key, value)) && self.match_expressions.iter().all(holds)
+    }
+
     /// The form that the API server takes, or `None` if everything matches.
     pub fn query(&self) -> Option<String> {
         let labels = self.match_labels.iter().map(|(key, value)| format!("{}={}", key.0, value.0));
@@ -108,3 +119,32 @@ impl Scalar for Value {
     }
 }
 deserialize_scalar!(Value);
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_operator_matches_as_the_api_server_would() {
+        let cases = [
+            (json!({}), [true, true, true]),
+            (json!({"matchLabels": {"shard": "a"}}), [true, false, false]),
+            (json!({"matchExpressions": [{"key": "shard", "operator": "In", "values": ["b"]}]}), [false, true, false]),
+            (
+                json!({"matchExpressions": [{"key": "shard", "operator": "NotIn", "values": ["b"]}]}),
+                [true, false, true],
+            ),
+            (json!({"matchExpressions": [{"key": "shard", "operator": "Exists"}]}), [true, true, false]),
+            (json!({"matchExpressions": [{"key": "shard", "operator": "DoesNotExist"}]}), [false, false, true]),
+        ];
+        for (given, expected) in cases {
+            let selector: Selector = serde_json::from_str(&given.to_string()).unwrap();
+            let labels = [("shard", "a"), ("shard", "b"), ("team", "a")];
+            assert_eq!(labels.map(|(key, value)| selector.matches(&[(key.into(), value.into())].into())), expected);
+            // Installs publish their selectors in this form.
+            assert_eq!(serde_json::from_str::<Selector>(&json!(selector).to_string()).unwrap(), selector);
+        }
+    }
+}

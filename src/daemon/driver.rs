@@ -5,13 +5,13 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::{mpsc, watch};
 use tracing::debug;
 
-use super::Calls;
+use super::{Calls, Neighbours};
 use crate::{
     admin::Question,
+    api::view::Overview,
     leader::{
         Fitness, Leadership,
         elector::{PULSE_INTERVAL, Pulse},
-        lbc::Presence,
     },
     metrics::Metrics,
     model::{Cursor, Instant, Now},
@@ -31,10 +31,12 @@ pub struct Driver {
     pub events: mpsc::Receiver<Input>,
     pub rule_updates: mpsc::UnboundedSender<Update>,
     pub rule_replies: mpsc::UnboundedReceiver<RuleReply>,
+    /// The term in which the security-group task may work.
+    pub rules_term: watch::Sender<Option<Leadership>>,
     pub questions: mpsc::Receiver<Question>,
     pub leadership: watch::Receiver<Option<Leadership>>,
     pub lease_cursor: watch::Receiver<Option<Cursor>>,
-    pub lbc: watch::Receiver<Presence>,
+    pub neighbours: Neighbours,
     pub pulse: watch::Sender<Pulse>,
 }
 
@@ -48,6 +50,7 @@ impl Driver {
         loop {
             self.plan_ahead();
             let wake = self.step();
+            self.neighbours.review(&self.engine, &self.metrics);
             let next_pulse = self.give_pulse() + PULSE_INTERVAL;
             if done(&self.engine) {
                 return Ok(());
@@ -58,13 +61,11 @@ impl Driver {
                 Ok(()) = self.leadership.changed() => {
                     // The last leader's final cursor must be in before this replica moves it.
                     self.follow_cursor();
+                    self.follow_neighbours();
                     let leadership = self.leadership.borrow_and_update().clone();
                     self.handle(Input::Leadership(leadership));
                 }
-                Ok(()) = self.lbc.changed() => {
-                    let lease = self.lbc.borrow_and_update().lease;
-                    self.handle(Input::Lbc(lease));
-                }
+                () = self.neighbours.changed() => self.follow_neighbours(),
                 Some(reply) = self.calls.next_reply() => self.handle(reply?),
                 Some(event) = self.events.recv() => self.handle(event),
                 Some(reply) = self.rule_replies.recv() => self.handle(Input::Rules(reply)),
@@ -96,6 +97,11 @@ impl Driver {
             // If the task is gone, the process is about to end.
             let _ = self.rule_updates.send(update);
         }
+        // After the updates, so that a term starts with the requests of its own policy.
+        let term = self.engine.term_for_security_groups();
+        if self.rules_term.borrow().as_ref().map(|it| &it.term) != term.map(|it| &it.term) {
+            self.rules_term.send_replace(term.cloned());
+        }
         for decision in &decisions {
             log(decision);
             self.metrics.decided(decision.action);
@@ -109,7 +115,7 @@ impl Driver {
     /// Tells the elector that the engine runs. Returns the time of that.
     fn give_pulse(&self) -> Instant {
         let at = Instant::now();
-        let fitness = if self.lbc.borrow().cleared { self.engine.fitness() } else { Fitness::Unfit };
+        let fitness = if self.neighbours.blockers().next().is_none() { self.engine.fitness() } else { Fitness::Unfit };
         let pulse = Pulse { at, fitness, cursor: self.engine.cursor().cloned() };
         self.pulse.send_if_modified(|latest| {
             let is_news = pulse.is_news_after(latest);
@@ -126,6 +132,12 @@ impl Driver {
         }
     }
 
+    fn follow_neighbours(&mut self) {
+        for input in self.neighbours.take_news() {
+            self.handle(input);
+        }
+    }
+
     /// A failed send means that the asker has given up.
     fn answer(&mut self, question: Question) {
         let now = Now::read();
@@ -134,12 +146,13 @@ impl Driver {
             Question::Synced(reply) => _ = reply.send(self.engine.fitness() != Fitness::Unfit),
             Question::Blockers(reply) => {
                 let mut blockers = self.engine.reporter(now).blockers();
-                if !self.lbc.borrow().cleared {
-                    blockers.push("LBC's Lease to expire".into());
-                }
+                blockers.extend(self.neighbours.blockers().map(String::from));
                 _ = reply.send(blockers);
             }
-            Question::Overview(reply) => _ = reply.send(self.engine.reporter(now).overview()),
+            Question::Overview(reply) => {
+                _ = reply
+                    .send(Overview { warnings: self.neighbours.warnings(), ..self.engine.reporter(now).overview() });
+            }
             Question::Explain(key, reply) => _ = reply.send(self.engine.reporter(now).explain(&key)),
             Question::Gates { namespace, labels, reply } => _ = reply.send(self.engine.gates_for(&namespace, &labels)),
             Question::Report(reply) => _ = reply.send(self.engine.reporter(now).report()),

@@ -3,13 +3,15 @@
 mod calls;
 mod driver;
 mod logs;
+mod neighbours;
 mod watches;
 
-use std::{pin::pin, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Context, bail};
 pub use calls::Calls;
 use driver::Driver;
+use neighbours::{LeaseLink, Neighbours};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -27,7 +29,6 @@ use crate::{
     leader::{
         LeaseTask, Signals,
         elector::{Elector, Pulse},
-        lbc::{self, Presence},
     },
     metrics::Metrics,
     model::{Instant, Now},
@@ -67,27 +68,26 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
     let policy = Policy::of(config.mode);
     let events = watches::start(&config, &policy, &client, &mut tasks);
 
-    // What writes nothing needs no election, and cannot get in LBC's way.
+    // What writes nothing needs no election.
     let is_dry = policy.is_dry();
     let (pulse_in, pulse) = watch::channel(Pulse::starting(Instant::now()));
     let (stop_in, mut stop) = watch::channel(false);
     let (leadership, leadership_out) = watch::channel(None);
     let (lease_cursor, lease_cursor_out) = watch::channel(None);
     let (watching, watching_lease) = watch::channel(is_dry);
-    let (presence, presence_out) = watch::channel(Presence { cleared: is_dry, ..Presence::default() });
-    let exclusive = policy.excludes_lbc && config.lbc.refuse_while_live;
-    let follow_lbc = lbc::follow(client.clone(), config.lbc.lease(&lease), &config, exclusive, presence);
-    let mut follow_lbc = pin!(follow_lbc);
+    let (neighbours, LeaseLink { holders, warnings }) =
+        Neighbours::start(&config, &policy, &lease, &client, &mut tasks);
     let mut elector = if is_dry {
         tokio::spawn(async move { _ = stop.changed().await })
     } else {
         let counter = metrics.clone();
         let took_over = Box::new(move |gap| counter.took_over(gap));
-        let signals = Signals { pulse, stop, leadership, lease_cursor, watching, took_over };
+        let signals = Signals { pulse, stop, warnings, holders, leadership, lease_cursor, watching, took_over };
         // Its own client, so that a renewal never queues behind other requests.
         let client = cluster::connect().await?;
         let elector = Elector::new(identity, &config.leader, Instant::now());
-        tokio::spawn(LeaseTask { elector, client, key: lease, signals }.run(*config.kubernetes.watch_timeout))
+        let task = LeaseTask { elector, client, key: lease, signals, scope: config.scope.clone(), since: None };
+        tokio::spawn(task.run(*config.kubernetes.watch_timeout))
     };
 
     let (engine, questions) = mpsc::channel(16);
@@ -101,6 +101,7 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
     let kube = Requests { client, timeout: *config.kubernetes.request_timeout };
     let (rule_updates, updates) = mpsc::unbounded_channel();
     let (replies, rule_replies) = mpsc::unbounded_channel();
+    let (rules_term, rules_term_out) = watch::channel(None);
     if policy.manages_security_groups {
         let counter = metrics.clone();
         let task = SecurityGroupTask {
@@ -109,7 +110,7 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
             kube: kube.clone(),
             updates,
             replies,
-            leadership: leadership_out.clone(),
+            leadership: rules_term_out,
             observe: Box::new(move |action, error, took| counter.called_aws(action, Purpose::Networking, error, took)),
         };
         tasks.spawn(task.run());
@@ -121,17 +122,17 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
         metrics,
         rule_updates,
         rule_replies,
+        rules_term,
         events,
         questions,
         leadership: leadership_out,
         lease_cursor: lease_cursor_out,
-        lbc: presence_out,
+        neighbours,
         pulse: pulse_in,
     };
     tokio::select! {
         outcome = driver.run_until(|_| false) => outcome?,
         ended = tasks.join_next() => bail!("an internal task ended unexpectedly: {ended:?}"),
-        outcome = &mut follow_lbc, if !is_dry => return outcome.and_then(|()| bail!("the watch of LBC's Lease ended unexpectedly")),
         _ = &mut elector => bail!("the election ended unexpectedly"),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}

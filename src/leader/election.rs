@@ -17,7 +17,7 @@ pub enum Fitness {
     Warm,
     /// A watch is down, so it could register targets but not remove any.
     Stale,
-    /// It is starting or stopping, or waits for LBC to go.
+    /// It is starting or stopping, or does not know yet who else is at work.
     Unfit,
     /// Its engine has stopped giving signs of life.
     Stuck,
@@ -228,11 +228,7 @@ mod tests {
             version: Version(version),
             holder: holder.map(Into::into),
             duration: Some(Duration::from_secs(6)),
-            transitions: 0,
-            acquired_at: None,
-            renewed_at: None,
-            cursor: None,
-            written_by_tgsync: true,
+            ..Lease::default()
         }
     }
 

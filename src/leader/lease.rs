@@ -1,6 +1,6 @@
 //! Runs the [`Elector`] against the API server.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::OptionFuture;
 use k8s_openapi::api::coordination::v1 as api;
@@ -12,34 +12,31 @@ use tracing::{info, warn};
 use super::{
     Leadership,
     election::Fitness,
-    elector::{Action, Elector, LeaseWrite, News, Pulse, WriteOutcome},
+    elector::{Action, Claim, Elector, LeaseWrite, News, Pulse, WriteOutcome},
+    installs::{self, Holders},
 };
 use crate::{
     cluster::{
         Error,
-        lease::Lease,
+        lease::{Lease, PROFILE, Profile},
         requests::{Requests, patch_params, post_params},
         watch::{Event, Source, Watch},
     },
-    model::{Cursor, Instant, Now, ObjectKey},
+    config::Scope,
+    model::{Cursor, Instant, Name, Now, ObjectKey, Timestamp},
 };
 
 const CURSOR: &str = "tgsync.dev/audit-cursor";
+/// For the Leases of others: a silent watch must be noticed before it could be taken for their end.
+pub(super) const LONGEST_WATCH: Duration = Duration::from_secs(5);
 
 fn collection(key: &ObjectKey) -> Request {
     Request::new(api::Lease::url_path(&(), Some(key.namespace.as_str())))
 }
 
-/// Watches one Lease by name, which a role that is limited to that name allows.
-pub(super) async fn watch_one(
-    client: kube::Client,
-    key: &ObjectKey,
-    lifetime: Duration,
-    sink: mpsc::Sender<Event<Lease>>,
-) {
-    let fields = Some(format!("metadata.name={}", key.name));
-    let source = Source { path: collection(key).url_path, fields, labels: None };
-    Watch { client, source, page_size: 10, sink, wrap: |event| event }.run::<Lease>(lifetime).await;
+/// The Leases of one namespace, or of all. A role that is limited to a name allows `fields` that select it.
+pub(super) fn source(namespace: Option<&Name>, fields: String) -> Source {
+    Source { path: api::Lease::url_path(&(), namespace.map(Name::as_str)), fields: Some(fields), labels: None }
 }
 
 /// What the election and the rest of the process tell each other.
@@ -48,6 +45,10 @@ pub struct Signals {
     pub pulse: watch::Receiver<Pulse>,
     /// In: all work has stopped; release the Lease and return.
     pub stop: watch::Receiver<bool>,
+    /// In: what the Lease is to tell `tgsync status`.
+    pub warnings: watch::Receiver<Vec<Box<str>>>,
+    /// Out: the replicas of this install that have led.
+    pub holders: watch::Sender<Holders>,
     pub leadership: watch::Sender<Option<Leadership>>,
     pub lease_cursor: watch::Sender<Option<Cursor>>,
     /// Out: the Lease is being watched.
@@ -61,15 +62,19 @@ pub struct LeaseTask {
     pub client: kube::Client,
     pub key: ObjectKey,
     pub signals: Signals,
+    pub scope: Scope,
+    /// Since when the install has been at work, once the Lease or a first claim has settled that.
+    pub since: Option<Timestamp>,
 }
 
 impl LeaseTask {
     /// Returns once it has been stopped, and has tried to release the Lease.
     pub async fn run(mut self, watch_lifetime: Duration) {
         let (sink, events) = mpsc::channel(64);
-        let key = self.key.clone();
+        let source = source(Some(&self.key.namespace), format!("metadata.name={}", self.key.name));
+        let watch = Watch { client: self.client.clone(), source, page_size: 10, sink, wrap: |event| event };
         tokio::select! {
-            () = watch_one(self.client.clone(), &key, watch_lifetime, sink) => {}
+            () = watch.run::<Lease>(watch_lifetime) => {}
             () = self.campaign(events) => {}
         }
     }
@@ -119,7 +124,22 @@ impl LeaseTask {
         if matches!(event, Event::Live | Event::Failed | Event::Forbidden) {
             self.signals.watching.send_replace(matches!(event, Event::Live));
         }
+        match &event {
+            // An install that comes back after it was gone is a newcomer.
+            Event::Listed(_, lease) if installs::is_abandoned(lease, Now::read()) => {}
+            Event::Listed(_, lease) | Event::Applied(_, lease) => {
+                self.since = Some(lease.serving_since());
+                if let Some(holder) = &lease.holder {
+                    self.note_holder(holder);
+                }
+            }
+            _ => {}
+        }
         self.elector.watched(event);
+    }
+
+    fn note_holder(&self, holder: &str) {
+        self.signals.holders.send_if_modified(|holders| holders.add(holder));
     }
 
     fn publish(&self, news: News) {
@@ -142,7 +162,24 @@ impl LeaseTask {
         }
     }
 
-    async fn write(&self, write: LeaseWrite) -> Result<WriteOutcome, Error> {
+    fn profile(&mut self, claim: &Claim) -> Profile {
+        Profile {
+            holder: claim.holder.clone(),
+            since: *self.since.get_or_insert(claim.renewed_at),
+            scope: self.scope.clone(),
+            warnings: self.signals.warnings.borrow().clone(),
+        }
+    }
+
+    async fn write(&mut self, write: LeaseWrite) -> Result<WriteOutcome, Error> {
+        let mut annotations = BTreeMap::new();
+        if let Some(claim) = &write.claim {
+            self.note_holder(&claim.holder);
+            annotations.insert(PROFILE, serde_json::to_string(&self.profile(claim))?);
+        }
+        if let Some(cursor) = write.cursor {
+            annotations.insert(CURSOR, cursor.to_string());
+        }
         let spec = match write.claim {
             Some(claim) => json!({
                 "holderIdentity": claim.holder,
@@ -155,11 +192,9 @@ impl LeaseTask {
         };
         let leases = collection(&self.key);
         let name = &self.key.name;
+        let metadata = json!({"name": name, "annotations": annotations});
         let mut body =
-            json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name}, "spec": spec});
-        if let Some(cursor) = write.cursor {
-            body["metadata"]["annotations"] = json!({CURSOR: cursor.to_string()});
-        }
+            json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
         let request = match write.over {
             Some(version) => {
                 body["metadata"]["resourceVersion"] = json!(version);

@@ -13,21 +13,27 @@ use kube::{
 use testbed::aws::Health;
 use tokio::task::JoinHandle;
 
-use crate::support::*;
+use crate::{commands::LBC_LEASE, support::*};
+
+mod own;
 
 /// Renews LBC's Lease until it is dropped.
 struct LbcLease(JoinHandle<()>);
 
 impl LbcLease {
-    async fn hold(bed: &Testbed, seconds: u32) -> Result<Self> {
-        const NAME: &str = "aws-load-balancer-controller-leader";
-        let leases = Api::<Lease>::namespaced(bed.cluster.client(), "default");
+    async fn hold(bed: &Testbed, namespace: &str, seconds: u32) -> Result<Self> {
+        let metadata = json!({"name": namespace});
+        bed.cluster
+            .apply_yaml(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}).to_string())
+            .await?;
+        let leases = Api::<Lease>::namespaced(bed.cluster.client(), namespace);
+        let holder = format!("lbc-{:x}", fastrand::u32(..));
         let renew = move || {
             let now = format!("{:.6}", Timestamp::now());
-            let spec = json!({"holderIdentity": "lbc", "leaseDurationSeconds": seconds, "renewTime": now});
-            let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": NAME}, "spec": spec});
+            let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": seconds, "renewTime": now});
+            let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": LBC_LEASE}, "spec": spec});
             let leases = leases.clone();
-            async move { leases.patch(NAME, &PatchParams::apply("lbc"), &Patch::Apply(lease)).await }
+            async move { leases.patch(LBC_LEASE, &PatchParams::apply("lbc"), &Patch::Apply(lease)).await }
         };
         renew().await?;
         Ok(Self(tokio::spawn(async move {
@@ -54,38 +60,12 @@ async fn adopt(app: &App) -> Result<()> {
     Ok(())
 }
 
-fn written_kinds(bed: &Testbed, daemon: &Daemon) -> Result<BTreeSet<String>> {
+pub fn written_kinds(bed: &Testbed, daemon: &Daemon) -> Result<BTreeSet<String>> {
     Ok(bed.cluster.writes_by(daemon.user())?.into_iter().map(|write| write.resource).collect())
 }
 
-async fn wait_metric(daemon: &Daemon, name: &str, labels: &[(&str, &str)], value: f64) -> Result<()> {
+pub async fn wait_metric(daemon: &Daemon, name: &str, labels: &[(&str, &str)], value: f64) -> Result<()> {
     until(&format!("{name}{labels:?} is {value}"), async || metric(daemon, name, labels).await == value).await
-}
-
-#[tokio::test]
-async fn own_refuses_a_live_lbc_waits_out_a_stopped_one_and_warns_of_a_new_one() -> Result<()> {
-    let bed = bed().await?;
-    let app = app(&bed, "web", 1).await?;
-    let lbc = LbcLease::hold(&bed, 3600).await?;
-    let refused = bed.daemon("a", json!({})).await?;
-    assert_eq!(refused.exited().await?.code(), Some(1));
-    assert!(refused.log().contains("set `mode: assist`"), "{}", refused.log_tail());
-
-    drop(lbc);
-    let daemon = bed.daemon("b", json!({})).await?;
-    let waiting = (503, "waiting for LBC's Lease to expire\n".to_owned());
-    until("it waits", async || daemon.get("/readyz").await.is_ok_and(|reply| reply == waiting)).await?;
-    assert!(writes(&bed, 0).is_empty() && written_kinds(&bed, &daemon)?.is_empty());
-    let leases = Api::<Lease>::namespaced(bed.cluster.client(), "default");
-    leases.delete("aws-load-balancer-controller-leader", &Default::default()).await?;
-    app.wait_in_sync().await?;
-
-    let _lbc = LbcLease::hold(&bed, 3600).await?;
-    until("it warns", async || daemon.log().contains("Controller has appeared")).await?;
-    let excused = bed.daemon("c", json!({"lbc": {"refuseWhileLive": false}})).await?;
-    excused.wait_ready().await?;
-    assert!(daemon.is_leader().await);
-    Ok(())
 }
 
 #[tokio::test]
@@ -93,7 +73,7 @@ async fn assist_leaves_changes_to_a_live_lbc_and_takes_over_from_a_dead_one() ->
     let bed = bed_with(Settings { health_check_delay: Duration::from_secs(3600), ..Settings::default() }).await?;
     let app = app(&bed, "web", 2).await?;
     adopt(&app).await?;
-    let lbc = LbcLease::hold(&bed, 40).await?;
+    let lbc = LbcLease::hold(&bed, "default", 40).await?;
     // With a grace this long, only the Lease can make it step in.
     let daemon = leader_with(&bed, "a", json!({"mode": "assist", "lbc": {"grace": "1h"}})).await?;
     swap_pod(&app).await?;

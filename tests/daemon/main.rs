@@ -12,6 +12,7 @@ mod election;
 mod faults;
 mod gates;
 mod hazards;
+mod installs;
 mod instances;
 mod lifecycle;
 mod moto;

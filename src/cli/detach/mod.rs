@@ -72,7 +72,13 @@ pub async fn run(args: &Args) -> anyhow::Result<Detach> {
     let session = Session::open(&args.common).await?;
     let coverage = session.cover(args.common.namespace.as_ref())?;
     let leases = ensure_stopped(&session, args).await?;
-    let bindings: Bindings = session.list(Kind::Binding, &coverage).await?;
+    let mut bindings: Bindings = session.list(Kind::Binding, &coverage).await?;
+    if session.configured {
+        // The bindings that another install serves too still need their finalizers and records.
+        let census = session.census(args.lease.lease.as_ref()).await?;
+        let scopes = || census.others().iter().filter_map(|install| install.scope.as_ref());
+        bindings.retain(|key, binding| !scopes().any(|scope| scope.covers(&key.namespace, &binding.labels)));
+    }
     let (to, because) = successor(&session, args.to, &bindings).await?;
     let course = Course { to, explicit: args.to.is_some() };
 
@@ -197,13 +203,14 @@ async fn successor(
         return Ok((Successor::Lbc, None));
     }
     let lbc = &session.config.lbc;
-    let found = match session.lbc_leases().await {
-        Err(error) if error.has_code(403) && given.is_none() => {
-            return Ok((Successor::Lbc, Some("LBC's Lease could not be looked for".into())));
-        }
-        Err(error) if error.has_code(403) => vec![lbc.lease(&session.config.leader.lease(session.namespace.as_str())?)],
-        found => found?,
-    };
+    let search = session.lbc_leases(&session.config.leader.lease(session.namespace.as_str())?).await?;
+    let found = search.keys();
+    if given.is_none() && found.is_empty() && search.denied.is_some() {
+        return Ok((Successor::Lbc, Some("LBC's Lease could not be looked for".into())));
+    }
+    if let Some(error) = search.denied.filter(|_| !search.has_looked && lbc.refuse_while_live && given.is_some()) {
+        return Err(error).context("cannot tell whether LBC is running");
+    }
     if given.is_none() {
         return Ok(match (found.first(), bindings.iter().find(|(_, binding)| binding.checkpointed)) {
             (Some(key), _) => (Successor::Lbc, Some(format!("LBC's Lease {key} exists"))),

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{Check, Subject};
 use crate::{
     cli::{
-        leases::{self, Care, Sighting, State},
+        leases::{self, Care, Sighting},
         output::joined,
         session::{Failed, Session, failed},
     },
@@ -14,41 +14,58 @@ use crate::{
 };
 
 pub async fn check(session: &Session, own: &ObjectKey) -> [Check; 2] {
-    // The daemon watches only the configured Lease, so finding LBC's anywhere else shows a mistake in the config.
-    let expected = session.config.lbc.lease(own);
-    let elsewhere = session.lbc_leases().await.unwrap_or_default().into_iter().filter(|key| *key != expected);
-    let keys: Vec<ObjectKey> = [expected.clone()].into_iter().chain(elsewhere).collect();
-    match session.sight(&keys, Care::Quick).await {
-        Ok(seen) => [presence(&session.config, &seen), webhooks(session, seen.iter().any(Sighting::is_live)).await],
-        Err(error) => [
-            Subject::Lbc.warning(error, "run this as a user who may get that Lease"),
-            Subject::LbcWebhooks.skipped("needs LBC's Lease"),
-        ],
+    let unread = |error| {
+        let fix = "run this as a user who may get that Lease";
+        [Subject::Lbc.warning(error, fix), Subject::LbcWebhooks.skipped("needs LBC's Lease")]
+    };
+    let search = match session.lbc_leases(own).await {
+        Ok(search) => search,
+        Err(error) => return unread(error),
+    };
+    let seen = match session.sight(&search.keys(), Care::Quick).await {
+        Ok(seen) => seen,
+        Err(error) => return unread(error),
+    };
+    // With a namespace in the config, the daemon looks only there.
+    let is_conclusive = search.has_looked && session.config.lbc.lease_namespace.is_some();
+    match search.denied {
+        Some(error) if !is_conclusive && !seen.iter().any(Sighting::is_in_force) => {
+            let detail = format!("LBC may be running unseen: {error}");
+            let fix = "grant get, list and watch on that Lease in all namespaces, or set lbc.leaseNamespace";
+            [Subject::Lbc.warning(detail, fix), Subject::LbcWebhooks.skipped("needs LBC's Lease")]
+        }
+        _ => [presence(&session.config, &seen), webhooks(session, seen.iter().any(Sighting::is_live)).await],
     }
 }
 
-/// The first of `seen` is the Lease that the daemon watches.
 fn presence(config: &Config, seen: &[Sighting]) -> Check {
     let subject = Subject::Lbc;
-    let Some(running) = seen.iter().find(|lease| lease.is_in_force()) else {
-        let detail = format!("LBC is not running: {}", leases::describe(seen));
+    let is_watched = |lease: &Sighting| config.lbc.looks_in(&lease.namespace);
+    let Some(running) = seen.iter().filter(|lease| lease.is_in_force()).max_by_key(|lease| is_watched(lease)) else {
+        let detail = if seen.is_empty() {
+            format!("LBC is not running: the Lease {} does not exist", config.lbc.lease_name.0)
+        } else {
+            format!("LBC is not running: {}", leases::describe(seen))
+        };
         return match config.mode {
-            Mode::Assist if seen.first().is_some_and(|lease| lease.state == State::Missing) => subject
-                .failed(detail, "set lbc.leaseNamespace and lbc.leaseName to LBC's Lease. Without LBC, use mode own"),
+            Mode::Assist if !seen.iter().any(is_watched) => subject
+                .failed(detail, "set lbc.leaseName and lbc.leaseNamespace to LBC's Lease. Without LBC, use mode own"),
             Mode::Assist => subject.warning(detail, "start LBC, which alone handles deletions; or use mode own"),
             Mode::Own | Mode::Observe => subject.ok(detail),
         };
     };
     let detail = format!("LBC is running: {running}");
-    let is_watched = seen.first().is_some_and(Sighting::is_in_force);
     match config.mode {
-        Mode::Own if config.lbc.refuse_while_live => subject.failed(detail, "use mode assist, or stop LBC"),
-        Mode::Own => subject.warning(detail, "make sure that LBC's --watch-namespace is outside tgsync's scope"),
-        Mode::Assist if !is_watched => subject.failed(
+        Mode::Observe => subject.ok(detail),
+        Mode::Own if !config.lbc.refuse_while_live => {
+            subject.warning(detail, "make sure that LBC's --watch-namespace is outside tgsync's scope")
+        }
+        Mode::Own | Mode::Assist if !is_watched(running) => subject.failed(
             format!("{detail}, where tgsync does not look"),
-            format!("set lbc.leaseNamespace to {}", running.namespace),
+            format!("set lbc.leaseNamespace to {}, or unset it", running.namespace),
         ),
-        Mode::Assist | Mode::Observe => subject.ok(detail),
+        Mode::Own => subject.failed(format!("{detail}, so mode own behaves as assist"), "use mode assist, or stop LBC"),
+        Mode::Assist => subject.ok(detail),
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
         output::{self, joined},
         session::{Coverage, Session, failed},
     },
-    config::{Config, Mode},
+    config::{Config, LbcPlaces, Mode},
     model::{Name, ObjectKey},
 };
 
@@ -21,6 +21,8 @@ type Rule = (&'static str, &'static str, Option<&'static str>);
 
 const GATES: Option<&str> = Some("readiness gates");
 const SHARING: Option<&str> = Some("shared groups");
+const FINDING_LBC: Option<&str> = Some("finding LBC in any namespace");
+const FINDING_INSTALLS: Option<&str> = Some("finding other installs");
 const LEASES: &str = "leases.coordination.k8s.io";
 
 const OWN: &[Rule] = &[
@@ -74,12 +76,13 @@ fn needs(config: &Config, coverage: &Coverage, lease: &ObjectKey) -> Vec<Need> {
         needs.extend(places.into_iter().map(|namespace| Need { rule, namespace: namespace.cloned(), name: None }));
     }
     if config.mode != Mode::Observe {
-        let leases = [(lease.clone(), "get list watch create patch"), (config.lbc.lease(lease), "list watch")];
-        needs.extend(leases.map(|(ObjectKey { namespace, name }, verbs)| Need {
-            rule: (LEASES, verbs, None),
-            namespace: Some(namespace),
-            name: Some(name),
-        }));
+        let ObjectKey { namespace, name } = lease.clone();
+        let rule = (LEASES, "get list watch create patch", None);
+        needs.push(Need { rule, namespace: Some(namespace), name: Some(name) });
+        let LbcPlaces { name, namespace, .. } = config.lbc.places(lease);
+        let purpose = if namespace.is_none() { FINDING_LBC } else { None };
+        needs.push(Need { rule: (LEASES, "list watch", purpose), namespace, name: Some(name) });
+        needs.push(Need { rule: (LEASES, "list watch", FINDING_INSTALLS), namespace: None, name: None });
     }
     needs
 }

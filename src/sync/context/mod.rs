@@ -1,10 +1,13 @@
 //! What every part of the engine goes by: the settings, the role, the cluster and the time.
 
+mod installs;
 mod policy;
 mod role;
 
 use std::{sync::Arc, time::Duration};
 
+use installs::OtherInstalls;
+pub use installs::Rival;
 pub use policy::{GatePolicy, KubeWrites, Policy, WriteTiming};
 pub use role::Role;
 
@@ -22,6 +25,7 @@ pub struct Context {
     pub policy: Policy,
     pub role: Role,
     pub index: Index,
+    pub installs: OtherInstalls,
     /// The time of the input or step that is being handled. No part reads a clock.
     pub now: Instant,
     /// The same moment, for dating records.
@@ -34,7 +38,8 @@ impl Context {
     pub fn new(config: Arc<Config>, policy: Policy, now: Now) -> Self {
         let role = if policy.is_dry() { Role::DryRun } else { Role::Standby };
         let index = Index::new(policy.feeds(&config));
-        Self { config, policy, role, index, now: now.mono, wall: now.wall, stopping: false }
+        let installs = OtherInstalls::default();
+        Self { config, policy, role, index, installs, now: now.mono, wall: now.wall, stopping: false }
     }
 
     pub fn fitness(&self) -> Fitness {
@@ -74,8 +79,10 @@ impl Context {
     }
 
     /// Who has the binding, if another install of tgsync does.
-    pub fn other_install_of(&self, _key: &ObjectKey) -> Option<Problem> {
-        None
+    pub fn other_install_of(&self, key: &ObjectKey) -> Option<Problem> {
+        let rival = self.installs.rival_for(key, &self.index)?;
+        let message = format!("{rival} has this binding: give each install a scope of its own, or uninstall one");
+        Some(Problem::new(Reason::OtherInstall, message))
     }
 
     /// The binding's record, unless it is that of an earlier binding of the same name.

@@ -19,7 +19,9 @@ pub struct Policy {
     /// LBC is at work on the same groups, and on the same quota.
     pub runs_beside_lbc: bool,
     /// It would fight a running LBC over the targets.
-    pub excludes_lbc: bool,
+    excludes_lbc: bool,
+    /// The mode is `own`, and behaves as `assist` for as long as LBC runs.
+    pub yields_to_lbc: bool,
     /// It audits the groups and lists their tags, which is of use only to a process that stays.
     pub does_background_work: bool,
     /// If given, only this binding's group is read.
@@ -65,6 +67,7 @@ impl Policy {
             manages_security_groups: true,
             runs_beside_lbc: false,
             excludes_lbc: true,
+            yields_to_lbc: false,
             does_background_work: true,
             focus: None,
             watches_records: true,
@@ -86,9 +89,22 @@ impl Policy {
         }
     }
 
-    /// For a command that reads each group once, or only that of `focus`, and plans as `mode` would.
-    pub fn survey(mode: Mode, focus: Option<ObjectKey>) -> Self {
-        Self { runs_beside_lbc: false, does_background_work: false, focus, ..Self::of(mode).made_dry() }
+    /// Whether a running LBC would change this policy.
+    pub fn would_yield_to_lbc(&self, config: &Config) -> bool {
+        self.excludes_lbc && config.lbc.refuse_while_live
+    }
+
+    /// The policy to change to, if LBC's coming or going calls for another.
+    pub fn changed_for_lbc(&self, config: &Config, lbc_runs: bool) -> Option<Self> {
+        if lbc_runs && self.would_yield_to_lbc(config) {
+            return Some(Self { yields_to_lbc: true, ..Self::of(Mode::Assist) });
+        }
+        (!lbc_runs && self.yields_to_lbc).then(|| Self::of(config.mode))
+    }
+
+    /// For a command that reads each group once, or only that of `focus`, and plans as this policy would.
+    pub fn survey(self, focus: Option<ObjectKey>) -> Self {
+        Self { runs_beside_lbc: false, does_background_work: false, focus, ..self.made_dry() }
     }
 
     fn made_dry(self) -> Self {

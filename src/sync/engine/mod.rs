@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod inspection;
+mod neighbours;
 mod replies;
 mod settle;
 
@@ -25,8 +26,12 @@ use crate::{
     aws,
     cluster::{self, index::Change, requests::Answer, watch::Event},
     config::Config,
-    leader::{Fitness, Leadership, lbc::LbcLease},
-    model::{Cursor, Name, Now, ObjectKey},
+    leader::{
+        Fitness, Leadership,
+        installs::{Census, Holders},
+        lbc::LbcLease,
+    },
+    model::{Cursor, Instant, Name, Now, ObjectKey},
     security_groups::RuleReply,
 };
 
@@ -38,6 +43,12 @@ pub enum Input {
     /// The audit's place, as the Lease shows it.
     Cursor(Cursor),
     Lbc(LbcLease),
+    /// Whether LBC counts as running, which outlasts a lapse of its Lease.
+    LbcRuns(bool),
+    /// The other installs of tgsync.
+    Census(Census),
+    /// The replicas of this install that have led.
+    OwnHolders(Holders),
     Aws(AwsJob, Result<aws::Reply, aws::Error>),
     Kube(KubeJob, Result<Answer, cluster::Error>),
     Rules(RuleReply),
@@ -57,6 +68,8 @@ pub struct Engine {
     scheduler: Scheduler,
     work: Worklist,
     out: Outbox,
+    /// When to look again at the bindings of other installs. `None` before the first look.
+    next_review: Option<Instant>,
 }
 
 impl Engine {
@@ -72,6 +85,7 @@ impl Engine {
             scheduler: Scheduler::new(&config, now.mono),
             work: Worklist::default(),
             out: Outbox::default(),
+            next_review: None,
             cx: Context::new(config, policy, now),
         }
     }
@@ -79,6 +93,14 @@ impl Engine {
     /// Takes note of an input. Nothing is sent before the next [`Self::step`].
     pub fn handle(&mut self, input: Input, now: Now) {
         self.set_time(now);
+        let traces = self.traces_before(&input);
+        self.route(input);
+        if let Some(before) = traces {
+            self.compare_traces(before);
+        }
+    }
+
+    fn route(&mut self, input: Input) {
         match input {
             Input::Cluster(namespace, change) => self.cluster_changed(namespace.as_ref(), change),
             Input::Leadership(leadership) => {
@@ -90,6 +112,9 @@ impl Engine {
             Input::Cursor(cursor) if !self.cx.role.is_active() => self.scheduler.cursor_moved(cursor, self.cx.now),
             Input::Cursor(_) => {}
             Input::Lbc(lease) => self.lbc_lease_changed(lease),
+            Input::LbcRuns(runs) => self.lbc_came_or_went(runs),
+            Input::Census(census) => self.census_changed(census),
+            Input::OwnHolders(holders) => self.cx.installs.own_holders_changed(holders),
             Input::Aws(job, result) => self.aws_answered(job, result),
             Input::Kube(job, result) => self.kube_answered(job, result),
             Input::Rules(reply) => self.rules.answered(reply, &mut self.work),
@@ -103,6 +128,7 @@ impl Engine {
     /// Acts on everything handled so far, and returns what the caller has to do.
     pub fn step(&mut self, now: Now) -> Outbox {
         self.set_time(now);
+        self.review_installs();
         self.settle();
         if !self.cx.stopping {
             self.dispatch();

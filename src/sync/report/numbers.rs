@@ -22,6 +22,9 @@ pub struct Report {
     pub mode: Mode,
     pub ready: bool,
     pub lbc: LbcLease,
+    pub yields_to_lbc: bool,
+    /// Bindings that another install has.
+    pub of_other_installs: usize,
     /// Indexed by [`Cause`].
     pub braked: [usize; Cause::COUNT],
     /// Groups that differ from their endpoints.
@@ -79,6 +82,8 @@ impl Reporter<'_> {
             mode: cx.config.mode,
             ready: cx.fitness() == Fitness::Warm,
             lbc: self.lbc.lease(),
+            yields_to_lbc: cx.policy.yields_to_lbc,
+            of_other_installs: self.bindings.iter().filter(|it| it.assignment.is_another_installs()).count(),
             braked,
             out_of_sync,
             pending_targets: Operation::iter().map(|operation| (operation, pending(operation))).collect(),

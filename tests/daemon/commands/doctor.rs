@@ -81,6 +81,11 @@ async fn it_follows_an_install_from_no_crds_to_enough_rights() -> Result<()> {
     grant(&bed, ACCOUNT, None, json!(rules)).await?;
     let leases = rule("coordination.k8s.io", &["leases"], "get list watch create patch");
     grant(&bed, ACCOUNT, Some("default"), json!([leases])).await?;
+    let near_sighted = findings(shell.run(&format!("doctor -o json --as {ACCOUNT}")).await?, 0);
+    assert_has(&near_sighted, &["=> for finding LBC in any namespace", "=> for finding other installs"]);
+    assert_has(&findings(shell.run("doctor -o json --kubeconfig pod").await?, 0), &["LBC may be running unseen"]);
+    rules.push(rule("coordination.k8s.io", &["leases"], "list watch"));
+    grant(&bed, ACCOUNT, None, json!(rules)).await?;
     assert_eq!(findings(shell.run(&format!("doctor -o json --as {ACCOUNT}")).await?, 0), "");
     assert!(bed.cluster.writes_by(USER)?.iter().all(|write| write.resource == "selfsubjectaccessreviews"));
     assert_eq!(writes(&bed, 0).len(), 0);
@@ -123,8 +128,8 @@ async fn it_weighs_aws_and_lbc_against_the_mode() -> Result<()> {
     let keyless = Shell::of(&bed).await?.without("AWS_ACCESS").run("doctor").await?.text(3);
     assert_has(&keyless, &["aws-credentials failed no AWS credentials were found", "Fix: ", "rbac ok"]);
 
-    shell.config("lost.yaml", json!({"mode": "assist"}))?;
-    shell.config("assist.yaml", json!({"mode": "assist", "lbc": {"leaseNamespace": "kube-system"}}))?;
+    shell.config("lost.yaml", json!({"mode": "assist", "lbc": {"leaseNamespace": "default"}}))?;
+    shell.config("assist.yaml", json!({"mode": "assist"}))?;
     let check =
         async |flags: &str, code| anyhow::Ok(findings(shell.run(&format!("doctor -o json {flags}")).await?, code));
     assert_has(&check("--config assist.yaml", 3).await?, &["lbc failed: LBC is not running", "does not exist"]);

@@ -22,16 +22,16 @@ use crate::support::*;
 
 /// The commands' Kubernetes user, and their caller name in AWS.
 const USER: &str = "operator";
-const LBC_LEASE: &str = "aws-load-balancer-controller-leader";
+pub const LBC_LEASE: &str = "aws-load-balancer-controller-leader";
 
 /// Someone's shell, with no more in its environment than a test gives it.
-struct Shell {
+pub struct Shell {
     home: TempDir,
     env: Vec<(String, String)>,
 }
 
 #[derive(Debug)]
-struct Ran {
+pub struct Ran {
     code: Option<i32>,
     out: String,
     err: String,
@@ -43,7 +43,7 @@ impl Shell {
     }
 
     /// With access to the testbed's cluster and its AWS.
-    async fn of(bed: &Testbed) -> Result<Self> {
+    pub async fn of(bed: &Testbed) -> Result<Self> {
         let kubeconfig = bed.cluster.kubeconfig_for(USER).await?;
         Ok(Self { env: bed.aws.env(USER), ..Self::bare()? }.with("KUBECONFIG", kubeconfig.display()))
     }
@@ -66,7 +66,7 @@ impl Shell {
     }
 
     /// Writes a config file with these keys and a cluster name.
-    fn config(&self, name: &str, mut keys: Value) -> Result<()> {
+    pub fn config(&self, name: &str, mut keys: Value) -> Result<()> {
         keys["clusterName"] = "test".into();
         self.write(name, keys).map(drop)
     }
@@ -79,7 +79,7 @@ impl Shell {
     }
 
     /// Runs `tgsync` with the words of `line`.
-    async fn run(&self, line: &str) -> Result<Ran> {
+    pub async fn run(&self, line: &str) -> Result<Ran> {
         let mut command = Command::new(TGSYNC);
         command.args(line.split_whitespace()).current_dir(&self.home).env_clear().kill_on_drop(true);
         command.envs(self.env.clone()).env("HOME", self.home.path()).env("AWS_EC2_METADATA_DISABLED", "true");
@@ -93,13 +93,13 @@ impl Shell {
 impl Ran {
     /// The report of a command that exited with `code`, with single spaces between its columns.
     #[track_caller]
-    fn text(&self, code: i32) -> String {
+    pub fn text(&self, code: i32) -> String {
         assert_eq!((self.code, self.err.as_str()), (Some(code), ""), "{}", self.out);
         self.out.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n").collect()
     }
 
     #[track_caller]
-    fn json(&self, code: i32) -> Value {
+    pub fn json(&self, code: i32) -> Value {
         self.text(code);
         serde_json::from_str(&self.out).expect("the output is JSON")
     }
@@ -112,7 +112,7 @@ impl Ran {
 }
 
 #[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
+pub fn assert_has(text: &str, parts: &[&str]) {
     parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in:\n{text}"));
 }
 
@@ -125,7 +125,7 @@ fn spelled(targets: impl IntoIterator<Item = Target>) -> Vec<String> {
     targets.into_iter().map(|target| format!("{}:{}", target.id, target.port)).collect()
 }
 
-async fn write_lease(leases: &Api<Lease>, name: &str, seconds: u32, renewed: Timestamp) -> Result<()> {
+pub async fn write_lease(leases: &Api<Lease>, name: &str, seconds: u32, renewed: Timestamp) -> Result<()> {
     let lease = json!({
         "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name},
         "spec": {"holderIdentity": "other", "leaseDurationSeconds": seconds, "renewTime": format!("{renewed:.6}")},
@@ -154,7 +154,7 @@ async fn lbc_long_gone(bed: &Testbed, mut renewals: JoinSet<()>) -> Result<()> {
 }
 
 /// Gives the user `name` these rules, in one namespace or in all.
-async fn grant(bed: &Testbed, name: &str, namespace: Option<&str>, rules: Value) -> Result<()> {
+pub async fn grant(bed: &Testbed, name: &str, namespace: Option<&str>, rules: Value) -> Result<()> {
     let (group, kind) = ("rbac.authorization.k8s.io", if namespace.is_some() { "Role" } else { "ClusterRole" });
     let (version, metadata) = (format!("{group}/v1"), json!({"name": name.replace(':', "-"), "namespace": namespace}));
     let role = json!({"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules});
@@ -164,4 +164,18 @@ async fn grant(bed: &Testbed, name: &str, namespace: Option<&str>, rules: Value)
         "subjects": [{"apiGroup": group, "kind": "User", "name": name}],
     });
     bed.cluster.apply_yaml(&format!("{role}\n---\n{binding}")).await
+}
+
+/// Options for a daemon that may do anything, except that of Leases it may use only those of these namespaces.
+pub async fn with_leases_of(bed: &Testbed, user: &str, namespaces: &[&str]) -> Result<DaemonOptions> {
+    let everything_in = |groups: &[&str]| json!([{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}]);
+    grant(bed, user, None, everything_in(&["", "discovery.k8s.io", "elbv2.k8s.aws", "tgsync.dev"])).await?;
+    for namespace in namespaces {
+        grant(bed, user, Some(namespace), everything_in(&["coordination.k8s.io"])).await?;
+    }
+    let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(bed.cluster.kubeconfig())?)?;
+    kubeconfig["users"][0]["user"]["as"] = user.into();
+    let path = bed.cluster.dir().join(format!("{user}.kubeconfig"));
+    std::fs::write(&path, kubeconfig.to_string())?;
+    Ok(DaemonOptions { env: vec![("KUBECONFIG".into(), path.display().to_string())], ..Default::default() })
 }

@@ -22,7 +22,7 @@ scope:
 leader:
   # Where the Lease lives. Unset means POD_NAMESPACE, or else the kubeconfig's namespace.
   namespace: null
-  # Installs with different scopes need different Leases.
+  # Each install needs its own. Where scopes overlap, the install that was there first has the binding.
   leaseName: tgsync
   # How long standbys wait after the last renewal. This is the failover time after a crash.
   leaseDuration: 6s
@@ -96,12 +96,12 @@ brake:
 
 # The AWS Load Balancer Controller.
 lbc:
-  # Where its Lease lives. Unset means leader.namespace.
+  # The only namespace in which its Lease counts. Unset means any.
   leaseNamespace: null
   # Its --leader-election-id.
   leaseName: aws-load-balancer-controller-leader
-  # `own` does not start while that Lease is live. Turn this off only if LBC's --watch-namespace
-  # is outside tgsync's scope.
+  # `own` behaves as `assist` while that Lease is live. Turn this off only if LBC's
+  # --watch-namespace is outside tgsync's scope.
   refuseWhileLive: true
   # How long `assist` leaves a change to LBC, and how long LBC may go without visible progress.
   grace: 2s

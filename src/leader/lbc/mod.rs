@@ -1,0 +1,89 @@
+//! Finds the Lease of the AWS Load Balancer Controller (LBC), and says whether LBC runs.
+
+mod search;
+mod sighting;
+
+use std::time::Duration;
+
+use futures::{StreamExt, future::OptionFuture, stream::FuturesUnordered};
+use search::Search;
+use tokio::sync::{mpsc, watch};
+use tracing::info;
+
+use super::lease::{LONGEST_WATCH, source};
+use crate::{
+    cluster::{lease::Lease, watch::Watch},
+    config::LbcPlaces,
+    model::{Name, Now, ObjectKey},
+};
+
+/// In the order of the life that each shows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::EnumIter)]
+#[strum(serialize_all = "snake_case")]
+pub enum LbcLease {
+    /// Missing or unreadable. LBC may be running with no election, or with another Lease.
+    #[default]
+    Unknown,
+    Expired,
+    /// Still held, but a renewal is overdue.
+    Silent,
+    Live,
+}
+
+impl LbcLease {
+    pub fn is_down(self) -> bool {
+        matches!(self, Self::Silent | Self::Expired)
+    }
+}
+
+/// Whether LBC runs. This is slow to change back, so that it outlasts a restart or a change of leader.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Verdict {
+    /// At start only: the Leases are not listed yet, or one has neither been renewed nor run out.
+    #[default]
+    Undecided,
+    NotSeen,
+    Runs(ObjectKey),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Presence {
+    /// The state of the liveliest Lease.
+    pub lease: LbcLease,
+    pub verdict: Verdict,
+    /// What tgsync may not read, in words, if there is such a thing.
+    pub denied: Option<String>,
+}
+
+/// Follows every Lease of LBC's name for as long as the process runs.
+pub async fn follow(client: kube::Client, places: LbcPlaces, lifetime: Duration, presence: watch::Sender<Presence>) {
+    let (sink, mut events) = mpsc::channel(16);
+    let name = places.name.clone();
+    let start_watch = |namespace: Option<Name>| {
+        let source = source(namespace.as_ref(), format!("metadata.name={name}"));
+        let wrap = move |event| (namespace.clone(), event);
+        let watch = Watch { client: client.clone(), source, page_size: 10, sink: sink.clone(), wrap };
+        watch.run_once_allowed::<Lease>(lifetime.min(LONGEST_WATCH))
+    };
+    let mut search = Search::new(places);
+    let mut watches = FuturesUnordered::new();
+    loop {
+        watches.extend(search.take_new_places().into_iter().map(start_watch));
+        let now = Now::read().mono;
+        let current = search.presence(now);
+        let before = presence.borrow().clone();
+        if before.lease != current.lease {
+            let lease = search.liveliest(now).map(|(key, _)| key.to_string());
+            info!(lease, state = <&str>::from(current.lease), "LBC's Lease");
+        }
+        if before != current {
+            presence.send_replace(current);
+        }
+        tokio::select! {
+            biased;
+            _ = watches.next() => return,
+            Some((place, event)) = events.recv() => search.on(&place, event, Now::read()),
+            Some(()) = OptionFuture::from(search.next_change(now).map(tokio::time::sleep_until)) => {}
+        }
+    }
+}
