@@ -261,6 +261,40 @@ tests:
               summary: "Target groups that something else keeps changing: 1."
               runbook: docs/alerts.md#tgsyncrepeateddrift
 
+  - name: LBC comes back beside mode own, and goes again
+    interval: 1m
+    input_series:
+      - {series: 'tgsync_build_info{job="tgsync", instance="a", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_leader{job="tgsync", instance="a"}', values: 1x30}
+      - {series: 'tgsync_yielding_to_lbc{job="tgsync", instance="a"}', values: 0x9 1x10 0x10}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: TgsyncYieldingToLbc, exp_alerts: []}
+      - eval_time: 16m
+        alertname: TgsyncYieldingToLbc
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_name: prod, job: tgsync}
+            exp_annotations:
+              summary: "The AWS Load Balancer Controller runs, so mode own behaves as assist."
+              runbook: docs/alerts.md#tgsyncyieldingtolbc
+      - {eval_time: 22m, alertname: TgsyncYieldingToLbc, exp_alerts: []}
+
+  - name: two installs cover one binding for a while
+    interval: 1m
+    input_series:
+      - {series: 'tgsync_build_info{job="tgsync", instance="a", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_leader{job="tgsync", instance="a"}', values: 1x30}
+      - {series: 'tgsync_other_install_bindings{job="tgsync", instance="a"}', values: 0x9 1x10 0x10}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: TgsyncOtherInstall, exp_alerts: []}
+      - eval_time: 16m
+        alertname: TgsyncOtherInstall
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_name: prod, job: tgsync}
+            exp_annotations:
+              summary: "Bindings in scope that another install has: 1."
+              runbook: docs/alerts.md#tgsyncotherinstall
+      - {eval_time: 22m, alertname: TgsyncOtherInstall, exp_alerts: []}
+
   - name: two clusters in one store may use the same pod address
     interval: 1m
     input_series:

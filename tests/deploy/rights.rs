@@ -279,6 +279,7 @@ async fn own_uses_its_rights_and_no_others() -> Result<()> {
     assert!(may(&bed, &["patch", "leases/tgsync", "-n", NAMESPACE]).await?);
     assert!(!may(&bed, &["patch", "leases/another", "-n", NAMESPACE]).await?);
     assert!(!may(&bed, &["patch", "leases/aws-load-balancer-controller-leader", "-n", "kube-system"]).await?);
+    assert!(may(&bed, &["get", "leases/aws-load-balancer-controller-leader", "-n", "anywhere"]).await?);
     Ok(())
 }
 

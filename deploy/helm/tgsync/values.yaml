@@ -8,9 +8,7 @@ mode: own
 
 # Any other key of the daemon's config; files/defaults.yaml explains them all. The rights, the ports
 # and the webhooks follow what is set here. leader.leaseName defaults to the Deployment's name.
-config:
-  lbc:
-    leaseNamespace: kube-system
+config: {}
 # Read the config from the key tgsync.yaml of this ConfigMap instead. The values above must still
 # agree with it, and a change to it does not roll the pods.
 existingConfigMap: ""

@@ -230,6 +230,13 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: ["aws-load-balancer-controller-leader"]
+    verbs: [get, list, watch]
   - apiGroups: [elbv2.k8s.aws]
     resources: [targetgroupbindings]
     verbs: [get, list, watch]
@@ -279,21 +286,6 @@ rules:
     verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: tgsync-lbc-lease
-  namespace: "kube-system"
-  labels:
-    app.kubernetes.io/name: tgsync
-    app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
-rules:
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: ["aws-load-balancer-controller-leader"]
-    verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: tgsync-lease
@@ -303,21 +295,6 @@ metadata:
     app.kubernetes.io/instance: "tgsync"
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tgsync-lease}
-subjects:
-  - kind: ServiceAccount
-    name: "tgsync"
-    namespace: "kube-system"
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: tgsync-lbc-lease
-  namespace: "kube-system"
-  labels:
-    app.kubernetes.io/name: tgsync
-    app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tgsync-lbc-lease}
 subjects:
   - kind: ServiceAccount
     name: "tgsync"

@@ -138,3 +138,29 @@ groups:
         annotations:
           summary: "Target groups that something else keeps changing: {{ $value }}."
           runbook: docs/alerts.md#tgsyncrepeateddrift
+
+      - alert: TgsyncYieldingToLbc
+        expr: |
+          max by (cluster, cluster_name, namespace, job) (
+            tgsync_yielding_to_lbc
+            * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
+            and on (cluster, namespace, job, instance) tgsync_leader == 1
+          ) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The AWS Load Balancer Controller runs, so mode own behaves as assist.
+          runbook: docs/alerts.md#tgsyncyieldingtolbc
+
+      - alert: TgsyncOtherInstall
+        expr: |
+          max by (cluster, cluster_name, namespace, job) (
+            tgsync_other_install_bindings
+            * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
+            and on (cluster, namespace, job, instance) tgsync_leader == 1
+          ) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Bindings in scope that another install has: {{ $value }}."
+          runbook: docs/alerts.md#tgsyncotherinstall

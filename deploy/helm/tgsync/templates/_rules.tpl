@@ -62,11 +62,21 @@ subjects:
 {{- end }}
 {{- end -}}
 
+{{/* The Leases of other installs can have any name, so the right to find them cannot be limited to one. */}}
 {{- define "tgsync.clusterRules" -}}
+{{- $settings := include "tgsync.settings" . | fromYaml -}}
 - apiGroups: [""]
   resources: [nodes]
   verbs: [list, watch]
-{{- if not (include "tgsync.settings" . | fromYaml).scope.namespaces }}
+{{- if ne .Values.mode "observe" }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [list, watch]
+{{- if not $settings.lbc.leaseNamespace }}
+{{ include "tgsync.lbcLeaseRules" $settings.lbc.leaseName }}
+{{- end }}
+{{- end }}
+{{- if not $settings.scope.namespaces }}
 {{ include "tgsync.bindingRules" . }}
 {{- else if and .Values.rbac.listAllBindings (eq .Values.mode "own") }}
 - apiGroups: [elbv2.k8s.aws]

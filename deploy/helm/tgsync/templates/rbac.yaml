@@ -11,8 +11,9 @@
 {{- $rules := include "tgsync.leaseRules" $settings.leader.leaseName }}
 {{- include "tgsync.grant" (dict "root" . "suffix" "-lease" "namespace" $namespace "rules" $rules) }}
 
-{{- $namespace = $settings.lbc.leaseNamespace | default $namespace }}
+{{- with $settings.lbc.leaseNamespace }}
 {{- $rules = include "tgsync.lbcLeaseRules" $settings.lbc.leaseName }}
-{{- include "tgsync.grant" (dict "root" . "suffix" "-lbc-lease" "namespace" $namespace "rules" $rules) }}
+{{- include "tgsync.grant" (dict "root" $ "suffix" "-lbc-lease" "namespace" . "rules" $rules) }}
+{{- end }}
 {{- end }}
 {{- end }}
