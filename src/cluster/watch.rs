@@ -137,7 +137,12 @@ impl<M, F> Watch<M, F> {
     where
         F: Fn(Event<T>) -> M,
     {
-        while self.list().await.is_err_and(|error| error.has_code(403)) {
+        let mut was_forbidden = false;
+        while let Err(error) = self.list().await {
+            was_forbidden |= error.has_code(403);
+            if !was_forbidden {
+                break;
+            }
             self.send(Event::Forbidden).await;
             tokio::time::sleep(FORBIDDEN_RETRY).await;
         }

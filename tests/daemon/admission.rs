@@ -15,7 +15,7 @@ use crate::support::*;
 const QUIC: &str = "service.beta.kubernetes.io/aws-load-balancer-quic-enabled-containers";
 
 /// Writes a new self-signed certificate, and registers the documented webhooks to trust only that.
-async fn certify(bed: &Testbed, port: &Port) -> Result<Value> {
+pub async fn certify(bed: &Testbed, port: &Port) -> Result<Value> {
     let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
     let (cert, key) = (bed.cluster.dir().join("tls.crt"), bed.cluster.dir().join("tls.key"));
     std::fs::write(&cert, issued.cert.pem())?;
@@ -29,7 +29,7 @@ async fn certify(bed: &Testbed, port: &Port) -> Result<Value> {
     Ok(json!({"webhook": {"enabled": true, "listen": port.address(), "certFile": cert, "keyFile": key}}))
 }
 
-async fn label_namespace(bed: &Testbed, label: &str) -> Result<()> {
+pub async fn label_namespace(bed: &Testbed, label: &str) -> Result<()> {
     patch(&Api::<Namespace>::all(bed.cluster.client()), "shop", json!({"metadata": {"labels": {label: "enabled"}}}))
         .await
 }
@@ -39,7 +39,7 @@ async fn new_pod(app: &App, edit: impl Fn(&mut Value)) -> Value {
     json!(app.api::<Pod>().get(&name).await.unwrap())
 }
 
-async fn gates_of_a_new_pod(app: &App) -> Vec<String> {
+pub async fn gates_of_a_new_pod(app: &App) -> Vec<String> {
     let declared =
         json!([{"conditionType": "target-health.alb.ingress.k8s.aws/old"}, {"conditionType": "example.com/own"}]);
     let pod = new_pod(app, |pod| pod["spec"]["readinessGates"] = declared.clone()).await;

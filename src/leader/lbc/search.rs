@@ -121,13 +121,12 @@ impl Search {
             None if self.has_decided => Verdict::NotSeen,
             None => Verdict::Undecided,
         };
-        Presence { lease, verdict, denied: self.denied() }
+        Presence { lease, verdict, denied: self.denied().filter(|_| has_answers || self.has_decided) }
     }
 
     pub fn liveliest(&self, now: Instant) -> Option<(&ObjectKey, LbcLease)> {
         // A stale Lease must not speak for an LBC whose own is out of sight.
-        let running = self.sightings.iter().filter(|(_, sighting)| sighting.lbc_runs());
-        let any_runs = running.count() > 0;
+        let any_runs = self.sightings.values().any(Sighting::lbc_runs);
         let relevant = self.sightings.iter().filter(|(_, sighting)| sighting.lbc_runs() || !any_runs);
         let watched = relevant.filter(|(key, _)| self.is_watched(key));
         watched.map(|(key, sighting)| (key, sighting.state(now))).max_by_key(|(_, state)| *state)
@@ -142,7 +141,7 @@ impl Search {
         if let Some(namespace) = namespace {
             return Some(format!("{namespace}/{name}"));
         }
-        let allowed = self.watches.iter().filter(|(_, watch)| watch.health == Health::Live);
+        let allowed = self.watches.iter().filter(|(_, watch)| watch.health != Health::Forbidden);
         let allowed: Vec<&str> = allowed.filter_map(|(place, _)| place.as_ref().map(Name::as_str)).collect();
         if allowed.is_empty() {
             return Some(format!("{name} in any namespace"));

@@ -125,7 +125,8 @@ impl OtherInstalls {
     }
 
     fn unscoped_writer_of(&self, record: &Record) -> Option<&Install> {
-        let writer = replica_of(&record.status.writer)?;
+        // A copy of this install's own Lease names its replicas too.
+        let writer = replica_of(&record.status.writer).filter(|writer| !self.own_holders.includes(writer))?;
         self.unscoped().find(|install| install.holders.includes(&writer))
     }
 

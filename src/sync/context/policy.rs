@@ -44,6 +44,8 @@ pub enum KubeWrites {
     All,
     /// The binding, its finalizer and its ledger are LBC's.
     RecordOnly,
+    /// The same, but tgsync still takes its own finalizer off the ledger, which LBC would not.
+    HandingBack,
     Nothing,
 }
 
@@ -97,7 +99,7 @@ impl Policy {
     /// The policy to change to, if LBC's coming or going calls for another.
     pub fn changed_for_lbc(&self, config: &Config, lbc_runs: bool) -> Option<Self> {
         if lbc_runs && self.would_yield_to_lbc(config) {
-            return Some(Self { yields_to_lbc: true, ..Self::of(Mode::Assist) });
+            return Some(Self { yields_to_lbc: true, kube_writes: KubeWrites::HandingBack, ..Self::of(Mode::Assist) });
         }
         (!lbc_runs && self.yields_to_lbc).then(|| Self::of(config.mode))
     }

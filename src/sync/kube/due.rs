@@ -44,6 +44,7 @@ impl Due {
         let is_allowed = match subject.cx.policy.kube_writes {
             KubeWrites::All => true,
             KubeWrites::RecordOnly => matches!(task, KubeTask::Snapshot | KubeTask::Record),
+            KubeWrites::HandingBack => matches!(task, KubeTask::Snapshot | KubeTask::Record | KubeTask::Ledger),
             KubeWrites::Nothing => task == KubeTask::Ledger,
         };
         let tracked = subject.tracked;
@@ -116,6 +117,9 @@ fn ledger(subject: BindingInGroup) -> Option<Due> {
     }
     if subject.tracked.term.ledger_recheck.is_some_and(|at| at <= subject.cx.now) {
         return Some(Due::routine(Ask::Ledger(LedgerAsk::Get)));
+    }
+    if subject.cx.policy.kube_writes == KubeWrites::HandingBack {
+        return ledger::handing_back(subject).map(|ask| Due::routine(Ask::Ledger(ask)));
     }
     let ask = ledger::next_request(subject)?;
     let is_allowed = matches!(ask, LedgerAsk::Get) || subject.cx.policy.kube_writes == KubeWrites::All;

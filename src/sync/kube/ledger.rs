@@ -50,6 +50,15 @@ fn can_strike_off(target: &Target, subject: BindingInGroup, group: &Group) -> bo
     group.is_certain() && (is_taken_over || group.members.known().is_some_and(|members| !members.contains(target)))
 }
 
+/// What it takes to leave the ledger to LBC, which could not delete one that has tgsync's finalizer.
+pub fn handing_back(subject: BindingInGroup) -> Option<LedgerAsk> {
+    let Some(ledger) = subject.tracked.term.ledger.as_deref() else {
+        let was_shared = subject.cx.own_record(subject.key).is_some_and(|record| record.spec.shared);
+        return (subject.binding.shared || was_shared).then_some(LedgerAsk::Get);
+    };
+    ledger.held.then(|| LedgerAsk::Put(ledger.with(ledger.targets.clone(), false)))
+}
+
 /// Whether the next write would put a finalizer on the ledger of a binding that may be gone, where
 /// it would stay for ever.
 pub fn needs_binding_check(subject: BindingInGroup) -> bool {

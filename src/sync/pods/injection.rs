@@ -31,6 +31,8 @@ fn would_register(subject: BindingInGroup, labels: &BTreeMap<String, String>) ->
     let selects = cx.index.service(&key.sibling(&spec.service)).is_some_and(|service| service.selects(labels));
     // A standby looks up no tags, and goes by what the leader found.
     let is_forbidden = tracked.assignment.undecided && cx.is_recorded_as(key, Reason::Forbidden);
-    let has_a_say = tracked.assignment.frozen.is_none() && !is_forbidden && subject.rival().is_none();
+    // LBC opens the gates of the bindings that are left to it.
+    let is_served = tracked.assignment.frozen.as_ref().is_none_or(|problem| problem.reason == Reason::LeftToLbc);
+    let has_a_say = is_served && !is_forbidden && subject.rival().is_none();
     !binding.deleting && is_of_pods && selects && has_a_say
 }

@@ -103,7 +103,7 @@ impl Gates {
     /// `subject` is `None` if the binding does not exist, though gates may still name it.
     pub fn review(&mut self, key: &ObjectKey, subject: Option<BindingInGroup>, cx: &Context) {
         self.patches.forget_opened_that_show(key, cx);
-        if cx.policy.gates != GatePolicy::Manage {
+        if cx.policy.gates != GatePolicy::Manage && !cx.policy.yields_to_lbc {
             return;
         }
         if subject.is_some_and(|subject| subject.tracked.assignment.is_another_installs()) {
@@ -111,6 +111,7 @@ impl Gates {
         }
         self.time_release(key, subject, cx);
         if cx.role.is_active()
+            && cx.policy.gates == GatePolicy::Manage
             && let Some(subject) = subject
             && let Some(members) = subject.managed_group().and_then(|group| group.members.known())
         {
@@ -137,6 +138,14 @@ impl Gates {
         if cx.role.leadership().is_none() || cx.stopping {
             return;
         }
+        // Beside LBC they are only timed, for when it has gone.
+        if cx.policy.gates == GatePolicy::Manage {
+            self.start_releases(cx, out);
+        }
+        self.patches.start_due(cx, out);
+    }
+
+    fn start_releases(&mut self, cx: &Context, out: &mut Outbox) {
         while let Some(key) = self.releases.pop_through(cx.now) {
             // The pods' own events end this once their gates are open.
             self.releases.set(&key, Some(cx.now + *cx.config.gates.release_after));
@@ -157,7 +166,6 @@ impl Gates {
         if let Some((at, _)) = self.releases.first() {
             out.wake_at(at);
         }
-        self.patches.start_due(cx, out);
     }
 
     pub fn release_check_answered(&mut self, key: &ObjectKey, result: Result<Answer, Error>, cx: &Context) {

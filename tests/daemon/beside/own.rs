@@ -1,9 +1,13 @@
 //! Mode `own` behaves as `assist` for as long as LBC runs.
 
-use testbed::aws::{InterfaceSpec, Rule};
+use k8s_openapi::api::core::v1::ConfigMap;
+use testbed::{Port, aws::InterfaceSpec};
 
 use super::*;
-use crate::commands::{Shell, assert_has, with_leases_of, write_lease};
+use crate::{
+    admission::{certify, gates_of_a_new_pod, label_namespace},
+    commands::{Shell, assert_has, with_leases_of, write_lease},
+};
 
 const YIELDING: &str = "tgsync_yielding_to_lbc";
 
@@ -32,7 +36,7 @@ async fn assert_change_is_left_to_lbc(bed: &Testbed, app: &App, daemon: &Daemon)
     let mark = bed.aws.journal_len();
     swap_pod(app).await?;
     wait_metric(daemon, "tgsync_pending_targets", &[], 2.0).await?;
-    assert_eq!(metric(daemon, "tgsync_queue_depth", &[("class", "change")]).await, 0.0);
+    wait_metric(daemon, "tgsync_decisions_total", &[("reason", "lbcs_turn")], 1.0).await?;
     assert!(writes(bed, mark).is_empty());
     Ok(())
 }
@@ -144,7 +148,7 @@ async fn security_group_rules_are_lbcs_while_it_runs() -> Result<()> {
         prefixes: vec!["10.64.0.0/16".into()],
         security_groups: vec![nodes.clone()],
     });
-    let ports = || bed.aws.rules(&nodes).iter().map(|rule: &Rule| rule.from).collect::<Vec<_>>();
+    let ports = || bed.aws.rules(&nodes).iter().map(|rule| rule.from).collect::<Vec<_>>();
     let app = app(&bed, "web", 1).await?;
     let open = async |port: u16| {
         let ingress = json!([{"from": [{"ipBlock": {"cidr": "10.1.0.0/16"}}], "ports": [{"port": port}]}]);
@@ -162,6 +166,42 @@ async fn security_group_rules_are_lbcs_while_it_runs() -> Result<()> {
     assert_eq!(ports(), [80]);
     drop(lbc);
     until("the rule follows the spec", async || ports() == [81]).await
+}
+
+#[tokio::test]
+async fn while_lbc_runs_gates_are_still_injected_and_none_is_released() -> Result<()> {
+    let (bed, port) = (bed().await?, Port::reserve()?);
+    let (left_to_lbc, orphan) = (app(&bed, "web", 0).await?, unbound(&bed, "orphan", 0).await?);
+    let gated = orphan.add_gated_pods(1).await?.remove(0);
+    let lbc = LbcLease::hold(&bed, "lbc", 3).await?;
+    let mut config = certify(&bed, &port).await?;
+    config["gates"] = json!({"releaseAfter": "1ms"});
+    let _daemon = leader_with(&bed, "a", config).await?;
+    wait_reason(&bed, &left_to_lbc, "LeftToLbc").await?;
+    label_namespace(&bed, "elbv2.k8s.aws/pod-readiness-gate-inject").await?;
+    until("a gate is injected", async || gates_of_a_new_pod(&left_to_lbc).await.contains(&left_to_lbc.gate_type()))
+        .await?;
+    assert_eq!(orphan.gate(&gated).await, None);
+
+    drop(lbc);
+    until("the gate is released", async || orphan.gate(&gated).await.is_some_and(|gate| gate.status == "True")).await
+}
+
+#[tokio::test]
+async fn an_ownership_config_map_has_tgsyncs_finalizer_only_while_lbc_is_away() -> Result<()> {
+    let bed = bed().await?;
+    let app = unbound(&bed, "web", 1).await?;
+    app.bind_with(json!({"targetGroupARN": app.arn(), "multiClusterTargetGroup": true})).await?;
+    let _daemon = leader(&bed, "a").await?;
+    let ledger = async || json!(app.api::<ConfigMap>().get("aws-lbc-targets-web").await.unwrap());
+    let before = ledger().await;
+    assert_eq!(before["metadata"]["finalizers"], json!(["tgsync.dev/ownership"]));
+
+    let lbc = LbcLease::hold(&bed, "lbc", 3).await?;
+    until("the finalizer is off", async || ledger().await["metadata"]["finalizers"].is_null()).await?;
+    assert_eq!(ledger().await["data"], before["data"]);
+    drop(lbc);
+    until("it is back", async || ledger().await["metadata"]["finalizers"] == before["metadata"]["finalizers"]).await
 }
 
 #[tokio::test]
