@@ -62,6 +62,10 @@ impl RuleRequests {
         if !subject.cx.policy.manages_security_groups {
             return;
         }
+        // The task spares the rules of any binding that it has not been told of.
+        if subject.tracked.assignment.is_another_installs() {
+            return self.binding_ended(subject.key, out);
+        }
         let earlier = self.statuses.get(subject.key);
         // A binding that moves does not wait for the reply, and its next request must not call this one off.
         let is_keeping = earlier.is_some_and(|status| matches!(status.request, RuleRequest::Keep(_)));

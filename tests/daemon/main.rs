@@ -14,6 +14,7 @@ mod foreign;
 mod gates;
 mod hazards;
 mod holds;
+mod installs;
 mod instances;
 mod kept_rules;
 mod lifecycle;
