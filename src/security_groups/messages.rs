@@ -60,7 +60,7 @@ pub struct RequiredAccess {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum EarlierRules {
     Go,
-    /// The spec is already that of the next target group, while the targets are still in the last.
+    /// Targets of an earlier spec are still registered.
     Stay,
 }
 

@@ -13,6 +13,7 @@ mod faults;
 mod foreign;
 mod gates;
 mod hazards;
+mod held_rules;
 mod holds;
 mod installs;
 mod instances;

@@ -52,7 +52,7 @@ async fn every_call_that_the_daemon_makes_works_against_moto() -> Result<()> {
     let by_arn = unbound(&bed, "by-arn", 3).await?;
     by_arn.bind_with(json!({"targetGroupARN": first})).await?;
 
-    let daemon = daemon(&bed, &server, json!({})).await?;
+    let daemon = daemon(&bed, &server, json!({"sync": {"foreignTargets": "remove"}})).await?;
     wait_moto_members(&moto, &first, by_arn.wanted()).await?;
     until("tags are cached", async || metric(&daemon, "tgsync_cache_groups", &[("source", "tagging")]).await == 1.0)
         .await?;

@@ -22,7 +22,9 @@ async fn only_bindings_in_scope_are_served_and_one_that_leaves_keeps_its_targets
     let (leaver, kept) = (&apps[0], apps[0].wanted());
     patch(&leaver.bindings(), "a", json!({"metadata": {"labels": {"shard": "green"}}})).await?;
     until("it has left", async || metric(&blue, "tgsync_bindings", &[]).await == 1.0).await?;
+    let replaced = leaver.pods();
     swap_pod(leaver).await?;
+    leaver.delete_pods(&replaced).await?;
     swap_pod(&apps[1]).await?;
     apps[1].wait_in_sync().await?;
     assert_eq!((bed.aws.members(leaver.arn()), actions_on(&bed, leaver, mark)), (kept, vec![]));

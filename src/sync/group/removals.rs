@@ -39,10 +39,6 @@ impl Group {
         cues
     }
 
-    fn has_member(&self, target: &Target) -> bool {
-        self.members.known().is_some_and(|members| members.contains(target))
-    }
-
     fn unwanted_members(&mut self, seats: &[Seat], cx: &Context) -> Vec<Unwanted> {
         let Some(members) = self.members.known() else { return Vec::new() };
         let takes_podless = seats.iter().any(|seat| cx.index.binding(&seat.tracked.key).is_some_and(|it| it.podless));

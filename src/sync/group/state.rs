@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 use super::{ownership::Ownership, refusals::Refusals, waits::Waits, zones::Zones};
 use crate::{
     model::{Access, Arn, Instant, ObjectKey, Operation, Problem, Target, Targets, Timestamp},
-    plan::{Diff, Members, Roster, Stay, Verdict},
+    plan::{Diff, Members, Own, Roster, Stay, Verdict},
     sync::{
         binding::{Bindings, Seat, TrackedBinding},
         failures::Failures,
@@ -138,6 +138,15 @@ impl Group {
             return Some(Cow::Borrowed(members));
         }
         Some(Cow::Owned(members.iter().filter(|member| !foreign.contains_key(member)).copied().collect()))
+    }
+
+    /// Its own members that are on their way out, or stay for now.
+    pub fn unwanted_own_members(&self) -> impl Iterator<Item = &Own> {
+        self.roster.own().filter(|own| !own.is_wanted() && self.has_member(&own.target))
+    }
+
+    pub(super) fn has_member(&self, target: &Target) -> bool {
+        self.members.known().is_some_and(|members| members.contains(target))
     }
 
     /// The unwanted members that stay for one reason.

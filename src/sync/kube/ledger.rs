@@ -63,7 +63,7 @@ pub fn handing_back(subject: BindingInGroup) -> Option<LedgerAsk> {
         let was_shared = subject.cx.own_record(subject.key).is_some_and(|record| record.spec.shared);
         return (subject.binding.shared || was_shared).then_some(LedgerAsk::Get);
     };
-    ledger.held.then(|| LedgerAsk::Put(ledger.with(ledger.targets.clone(), false)))
+    ledger.held.then(|| LedgerAsk::Put(ledger.with(subject.binding.uid, ledger.targets.clone(), false)))
 }
 
 /// Whether the next write would put a finalizer on the ledger of a binding that may be gone, where

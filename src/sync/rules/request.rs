@@ -1,0 +1,109 @@
+//! What a binding asks of the security-group task: to make its rules, to keep them, or to give them up.
+
+use super::access::required_access;
+use crate::{
+    aws::Topic,
+    model::{Operation, Reason},
+    security_groups::{EarlierRules, RuleRequest, TargetGroup},
+    sync::group::BindingInGroup,
+};
+
+/// What to ask for now. `None` for a binding that has never had rules.
+pub fn request(subject: BindingInGroup, earlier: Option<&RuleRequest>) -> Option<RuleRequest> {
+    let spec = subject.binding.spec.as_ref().ok();
+    let ingress = spec.and_then(|spec| spec.ingress.as_ref());
+    let is_without_networking = spec.is_some() && ingress.is_none();
+    if let Some(group) = group_left_with_targets(subject)
+        && (earlier.is_some() || !is_without_networking)
+    {
+        return Some(RuleRequest::Keep(group));
+    }
+    if earlier.is_none() && (ingress.is_none() || may_be_a_copy(subject)) {
+        return None;
+    }
+    // Its rules stay for as long as its targets do.
+    if subject.binding.deleting {
+        return Some(if subject.has_cleaned_up() { RuleRequest::Withdrawn } else { RuleRequest::Unknown });
+    }
+    if is_without_networking {
+        return Some(match earlier_rules(subject) {
+            EarlierRules::Stay => RuleRequest::Unknown,
+            EarlierRules::Go => RuleRequest::Withdrawn,
+        });
+    }
+    let (Some(ingress), Some(group)) = (ingress, subject.managed_group()) else { return Some(RuleRequest::Unknown) };
+    if group.is_first_contact {
+        return Some(RuleRequest::Unknown);
+    }
+    // Rules made before the tenancy policy has seen the group's tags might have to be made again.
+    if awaits_tags(subject) && !matches!(earlier, Some(RuleRequest::Rules(_))) {
+        return Some(RuleRequest::Unknown);
+    }
+    let mut access = required_access(subject, ingress.clone(), target_group(subject)?, earlier_rules(subject));
+    // A target keeps its rules until it is out of the group, which may yet be called off.
+    if group.members.known().is_none() || !group.diff.pending(Operation::Deregister).is_empty() {
+        let Some(RuleRequest::Rules(earlier)) = earlier else { return Some(RuleRequest::Unknown) };
+        access.hosts.extend(earlier.hosts.iter().cloned());
+        if let Some(allowed) = &mut access.allowed_ports {
+            allowed.extend(earlier.allowed_ports.iter().flatten());
+        }
+        if let Some(named_ports) = &mut access.named_ports {
+            for (name, ports) in earlier.named_ports.iter().flatten() {
+                named_ports.entry(name.clone()).or_default().extend(ports);
+            }
+        }
+    }
+    Some(RuleRequest::Rules(access))
+}
+
+/// Such a binding's generation must not count as observed: that is how the next leader tells an unfinished edit.
+pub fn is_provisional(subject: BindingInGroup, request: &RuleRequest) -> bool {
+    match request {
+        RuleRequest::Rules(access) => access.earlier_rules == EarlierRules::Stay,
+        RuleRequest::Unknown => earlier_rules(subject) == EarlierRules::Stay || awaits_tags(subject),
+        RuleRequest::Withdrawn | RuleRequest::Keep(_) => false,
+    }
+}
+
+/// A target that is on its way out may need what the spec no longer asks for.
+fn earlier_rules(subject: BindingInGroup) -> EarlierRules {
+    let has_leavers = subject.managed_group().is_some_and(|group| group.unwanted_own_members().next().is_some());
+    if is_moving(subject) || has_leavers { EarlierRules::Stay } else { EarlierRules::Go }
+}
+
+/// Whether it may have been restored from another cluster's backup, so that rules like its own are that cluster's.
+fn may_be_a_copy(subject: BindingInGroup) -> bool {
+    let meets_strangers = subject.group.is_none_or(|group| {
+        let leaves_strangers = subject.binding.deleting && !group.roster.foreign().is_empty();
+        group.members.known().is_none() || group.is_first_contact || leaves_strangers
+    });
+    meets_strangers && !subject.binding.has_been_served()
+}
+
+/// The group in which the binding is leaving its targets behind. One that had no say there leaves none.
+fn group_left_with_targets(subject: BindingInGroup) -> Option<TargetGroup> {
+    let assignment = &subject.tracked.assignment;
+    let had_no_say = assignment.frozen.as_ref().is_some_and(|problem| problem.reason == Reason::Conflict);
+    target_group(subject).filter(|_| assignment.leaves_targets_behind && !had_no_say)
+}
+
+fn target_group(subject: BindingInGroup) -> Option<TargetGroup> {
+    let arn = subject.tracked.arn()?;
+    Some(if subject.binding.access.is_some() {
+        TargetGroup::BehindRole
+    } else {
+        TargetGroup::InOwnAccount(arn.clone())
+    })
+}
+
+/// Whether its spec names another group than the one that has its targets.
+fn is_moving(subject: BindingInGroup) -> bool {
+    subject.binding.group.as_ref().zip(subject.tracked.arn()).is_some_and(|(named, claimed)| !named.matches(claimed))
+}
+
+fn awaits_tags(subject: BindingInGroup) -> bool {
+    let assignment = &subject.tracked.assignment;
+    assignment.own_ports_only
+        && assignment.unresolved.is_none()
+        && assignment.awaiting.as_ref().is_some_and(|lookup| lookup.topic == Topic::Tags)
+}
