@@ -1,7 +1,7 @@
-//! What a record says beyond its members: which targets are the binding's own, and where it is moving.
+//! What a record says beyond its members: which targets are the binding's own, and what an edit may take
+//! out of its spec.
 //!
 //! This is an annotation of the record, since a CRD of an earlier release would drop new fields.
-//! A group at rest needs none.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -17,8 +17,11 @@ pub struct Holdings {
     /// In the group of `spec.targetGroup`.
     #[serde(flatten)]
     pub here: GroupHoldings,
+    /// The Service and the port that this group is served from.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub destination: Option<Destination>,
+    pub backend: Option<BackendName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub destination: Option<Box<Destination>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,15 +37,30 @@ pub struct GroupHoldings {
     /// Members that are not the binding's own.
     #[serde(skip_serializing_if = "Targets::is_empty")]
     pub foreign: Targets,
+    /// Own members whose pod or node has ended, so that a pod which has the address now is not taken for theirs.
+    #[serde(skip_serializing_if = "Targets::is_empty")]
+    pub dead: Targets,
+    /// The ARN of the role with which the group is reached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<Box<str>>,
 }
 
-/// The group that a binding is moving to. To a new leader it is as if under an open intent.
+impl GroupHoldings {
+    /// The other fields are not worth a write of their own.
+    pub fn has_the_same_owners(&self, other: &Self) -> bool {
+        (&self.unconfirmed, &self.kept, &self.foreign) == (&other.unconfirmed, &other.kept, &other.foreign)
+    }
+}
+
+/// A binding's `serviceRef`, as `NAME:PORT`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BackendName(pub Box<str>);
+
+/// The group that a binding is moving to, or has just moved from. To a new leader it is as if under an open intent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Destination {
     pub target_group: Arc<GroupInfo>,
-    /// It has taken over, and the old group is being emptied.
-    pub has_taken_over: bool,
     #[serde(flatten)]
     pub there: GroupHoldings,
 }

@@ -151,6 +151,9 @@ pub struct Record {
     /// Stored as an annotation. `None` when there is nothing to say.
     #[serde(skip)]
     pub holdings: Option<Box<Holdings>>,
+    /// When the API server stored it, by the clock that dates pods too.
+    #[serde(skip)]
+    pub stored_at: Option<Timestamp>,
 }
 
 impl Record {
@@ -165,7 +168,7 @@ impl Record {
     }
 
     pub fn destination(&self) -> Option<&Destination> {
-        self.holdings().destination.as_ref()
+        self.holdings().destination.as_deref()
     }
 
     /// The listed members and the other holdings in a group, if the binding has it or is moving there.

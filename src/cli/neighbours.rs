@@ -27,7 +27,7 @@ impl LbcSearch {
 
 /// By the wall clock, so that a command which changes nothing need not wait for a renewal.
 fn seems_held(lease: &Lease) -> bool {
-    lease.holder.is_some() && lease.age(Now::read().wall) < lease.duration.unwrap_or(Duration::MAX)
+    lease.holder.is_some() && lease.age(Now::read().wall) < lease.believed_duration().unwrap_or(Duration::MAX)
 }
 
 impl Session {
@@ -65,19 +65,20 @@ impl Session {
         let namesakes = leases.iter().filter(|(key, lease)| lease.written_by_tgsync && key.name == likely.name);
         let namesake = namesakes.map(|(key, _)| key).max_by_key(|key| **key == likely).cloned();
         let own = self.named_lease(flag).or(namesake).unwrap_or(likely);
-        Ok(Census::of(own, leases, Now::read()))
+        Ok(Census::of(self.config.lease_trust(&own), own, leases, Now::read()))
     }
 
     /// The policy that the install follows now, and what a reader should know of LBC's part in that.
     pub async fn policy(&self, census: &Census) -> anyhow::Result<(Policy, Option<String>)> {
         let policy = Policy::of(self.config.mode);
         let Some(yielding) = policy.changed_for_lbc(&self.config, true) else { return Ok((policy, None)) };
-        let search = self.lbc_leases(&self.config.leader.lease(self.namespace.as_str())?).await?;
-        let mut watched = search.found.iter().filter(|(key, _)| self.config.lbc.looks_in(&key.namespace));
+        let own = self.config.leader.lease(self.namespace.as_str())?;
+        let search = self.lbc_leases(&own).await?;
+        let mut watched = search.found.iter().filter(|(key, _)| self.config.heeds_lbc_in(&key.namespace, &own));
         let Some((key, _)) = watched.find(|(_, lease)| seems_held(lease)) else { return Ok((policy, None)) };
 
         let running = format!("LBC is running, with the Lease {key}, and mode own behaves as assist until it stops.");
-        let is_installed = !census.others().is_empty() || matches!(census, Census::Taken { own_since: Some(_), .. });
+        let is_installed = !census.others().is_empty() || matches!(census, Census::Taken { own_is_at_work: true, .. });
         if self.configured || is_installed {
             return Ok((yielding, Some(format!("{running} This follows LBC's rules."))));
         }

@@ -9,7 +9,10 @@ use serde_json::value::RawValue;
 
 use super::objects::{Compact, Labelled, Meta};
 use crate::{
-    api::binding::{BindingSpec, BindingStatus, BindingTargetType, FINALIZER, GroupProtocol, IngressRule},
+    api::{
+        binding::{BindingSpec, BindingStatus, BindingTargetType, FINALIZER, GroupProtocol, IngressRule},
+        holdings::BackendName,
+    },
     model::{
         Access, Arn, Family, GroupName, GroupRef, IamRole, Name, Problem, Reason, TargetType, Timestamp, Uid, Version,
     },
@@ -55,6 +58,16 @@ pub struct Spec {
     pub protocol: Option<GroupProtocol>,
     pub node_selector: Option<Selector>,
     pub ingress: Option<Arc<[IngressRule]>>,
+}
+
+impl Spec {
+    pub fn backend(&self) -> BackendName {
+        let text = match &self.port {
+            PortRef::Name(port) => format!("{}:{port}", self.service),
+            PortRef::Number(port) => format!("{}:{port}", self.service),
+        };
+        BackendName(text.into())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -19,6 +19,9 @@ pub const PROFILE: &str = "tgsync.dev/install";
 /// A field selector that leaves out the nodes' Leases, of which there can be thousands.
 pub const NOT_OF_NODES: &str = "metadata.namespace!=kube-node-lease";
 
+/// A Lease that claims to last longer counts as lasting so long, or one write could stop tgsync for good.
+const LONGEST_BELIEVED: Duration = Duration::from_secs(60);
+
 /// What an install tells other installs and the commands, with each renewal of its Lease.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
@@ -27,6 +30,9 @@ pub struct Profile {
     /// Since when the install has been at work.
     pub since: Timestamp,
     pub scope: Scope,
+    /// It is in mode `assist`, and so leaves some bindings unserved once LBC has gone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub assists: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Box<str>>,
 }
@@ -51,6 +57,11 @@ impl Lease {
     /// The time since its last renewal, if the holder's clock agrees with this one.
     pub fn age(&self, now: Timestamp) -> Duration {
         Duration::try_from(now.duration_since(self.renewed_at.unwrap_or(self.created_at))).unwrap_or_default()
+    }
+
+    /// Its duration, as far as that is believed of another's Lease.
+    pub fn believed_duration(&self) -> Option<Duration> {
+        self.duration.map(|duration| duration.min(LONGEST_BELIEVED))
     }
 
     /// Never before the Lease was made, so that nobody can forge seniority.

@@ -5,7 +5,7 @@
 use serde::Deserialize;
 
 use super::objects::{Compact, Meta};
-use crate::model::{Target, Targets, Uid, Version};
+use crate::model::{Target, Targets, Timestamp, Uid, Version};
 
 /// Keeps the ConfigMap through the deletion of its namespace, until the targets are out.
 pub const FINALIZER: &str = "tgsync.dev/ownership";
@@ -17,6 +17,8 @@ pub const PREFIX: &str = "aws-lbc-targets-";
 pub struct Ledger {
     pub version: Option<Version>,
     pub targets: Targets,
+    /// When the API server stored it, by the clock that dates pods too.
+    pub stored_at: Option<Timestamp>,
     /// The binding that tgsync last wrote it for. LBC names none.
     pub written_for: Option<Uid>,
     /// The stored list is not this binding's, as after a restore. `targets` has only those that are.
@@ -58,6 +60,7 @@ impl Compact for Ledger {
         Ok(Self {
             version: Some(meta.resource_version),
             targets: listed.split(',').filter_map(|entry| Target::parse(entry.trim())).collect(),
+            stored_at: meta.newest_time(),
             written_for: meta.annotations.binding_uid.as_ref().and_then(|text| text.parse().ok()),
             is_inherited: false,
             held: !ours.is_empty(),

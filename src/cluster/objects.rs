@@ -101,7 +101,7 @@ impl Meta {
     }
 
     /// The trigger time can vanish or run backwards, so the API server's own times count too.
-    fn newest_time(&self) -> Option<Timestamp> {
+    pub(super) fn newest_time(&self) -> Option<Timestamp> {
         let written = self.managed_fields.iter().map(|fields| &fields.time);
         written
             .chain([&self.annotations.trigger_time])
@@ -343,6 +343,7 @@ impl Compact for StoredRecord {
     fn parse(meta: &Meta, json: &str) -> serde_json::Result<Self> {
         let mut record = serde_json::from_str::<Box<Record>>(json).ok().filter(|record| record.spec.format == FORMAT);
         if let Some(record) = &mut record {
+            record.stored_at = meta.newest_time();
             record.holdings = meta.annotations.holdings.as_ref().and_then(|text| serde_json::from_str(text).ok());
         }
         Ok(Self { version: meta.resource_version, record })

@@ -50,6 +50,16 @@ pub enum Event<T> {
     Forbidden,
 }
 
+impl<T> Event<T> {
+    /// The object that it is about, if any.
+    pub fn key(&self) -> Option<&ObjectKey> {
+        match self {
+            Self::Listed(key, _) | Self::Applied(key, _) | Self::Deleted(key, _) => Some(key),
+            Self::Relisting | Self::Relisted | Self::Live | Self::Failed | Self::Forbidden => None,
+        }
+    }
+}
+
 /// What to watch.
 #[derive(Clone, Debug, Default)]
 pub struct Source {
@@ -92,8 +102,14 @@ impl<M, F> Watch<M, F> {
     where
         F: Fn(Event<T>) -> M,
     {
+        self.run_from(None, lifetime).await;
+    }
+
+    async fn run_from<T: Compact>(self, mut position: Option<Version>, lifetime: Duration)
+    where
+        F: Fn(Event<T>) -> M,
+    {
         let path = &self.source.path;
-        let mut position = None;
         let mut failures = 0;
         let mut on_trial = false;
         while !self.sink.is_closed() {
@@ -138,15 +154,16 @@ impl<M, F> Watch<M, F> {
         F: Fn(Event<T>) -> M,
     {
         let mut was_forbidden = false;
-        while let Err(error) = self.list().await {
-            was_forbidden |= error.has_code(403);
-            if !was_forbidden {
-                break;
+        let position = loop {
+            match self.list().await {
+                Ok(version) => break Some(version),
+                Err(error) if was_forbidden || error.has_code(403) => was_forbidden = true,
+                Err(_) => break None,
             }
             self.send(Event::Forbidden).await;
             tokio::time::sleep(FORBIDDEN_RETRY).await;
-        }
-        self.run(lifetime).await;
+        };
+        self.run_from(position, lifetime).await;
     }
 
     async fn send<T>(&self, event: Event<T>)

@@ -5,6 +5,7 @@ mod selector;
 mod tenancy;
 #[cfg(test)]
 mod tests;
+mod trust;
 mod values;
 
 use std::{
@@ -18,6 +19,7 @@ use anyhow::Context;
 pub use load::load;
 use selector::Selector;
 use serde::{Deserialize, Deserializer, Serialize};
+pub use trust::LeaseTrust;
 use values::{ClusterName, Count, DnsLabel, Listen, Percent, Rate, Span};
 
 use crate::model::{Name, ObjectKey};
@@ -169,10 +171,6 @@ impl Lbc {
             if namespace.is_none() { vec![own.namespace.clone(), "kube-system".into()] } else { vec![] };
         fallbacks.dedup();
         LbcPlaces { name: self.lease_name.0.clone(), namespace, fallbacks }
-    }
-
-    pub fn looks_in(&self, namespace: &Name) -> bool {
-        self.lease_namespace.as_ref().is_none_or(|only| only.0 == *namespace)
     }
 }
 

@@ -86,7 +86,8 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
         // Its own client, so that a renewal never queues behind other requests.
         let client = cluster::connect().await?;
         let elector = Elector::new(identity, &config.leader, Instant::now());
-        let task = LeaseTask { elector, client, key: lease, signals, scope: config.scope.clone(), since: None };
+        let (scope, assists) = (config.scope.clone(), policy.assists());
+        let task = LeaseTask { elector, client, key: lease, signals, scope, assists, since: None };
         tokio::spawn(task.run(*config.kubernetes.watch_timeout))
     };
 

@@ -1,6 +1,6 @@
 //! What the daemon hears of other writers, and what it tells operators about them.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::watch, task::JoinSet};
 use tracing::{info, warn};
@@ -47,7 +47,7 @@ struct Told {
 impl Neighbours {
     /// `lease` is this install's.
     pub fn start(
-        config: &Config,
+        config: &Arc<Config>,
         policy: &Policy,
         lease: &ObjectKey,
         client: &kube::Client,
@@ -59,9 +59,8 @@ impl Neighbours {
         let (warnings, warnings_out) = watch::channel(Vec::new());
         // What writes nothing is in nobody's way.
         if !policy.is_dry() {
-            let lifetime = *config.kubernetes.watch_timeout;
-            tasks.spawn(lbc::follow(client.clone(), config.lbc.places(lease), lifetime, presence_in));
-            tasks.spawn(installs::follow(client.clone(), lease.clone(), lifetime, census_in));
+            tasks.spawn(lbc::follow(client.clone(), config.clone(), lease.clone(), presence_in));
+            tasks.spawn(installs::follow(client.clone(), config.clone(), lease.clone(), census_in));
         }
         let neighbours = Self {
             lbc,

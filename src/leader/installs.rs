@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -15,7 +16,7 @@ use crate::{
         lease::{Lease, NOT_OF_NODES},
         watch::{Event, Watch},
     },
-    config::Scope,
+    config::{Config, LeaseTrust, Scope},
     model::{Instant, Now, ObjectKey, Timestamp},
 };
 
@@ -28,9 +29,9 @@ const PUT_BACK_WITHIN: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug, PartialEq)]
 pub struct Install {
     pub lease: ObjectKey,
-    /// It has been at work for longer than this one.
+    /// It has been at work for longer than this one, or this one only assists.
     pub is_senior: bool,
-    /// `None` for a release that does not publish it. Such a release gives way to nobody.
+    /// `None` if it may be a tenant's, and for a release that does not publish it and so gives way to nobody.
     pub scope: Option<Scope>,
     pub holders: Holders,
 }
@@ -68,8 +69,9 @@ pub enum Census {
     Taken {
         /// The most senior comes first.
         others: Vec<Install>,
-        /// Since when this install has been at work, if it is.
+        /// Since when this install has been at work, if it has a Lease.
         own_since: Option<Timestamp>,
+        own_is_at_work: bool,
     },
 }
 
@@ -82,8 +84,8 @@ impl Census {
     }
 
     /// From one list of the Leases, for a command.
-    pub fn of(own: ObjectKey, leases: Vec<(ObjectKey, Lease)>, now: Now) -> Self {
-        let mut register = Register::new(own);
+    pub fn of(trust: LeaseTrust, own: ObjectKey, leases: Vec<(ObjectKey, Lease)>, now: Now) -> Self {
+        let mut register = Register::new(trust, own);
         for (key, lease) in leases {
             register.on(Event::Listed(key, lease), now);
         }
@@ -93,7 +95,7 @@ impl Census {
 }
 
 fn patience(lease: &Lease) -> Duration {
-    GONE_AFTER.max(lease.duration.unwrap_or_default() * 3)
+    GONE_AFTER.max(lease.believed_duration().unwrap_or_default() * 3)
 }
 
 /// Whether the wall clock shows its install to be gone. If that clock is wrong, the next renewal says so.
@@ -107,6 +109,7 @@ struct Entry {
     /// `None` once it is gone.
     gone_at: Option<Instant>,
     since: Timestamp,
+    assists: bool,
     scope: Option<Scope>,
     holders: Holders,
 }
@@ -114,6 +117,7 @@ struct Entry {
 /// Every Lease that tgsync has written, this install's too, so that all installs rank each other alike.
 #[derive(Debug)]
 struct Register {
+    trust: LeaseTrust,
     own: ObjectKey,
     entries: BTreeMap<ObjectKey, Entry>,
     listed: BTreeSet<ObjectKey>,
@@ -123,8 +127,8 @@ struct Register {
 }
 
 impl Register {
-    fn new(own: ObjectKey) -> Self {
-        Self { own, entries: BTreeMap::new(), listed: BTreeSet::new(), health: Health::Down, answer: None }
+    fn new(trust: LeaseTrust, own: ObjectKey) -> Self {
+        Self { trust, own, entries: BTreeMap::new(), listed: BTreeSet::new(), health: Health::Down, answer: None }
     }
 
     fn on(&mut self, event: Event<Lease>, now: Now) {
@@ -164,6 +168,7 @@ impl Register {
             pulse: pulse.clone(),
             gone_at: patience(lease).checked_sub(lease.age(now.wall)).map(|left| now.mono + left),
             since: lease.serving_since(),
+            assists: lease.profile.as_ref().is_some_and(|profile| profile.assists),
             scope: lease.profile.as_ref().map(|profile| profile.scope.clone()),
             holders: Holders::default(),
         });
@@ -174,6 +179,7 @@ impl Register {
         if let Some(holder) = &lease.holder {
             entry.holders.add(holder);
             entry.since = lease.serving_since();
+            entry.assists = lease.holders_profile().is_some_and(|profile| profile.assists);
             entry.scope = lease.holders_profile().map(|profile| profile.scope.clone());
         }
     }
@@ -210,18 +216,24 @@ impl Register {
             }
         }
         let mut live: Vec<_> = self.entries.iter().filter(|(_, entry)| entry.gone_at.is_some()).collect();
-        live.sort_by_key(|(key, entry)| (entry.since, *key));
+        live.sort_by_key(|(key, entry)| (entry.assists, entry.since, *key));
         let mut others = Vec::new();
-        let mut own_since = None;
-        for (key, Entry { since, scope, holders, .. }) in live {
+        let mut own_is_at_work = false;
+        for (key, Entry { scope, holders, .. }) in live {
             if *key == self.own {
-                own_since = Some(*since);
-            } else {
-                let is_senior = own_since.is_none();
-                others.push(Install { lease: key.clone(), is_senior, scope: scope.clone(), holders: holders.clone() });
+                own_is_at_work = true;
+                continue;
             }
+            // What a tenant's Lease says counts for nothing. Only its writes of records do.
+            let is_trusted = self.trust.includes(&key.namespace);
+            others.push(Install {
+                lease: key.clone(),
+                is_senior: is_trusted && !own_is_at_work,
+                scope: scope.clone().filter(|_| is_trusted),
+                holders: holders.clone(),
+            });
         }
-        Census::Taken { others, own_since }
+        Census::Taken { others, own_since: self.entries.get(&self.own).map(|entry| entry.since), own_is_at_work }
     }
 
     fn next_change(&self, now: Instant) -> Option<Instant> {
@@ -231,11 +243,12 @@ impl Register {
 
 /// Follows the Leases of all namespaces for as long as the process runs. No label could narrow
 /// that down, since the Leases of earlier releases have none.
-pub async fn follow(client: kube::Client, own: ObjectKey, lifetime: Duration, census: watch::Sender<Census>) {
+pub async fn follow(client: kube::Client, config: Arc<Config>, own: ObjectKey, census: watch::Sender<Census>) {
+    let lifetime = *config.kubernetes.watch_timeout;
     let (sink, mut events) = mpsc::channel(64);
     let watch = Watch { client, source: source(None, NOT_OF_NODES.into()), page_size: 500, sink, wrap: |event| event };
     let mut watch = std::pin::pin!(watch.run_once_allowed::<Lease>(lifetime.min(LONGEST_WATCH)));
-    let mut register = Register::new(own);
+    let mut register = Register::new(config.lease_trust(&own), own);
     loop {
         let now = Instant::now();
         let current = register.census(now);
@@ -265,7 +278,8 @@ mod tests {
     /// Made so many seconds ago, and renewed just now.
     fn lease(now: Now, age: u32) -> Lease {
         let since = now.wall - SECOND * age;
-        let profile = Profile { holder: "a".into(), since, scope: Scope::default(), warnings: Vec::new() };
+        let profile =
+            Profile { holder: "a".into(), since, scope: Scope::default(), assists: false, warnings: Vec::new() };
         Lease {
             holder: Some("a".into()),
             duration: Some(SECOND * 6),
@@ -292,15 +306,38 @@ mod tests {
             (key("abandoned"), Lease { renewed_at: Some(now.wall - SECOND * 60), ..lease(now, 900) }),
             (key("unrelated"), Lease { written_by_tgsync: false, ..lease(now, 900) }),
         ];
-        assert_eq!(seniors(&Census::of(key("own"), leases.clone(), now)), ["older"]);
-        assert_eq!(seniors(&Census::of(key("new"), leases.clone(), now)), ["older", "own", "younger", "backdated"]);
-        assert_eq!(seniors(&Census::of(key("abandoned"), leases, now)).len(), 4);
+        assert_eq!(seniors(&Census::of(LeaseTrust::default(), key("own"), leases.clone(), now)), ["older"]);
+        assert_eq!(
+            seniors(&Census::of(LeaseTrust::default(), key("new"), leases.clone(), now)),
+            ["older", "own", "younger", "backdated"]
+        );
+        assert_eq!(seniors(&Census::of(LeaseTrust::default(), key("abandoned"), leases, now)).len(), 4);
+    }
+
+    #[test]
+    fn an_install_that_assists_ranks_after_one_that_does_not() {
+        let now = Now::read();
+        let mut older = lease(now, 200);
+        older.profile.as_mut().unwrap().assists = true;
+        let leases = vec![(key("own"), lease(now, 100)), (key("assist"), older)];
+        assert!(seniors(&Census::of(LeaseTrust::default(), key("own"), leases.clone(), now)).is_empty());
+        assert_eq!(seniors(&Census::of(LeaseTrust::default(), key("assist"), leases, now)), ["own"]);
+    }
+
+    #[test]
+    fn a_lease_that_claims_to_last_for_years_is_abandoned_in_minutes() {
+        let now = Now::read();
+        let lasting =
+            |age| Lease { duration: Some(Duration::MAX), renewed_at: Some(now.wall - SECOND * age), ..lease(now, 900) };
+        assert_eq!([179, 180].map(|age| is_abandoned(&lasting(age), now)), [false, true]);
     }
 
     #[test]
     fn a_scope_counts_only_while_the_replica_that_published_it_holds_the_lease() {
         let now = Now::read();
-        let scope = |lease| Census::of(key("own"), vec![(key("other"), lease)], now).others()[0].scope.clone();
+        let scope = |lease| {
+            Census::of(LeaseTrust::default(), key("own"), vec![(key("other"), lease)], now).others()[0].scope.clone()
+        };
         assert_eq!(scope(lease(now, 9)), Some(Scope::default()));
         assert_eq!(scope(Lease { holder: Some("rolled-back".into()), ..lease(now, 9) }), None);
     }
@@ -309,7 +346,7 @@ mod tests {
     fn an_install_is_gone_only_after_a_silence_that_was_watched() {
         let now = Now::read();
         let at = |seconds| Now { mono: now.mono + SECOND * seconds, ..now };
-        let mut register = Register::new(key("own"));
+        let mut register = Register::new(LeaseTrust::default(), key("own"));
         register.on(Event::Applied(key("other"), lease(now, 9)), now);
         register.on(Event::Applied(key("other"), Lease { holder: None, ..lease(now, 9) }), at(5));
         assert_eq!(seniors(&register.census(at(24).mono)), ["other"]);

@@ -63,6 +63,7 @@ pub struct LeaseTask {
     pub key: ObjectKey,
     pub signals: Signals,
     pub scope: Scope,
+    pub assists: bool,
     /// Since when the install has been at work, once the Lease or a first claim has settled that.
     pub since: Option<Timestamp>,
 }
@@ -167,6 +168,7 @@ impl LeaseTask {
             holder: claim.holder.clone(),
             since: *self.since.get_or_insert(claim.renewed_at),
             scope: self.scope.clone(),
+            assists: self.assists,
             warnings: self.signals.warnings.borrow().clone(),
         }
     }

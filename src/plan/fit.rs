@@ -3,7 +3,7 @@
 use crate::{
     cluster::binding::{Binding, Spec},
     config::Tenancy,
-    model::{GroupInfo, Name, Problem, Reason, TargetType},
+    model::{Access, GroupInfo, Name, Problem, Reason, TargetType},
 };
 
 /// Refuses a group that the binding's targets do not belong in.
@@ -73,7 +73,7 @@ pub enum Permit {
 }
 
 /// Applies the tenancy policy. `tags` are the group's, or `None` while they are unknown.
-pub fn permit(policy: &Tenancy, namespace: &Name, binding: &Binding, tags: Option<&[(Box<str>, Box<str>)]>) -> Permit {
+pub fn permit(policy: &Tenancy, namespace: &Name, access: &Access, tags: Option<&[(Box<str>, Box<str>)]>) -> Permit {
     if !policy.enabled {
         return Permit::Granted;
     }
@@ -83,7 +83,7 @@ pub fn permit(policy: &Tenancy, namespace: &Name, binding: &Binding, tags: Optio
         Permit::Refused(Problem::new(Reason::Forbidden, message))
     };
     let covering: Vec<_> = policy.rules.iter().filter(|rule| rule.covers(namespace)).collect();
-    let role = binding.access.as_ref();
+    let role = access.as_ref();
     let rules: Vec<_> = covering.iter().filter(|rule| role.is_none_or(|role| rule.allows_role(&role.arn))).collect();
     match tags {
         _ if covering.is_empty() => refused("bind any group"),

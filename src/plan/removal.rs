@@ -45,6 +45,10 @@ pub struct Circumstances {
     pub has_healthy_wanted_member: bool,
     /// AWS has refused a wanted target for lack of room.
     pub is_full: bool,
+    /// Targets have been removed for that, and none registered since. Those that drain may still take up the room.
+    pub has_made_room: bool,
+    /// The binding has had targets here of which no record tells, so its own dead ones look foreign.
+    pub has_lost_its_record: bool,
     /// Foreign targets count as live ones.
     pub adopts: bool,
 }
@@ -64,7 +68,7 @@ pub enum Stay {
 pub fn stays(unwanted: &[Unwanted], group: Circumstances) -> BTreeMap<Target, Stay> {
     let mut stays: BTreeMap<_, _> = unwanted.iter().filter_map(|it| Some((it.target, stay(it, group)?))).collect();
     // Half make room for the first replacements, and the others serve until one of those works.
-    if group.is_full && !group.has_wanted_member && stays.len() == unwanted.len() {
+    if group.is_full && !group.has_made_room && !group.has_wanted_member && stays.len() == unwanted.len() {
         let working: Vec<Target> =
             stays.iter().filter(|(_, why)| **why == Stay::LastWorking).map(|(it, _)| *it).collect();
         for target in &working[..working.len() / 2] {
@@ -76,6 +80,7 @@ pub fn stays(unwanted: &[Unwanted], group: Circumstances) -> BTreeMap<Target, St
 
 fn stay(unwanted: &Unwanted, group: Circumstances) -> Option<Stay> {
     let adopts = group.adopts || Safeguard::ForeignTargets.is_removed();
+    let has_failed = unwanted.health.is_some_and(|health| !is_working(Kind::Foreign, health));
     match (unwanted.kind, unwanted.order) {
         (Kind::Dead, _) => None,
         (Kind::Live { .. }, Order::Freeze) => Some(Stay::Frozen),
@@ -84,11 +89,10 @@ fn stay(unwanted: &Unwanted, group: Circumstances) -> Option<Stay> {
         }
         (Kind::Live { is_covered: false }, Order::None) => until_replaced(unwanted, group),
 
-        (Kind::Foreign, Order::Leave) if adopts => None,
+        (Kind::Foreign, Order::Leave) if adopts || (has_failed && group.has_lost_its_record) => None,
         (Kind::Foreign, Order::None | Order::NoReplacement) if adopts => until_replaced(unwanted, group),
         (Kind::Foreign, Order::Leave | Order::Freeze) => Some(Stay::Foreign),
         (Kind::Foreign, Order::None | Order::NoReplacement) => {
-            let has_failed = unwanted.health.is_some_and(|health| !is_working(Kind::Foreign, health));
             let is_in_the_way = group.has_healthy_wanted_member || group.is_full;
             if has_failed && is_in_the_way { None } else { Some(Stay::Foreign) }
         }

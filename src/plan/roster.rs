@@ -34,6 +34,8 @@ pub struct Own {
     pub health: Option<Health>,
     /// It is a member, a record says so, or its registration has left.
     pub may_be_registered: bool,
+    /// It was last found to be an unwanted member with nothing behind it.
+    pub is_dead: bool,
     /// Its group is shared, and no ledger lists it yet.
     pub lacks_a_ledger: bool,
 }
@@ -133,6 +135,7 @@ impl Roster {
                 is_kept: false,
                 health: None,
                 may_be_registered: false,
+                is_dead: false,
                 lacks_a_ledger: false,
             };
             self.own.insert(at, own);
@@ -156,9 +159,9 @@ impl Roster {
     }
 
     /// In a shared group, only what is wanted or `listed` in a ledger is ours, or is on its way there.
-    pub fn follow_ledgers(&mut self, listed: &Targets, wanted: &Targets, dated: Option<Timestamp>) {
+    pub fn follow_ledgers(&mut self, listed: &Targets, wanted: &Targets, dated: impl Fn(&Target) -> Option<Timestamp>) {
         for target in listed {
-            self.claim(target, Backer::OlderThan(dated)).lacks_a_ledger = false;
+            self.claim(target, Backer::OlderThan(dated(target))).lacks_a_ledger = false;
         }
         self.own.retain(|own| own.lacks_a_ledger || listed.contains(&own.target) || wanted.contains(&own.target));
     }
@@ -181,8 +184,11 @@ impl Roster {
         }
     }
 
-    /// Takes in what a record says. No pod behind its targets is newer than `dated`.
+    /// Takes in what a record says of its own targets. No pod behind them is newer than `dated`.
     pub fn take_in(&mut self, listed: &[Target], holdings: &GroupHoldings, dated: Option<Timestamp>, now: Instant) {
+        for target in &holdings.dead {
+            self.claim(target, Backer::Gone);
+        }
         for target in listed.iter().chain(&holdings.unconfirmed) {
             self.claim(target, Backer::OlderThan(dated)).may_be_registered = true;
         }
@@ -196,9 +202,13 @@ impl Roster {
             }
             own.is_kept = true;
         }
+    }
+
+    /// Takes in what a record says of the targets of others.
+    pub fn take_in_foreign(&mut self, foreign: &Targets) {
         // A standby may remember more than the leader, but it must not come to another verdict.
-        self.own.retain(|own| own.may_be_registered || own.is_wanted() || !holdings.foreign.contains(&own.target));
-        for target in &holdings.foreign {
+        self.own.retain(|own| own.may_be_registered || own.is_wanted() || !foreign.contains(&own.target));
+        for target in foreign {
             self.disclaim(target);
         }
     }
@@ -222,10 +232,11 @@ impl Roster {
             if own.backer.uid().zip(backer.uid()).is_some_and(|(old, new)| old != new) {
                 own.start_afresh();
             }
-            if !matches!(backer, Backer::OlderThan(_)) {
+            if !matches!(backer, Backer::OlderThan(_)) || own.backer == Backer::Gone {
                 own.backer = *backer;
             }
             own.is_kept = false;
+            own.is_dead = false;
             if !own.is_wanted() {
                 own.standing = Standing::Wanted { since: update.now };
             }

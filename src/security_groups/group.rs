@@ -114,6 +114,10 @@ impl Group {
     pub fn reread_due(&mut self) {
         self.stale = true;
         self.released.clear();
+        // Once EC2 shows this holder, only a person can take it out, and that must last.
+        let marked = self.existing.marked();
+        let is_pinned = |rule: &Rule| marked.get(rule).is_some_and(|it| it.is_held_by(&Holder::UnknownTargets));
+        self.kept.retain(|(rule, _)| !is_pinned(rule));
     }
 
     pub fn rules_authorized(&mut self, rules: &[Described]) {

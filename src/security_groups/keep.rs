@@ -14,6 +14,7 @@ use super::{
     kube_lists::{self, ListedBinding},
     messages::TargetGroup,
     progress::Progress,
+    rules::RuleSet,
     spec,
 };
 use crate::{
@@ -39,14 +40,11 @@ pub enum Outcome {
 }
 
 impl Keeper<'_> {
-    pub async fn keep(mut self, key: &ObjectKey, left_in: &TargetGroup) -> Result<Outcome, RetryableError> {
-        let holder = match left_in {
-            TargetGroup::InOwnAccount(arn) => Holder::TargetsOf(ShortId::of(arn)),
-            TargetGroup::BehindRole => Holder::UnknownTargets,
-        };
+    pub async fn keep(mut self, key: &ObjectKey, left_in: &[TargetGroup]) -> Result<Outcome, RetryableError> {
+        let holders: Vec<Holder> = left_in.iter().map(holder).collect();
         if self.bindings.was_met_this_term(key) {
             let ids = self.groups.ids_of(key).cloned().collect();
-            return self.keep_rules(ids, &holder, |group, rule| group.carries_traffic_of(key, rule)).await;
+            return self.keep_rules(ids, &holders, |group, rule| group.carries_traffic_of(key, rule)).await;
         }
         // Its rules are an earlier leader's, so all that could be its own are kept, in every group.
         let fetched = kube_lists::binding_with_networking(self.kube, key).await;
@@ -56,7 +54,7 @@ impl Keeper<'_> {
         self.inbox.networking_seen();
         match &self.search {
             Progress::Done => {
-                self.keep_rules(self.groups.ids(), &holder, |group, rule| may_need(&binding, group, rule)).await
+                self.keep_rules(self.groups.ids(), &holders, |group, rule| may_need(&binding, group, rule)).await
             }
             Progress::Pending => Ok(Outcome::AwaitsSearch),
             Progress::Failed(problem) => Err(RetryableError { problem: problem.clone(), pace: Pace::Quick }),
@@ -66,15 +64,17 @@ impl Keeper<'_> {
     async fn keep_rules(
         &mut self,
         ids: Vec<GroupId>,
-        holder: &Holder,
+        holders: &[Holder],
         is_needed: impl Fn(&Group, &Rule) -> bool,
     ) -> Result<Outcome, RetryableError> {
         for ids in ids.chunks(MAX_FILTER_VALUES) {
             self.calls.read_many(ids, self.groups).await?;
             for id in ids {
                 let Some(group) = self.groups.get_mut(id) else { continue };
-                let rules = group.relied_on().into_iter().filter(|rule| is_needed(group, rule)).collect();
-                group.keep(holder, rules);
+                let rules: RuleSet = group.relied_on().into_iter().filter(|rule| is_needed(group, rule)).collect();
+                for holder in holders {
+                    group.keep(holder, rules.clone());
+                }
                 match hold::add_missing_holders(&mut self.calls, id, group).await {
                     Ok(()) => {}
                     // The deletion must not hang on this. The group keeps the rules for this term, and tries again.
@@ -87,6 +87,13 @@ impl Keeper<'_> {
             }
         }
         Ok(Outcome::Kept)
+    }
+}
+
+fn holder(group: &TargetGroup) -> Holder {
+    match group {
+        TargetGroup::InOwnAccount(arn) => Holder::TargetsOf(ShortId::of(arn)),
+        TargetGroup::BehindRole => Holder::UnknownTargets,
     }
 }
 

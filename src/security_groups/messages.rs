@@ -29,8 +29,8 @@ pub enum RuleRequest {
     Unknown,
     /// Networking was removed or the binding is being deleted: revoke what only it needed, then reply.
     Withdrawn,
-    /// The binding leaves its targets behind in this group: make its rules outlast it, then reply.
-    Keep(TargetGroup),
+    /// The binding leaves its targets behind in these groups: make its rules outlast it, then reply.
+    Keep(Vec<TargetGroup>),
 }
 
 #[derive(Clone, Debug, PartialEq)]

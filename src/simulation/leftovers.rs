@@ -64,6 +64,6 @@ impl Sim {
         }
         // Only the audit is sure to find what a person has added.
         let is_unnoticed = !self.setup.audit && added_by_hand(state.kind).contains(target);
-        state.strays.contains(target) && (works || !served_here || is_unnoticed)
+        state.strays.contains(target) && (works || !served_here || is_unnoticed || state.kind == Kind::Shared)
     }
 }

@@ -3,7 +3,7 @@
 use super::{
     Sim,
     checker::Promise,
-    clock::Time,
+    clock::{Time, stamp},
     cloud::list,
     network::{Lost, Peer, Trip},
     process::Id,
@@ -149,10 +149,11 @@ impl Sim {
         Answer::Gate { stored_at: self.api.pods.version(key) }
     }
 
-    fn put_record(&mut self, key: &ObjectKey, record: Box<Record>, over: Option<Version>) -> Answer {
+    fn put_record(&mut self, key: &ObjectKey, mut record: Box<Record>, over: Option<Version>) -> Answer {
         let applied = self.api.records.get(key).map(|stored| stored.version) == over;
         if applied {
             let version = self.api.next_version();
+            record.stored_at = Some(stamp(self.now));
             self.commit(key, version, Some(StoredRecord { version, record: Some(record) }));
             self.collect_garbage(key);
         }
@@ -235,6 +236,7 @@ impl Sim {
             LedgerAsk::Delete => stored,
         };
         next.version = Some(self.api.next_version());
+        next.stored_at = Some(stamp(self.now));
         next.deleting |= deletes;
         if next.deleting && !next.held {
             self.api.ledgers.remove(key);

@@ -23,7 +23,7 @@ pub fn problem(subject: BindingInGroup, rules: &RuleRequests) -> Option<Problem>
 
 fn conflict(subject: BindingInGroup) -> Option<Problem> {
     let rival = subject.rival()?;
-    if subject.destination.is_some() {
+    if subject.tracked.awaits_a_move() {
         return Some(group_in_use(rival));
     }
     let message = format!(

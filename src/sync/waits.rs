@@ -39,7 +39,7 @@ pub fn for_replacements(subject: BindingInGroup) -> Option<Problem> {
 
 fn moving(subject: BindingInGroup) -> Option<Problem> {
     let (old, new) = (subject.group?, subject.destination?);
-    if !subject.tracked.seat_in(&new.arn).awaits_a_move() {
+    if !subject.tracked.awaits_a_move() {
         return None;
     }
     let message = format!(

@@ -34,13 +34,13 @@ pub async fn check(session: &Session, own: &ObjectKey) -> [Check; 2] {
             let fix = "grant get, list and watch on that Lease in all namespaces, or set lbc.leaseNamespace";
             [Subject::Lbc.warning(detail, fix), Subject::LbcWebhooks.skipped("needs LBC's Lease")]
         }
-        _ => [presence(&session.config, &seen), webhooks(session, seen.iter().any(Sighting::is_live)).await],
+        _ => [presence(&session.config, own, &seen), webhooks(session, seen.iter().any(Sighting::is_live)).await],
     }
 }
 
-fn presence(config: &Config, seen: &[Sighting]) -> Check {
+fn presence(config: &Config, own: &ObjectKey, seen: &[Sighting]) -> Check {
     let subject = Subject::Lbc;
-    let is_watched = |lease: &Sighting| config.lbc.looks_in(&lease.namespace);
+    let is_watched = |lease: &Sighting| config.heeds_lbc_in(&lease.namespace, own);
     let Some(running) = seen.iter().filter(|lease| lease.is_in_force()).max_by_key(|lease| is_watched(lease)) else {
         let detail = if seen.is_empty() {
             format!("LBC is not running: the Lease {} does not exist", config.lbc.lease_name.0)
@@ -62,7 +62,7 @@ fn presence(config: &Config, seen: &[Sighting]) -> Check {
         }
         Mode::Own | Mode::Assist if !is_watched(running) => subject.failed(
             format!("{detail}, where tgsync does not look"),
-            format!("set lbc.leaseNamespace to {}, or unset it", running.namespace),
+            format!("set lbc.leaseNamespace to {}", running.namespace),
         ),
         Mode::Own => subject.failed(format!("{detail}, so mode own behaves as assist"), "use mode assist, or stop LBC"),
         Mode::Assist => subject.ok(detail),

@@ -3,17 +3,17 @@
 mod search;
 mod sighting;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, sync::Arc};
 
 use futures::{StreamExt, future::OptionFuture, stream::FuturesUnordered};
 use search::Search;
 use tokio::sync::{mpsc, watch};
-use tracing::info;
+use tracing::{info, warn};
 
 use super::lease::{LONGEST_WATCH, source};
 use crate::{
     cluster::{lease::Lease, watch::Watch},
-    config::LbcPlaces,
+    config::Config,
     model::{Name, Now, ObjectKey},
 };
 
@@ -56,16 +56,20 @@ pub struct Presence {
 }
 
 /// Follows every Lease of LBC's name for as long as the process runs.
-pub async fn follow(client: kube::Client, places: LbcPlaces, lifetime: Duration, presence: watch::Sender<Presence>) {
+///
+/// `own` is tgsync's Lease.
+pub async fn follow(client: kube::Client, config: Arc<Config>, own: ObjectKey, presence: watch::Sender<Presence>) {
+    let (places, lifetime) = (config.lbc.places(&own), *config.kubernetes.watch_timeout);
     let (sink, mut events) = mpsc::channel(16);
     let name = places.name.clone();
     let start_watch = |namespace: Option<Name>| {
         let source = source(namespace.as_ref(), format!("metadata.name={name}"));
         let wrap = move |event| (namespace.clone(), event);
-        let watch = Watch { client: client.clone(), source, page_size: 10, sink: sink.clone(), wrap };
+        let watch = Watch { client: client.clone(), source, page_size: 500, sink: sink.clone(), wrap };
         watch.run_once_allowed::<Lease>(lifetime.min(LONGEST_WATCH))
     };
     let mut search = Search::new(places);
+    let mut ignored = BTreeSet::new();
     let mut watches = FuturesUnordered::new();
     loop {
         watches.extend(search.take_new_places().into_iter().map(start_watch));
@@ -82,7 +86,14 @@ pub async fn follow(client: kube::Client, places: LbcPlaces, lifetime: Duration,
         tokio::select! {
             biased;
             _ = watches.next() => return,
-            Some((place, event)) = events.recv() => search.on(&place, event, Now::read()),
+            Some((place, event)) = events.recv() => match event.key() {
+                Some(key) if !config.heeds_lbc_in(&key.namespace, &own) => {
+                    if ignored.insert(key.clone()) {
+                        warn!(lease = key.to_string(), "ignoring a tenant's Lease; if it is LBC's, set lbc.leaseNamespace");
+                    }
+                }
+                _ => search.on(&place, event, Now::read()),
+            },
             Some(()) = OptionFuture::from(search.next_change(now).map(tokio::time::sleep_until)) => {}
         }
     }

@@ -26,7 +26,7 @@ pub struct Sighting {
 }
 
 fn duration(lease: &Lease) -> Duration {
-    lease.holder.as_ref().map_or(Duration::ZERO, |_| lease.duration.unwrap_or(USUAL_DURATION))
+    lease.holder.as_ref().map_or(Duration::ZERO, |_| lease.believed_duration().unwrap_or(USUAL_DURATION))
 }
 
 impl Sighting {

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use super::{TrackedBinding, moving::Destination};
+use super::{
+    TrackedBinding,
+    moving::{Destination, DestinationTask},
+};
 use crate::{
-    api::record::Record,
+    api::{holdings::BackendName, record::Record},
     aws::Topic,
-    cluster::binding::Binding,
-    model::{Access, Arn, GroupInfo, GroupRef, Instant, ObjectKey, Problem, Reason},
+    cluster::binding::{Binding, Spec},
+    model::{Access, Arn, GroupInfo, GroupRef, IamRole, Instant, ObjectKey, Problem, Reason},
     plan::{self, Permit, TargetRules},
     sync::{
         catalog::{Catalog, Lookup},
@@ -24,13 +27,17 @@ pub struct Assignment {
     pub claim: Option<Arc<GroupInfo>>,
     /// The identity with which the claimed group is reached, which an edit may have taken out of the spec.
     pub access: Access,
+    /// What the claimed group is served from, which an edit may have taken out of the spec too.
+    pub backend: Option<BackendName>,
+    /// The spec names another group and another backend, whose targets do not belong in the claimed group.
+    pub has_lost_its_backend: bool,
     /// Its record shows it to have had targets there, or did so before it was deleted.
     pub has_held_claim: bool,
     /// It shares its groups. A spec that cannot be read changes nothing about that.
     pub shares: bool,
     /// The second group that it holds during a move.
     pub destination: Option<Destination>,
-    /// The claimed group is to be emptied: the binding is being deleted, or its destination has taken over.
+    /// The binding is being deleted, so the claimed group is to be emptied.
     pub leaving: bool,
     /// It is leaving, and its targets are to stay: it has asked for that, or goes only with its CRD.
     pub leaves_targets_behind: bool,
@@ -82,11 +89,14 @@ impl Resolver<'_> {
             return Assignment { frozen: Some(problem), ..Assignment::default() };
         }
         // A role that the namespace may not use is not even assumed for a lookup.
-        let mut assignment = match plan::permit(&cx.config.tenancy, &tracked.key.namespace, binding, None) {
+        let mut assignment = match plan::permit(&cx.config.tenancy, &tracked.key.namespace, &binding.access, None) {
             Permit::Refused(problem) => self.resolve_refused(problem),
             _ => self.resolve_permitted(out),
         };
         assignment.has_held_claim = assignment.claim.as_ref().is_some_and(|group| self.has_held(&group.arn));
+        assignment.backend = assignment.claim.as_ref().and_then(|group| self.backend_of(&group.arn));
+        let named_backend = binding.spec.as_ref().ok().map(Spec::backend);
+        assignment.has_lost_its_backend = assignment.claim.is_some() && assignment.backend != named_backend;
         let as_recorded = cx.own_record(&tracked.key).filter(|_| !binding.is_readable).map(|record| record.spec.shared);
         assignment.shares = as_recorded.unwrap_or(binding.shared);
         assignment.leaves_targets_behind = assignment.leaving && self.keeps_targets();
@@ -99,25 +109,32 @@ impl Resolver<'_> {
 
     /// It keeps the groups that it has had, but only to take dead targets out of them.
     fn resolve_refused(&self, problem: Problem) -> Assignment {
-        let Self { binding, tracked, .. } = *self;
         let claim = self.current_claim().filter(|group| self.has_held(&group.arn));
         Assignment {
-            access: claim.as_ref().and_then(|group| tracked.assignment.access_to(&group.arn)).cloned().flatten(),
-            destination: self.current_destination().map(Destination::frozen),
+            access: claim.as_ref().and_then(|group| self.earlier_access_to(&group.arn)),
+            destination: self.current_destination().map(|group| Destination {
+                access: self.earlier_access_to(&group.arn),
+                group,
+                task: DestinationTask::Freeze,
+            }),
             claim,
             frozen: Some(problem),
-            leaving: binding.deleting,
+            leaving: self.binding.deleting,
             ..Assignment::default()
         }
     }
 
     fn resolve_permitted(&self, out: &mut Outbox) -> Assignment {
         let mut assignment = self.find_group(out);
-        assignment.leaving |= self.binding.deleting;
+        assignment.leaving = self.binding.deleting;
         assignment.access = assignment.claim.as_ref().and_then(|group| self.access_to(&group.arn));
         assignment.frozen = self.misfit(&assignment);
         if assignment.frozen.is_none() && self.cx.policy.targets == TargetRules::Lbc {
             assignment.frozen = lbc::binding_left_to_lbc(self.binding, assignment.claim.as_deref());
+        }
+        if assignment.frozen.is_none() && self.cx.policy.yields_to_lbc {
+            let is_moving = assignment.claim.as_ref().is_some_and(|group| !self.names(&group.arn));
+            assignment.frozen = lbc::binding_put_off(self.binding, is_moving);
         }
         if self.cx.config.tenancy.enabled
             && let Some(group) = assignment.claim.clone()
@@ -135,7 +152,9 @@ impl Resolver<'_> {
     /// The record, where it is ahead of what this replica remembers. A leader is ahead of its own.
     pub(super) fn newer_record(&self) -> Option<&Record> {
         let Self { cx, tracked, .. } = *self;
-        let is_newer = !cx.role.is_active() || tracked.at_claim.record_changed_elsewhere;
+        let is_newer = !cx.role.is_active()
+            || tracked.at_claim.record_changed_elsewhere
+            || tracked.assignment.is_another_installs();
         cx.own_record(&tracked.key).filter(|_| is_newer)
     }
 
@@ -145,9 +164,9 @@ impl Resolver<'_> {
 
     /// Whether a group that the binding has had is still its business.
     pub(super) fn still_holds(&self, arn: &Arn) -> bool {
-        // LBC forgets a group as soon as the spec names another.
-        self.tracked.term.dropped.as_ref() != Some(arn)
-            && (self.names(arn) || self.cx.policy.targets == TargetRules::Own)
+        // LBC forgets a group as soon as the spec names another. So does `assist`, as it will never clean up.
+        let forgets = self.cx.policy.targets == TargetRules::Lbc && !self.cx.policy.yields_to_lbc;
+        self.tracked.term.dropped.as_ref() != Some(arn) && (self.names(arn) || !forgets)
     }
 
     /// The group that the binding has had so far.
@@ -161,28 +180,58 @@ impl Resolver<'_> {
         let Self { cx, binding, tracked, .. } = *self;
         let shows_targets = |record: &Record| {
             let is_a_sharers = record.spec.shared && binding.has_been_served() && !record.is_refused();
-            record.status.targets.is_some() || !record.holdings().here.unconfirmed.is_empty() || is_a_sharers
+            let is_unconfirmed = record.holdings_in(arn).is_some_and(|(_, holdings)| !holdings.unconfirmed.is_empty());
+            is_unconfirmed || (record.is_about(arn) && (record.status.targets.is_some() || is_a_sharers))
         };
         (tracked.assignment.has_held_claim && tracked.arn() == Some(arn))
-            || cx.own_record(&tracked.key).is_some_and(|record| record.is_about(arn) && shows_targets(record))
+            || cx.own_record(&tracked.key).is_some_and(shows_targets)
     }
 
     /// The spec's role is for the group that it names. Another group may be of another account.
     pub(super) fn access_to(&self, arn: &Arn) -> Access {
-        let Self { binding, tracked, .. } = *self;
-        if self.names(arn) || binding.access.as_ref().is_some_and(|role| role.account == arn.account()) {
-            return binding.access.clone();
+        let access = &self.binding.access;
+        if self.names(arn) || access.as_ref().is_some_and(|role| role.account == arn.account()) {
+            return access.clone();
         }
-        tracked.assignment.access_to(arn).cloned().flatten()
+        self.earlier_access_to(arn)
+    }
+
+    /// A record has no external id, and anyone who may edit it could name a role there.
+    fn earlier_access_to(&self, arn: &Arn) -> Access {
+        let Self { cx, binding, tracked, .. } = *self;
+        if let Some(remembered) = tracked.assignment.access_to(arn) {
+            return remembered.clone();
+        }
+        let (_, holdings) = cx.own_record(&tracked.key)?.holdings_in(arn)?;
+        let external_id = binding.access.as_ref().and_then(|role| role.external_id.as_deref());
+        let access = IamRole::parse(holdings.role.as_ref()?, external_id).map(Arc::new);
+        let permit = plan::permit(&cx.config.tenancy, &tracked.key.namespace, &access, None);
+        access.filter(|_| !matches!(permit, Permit::Refused(_)))
+    }
+
+    /// The spec's `serviceRef` is for the group that it names, and for one of which nothing else is known.
+    fn backend_of(&self, arn: &Arn) -> Option<BackendName> {
+        let Self { cx, binding, tracked, .. } = *self;
+        let named = binding.spec.as_ref().ok().map(Spec::backend);
+        if named.is_some() && self.names(arn) {
+            return named;
+        }
+        let remembered = tracked.assignment.backend.as_ref().filter(|_| tracked.arn() == Some(arn));
+        let record = cx.own_record(&tracked.key).filter(|record| record.is_about(arn));
+        remembered.or(record.and_then(|record| record.holdings().backend.as_ref())).cloned().or(named)
     }
 
     /// A binding stays with its group until the one that its spec now names has taken over.
     fn find_group(&self, out: &mut Outbox) -> Assignment {
-        let claim = match (self.current_claim(), self.current_destination()) {
-            (Some(claim), Some(destination)) if claim.arn != destination.group.arn => {
-                return self.continue_move(claim, &destination);
-            }
-            (claim, destination) => claim.or(destination.map(|destination| destination.group)),
+        let (claim, second) = (self.current_claim(), self.current_destination());
+        let second = second.filter(|second| claim.as_ref().is_none_or(|claim| claim.arn != second.arn));
+        if self.cx.policy.yields_to_lbc && claim.is_some() {
+            let destination = second.map(|group| self.as_destination(group, DestinationTask::Wait));
+            return Assignment { claim, destination, ..Assignment::default() };
+        }
+        let claim = match (claim, second) {
+            (Some(claim), Some(second)) => return self.continue_move(claim, second),
+            (claim, second) => claim.or(second),
         };
         let stay = Assignment { claim, ..Assignment::default() };
         let Some(named) = &self.binding.group else { return stay };
@@ -194,7 +243,10 @@ impl Resolver<'_> {
             return stay;
         }
         match self.catalog.find(&self.binding.access, named, out) {
-            None => Assignment { awaiting: Some(self.lookup(Topic::Group, named.clone())), ..stay },
+            None => {
+                let lookup = Lookup { access: self.binding.access.clone(), topic: Topic::Group, group: named.clone() };
+                Assignment { awaiting: Some(lookup), ..stay }
+            }
             Some(group) if stay.claim.is_none() => Assignment { claim: Some(group), ..stay },
             Some(group) => self.begin_move(stay, group),
         }
@@ -222,11 +274,12 @@ impl Resolver<'_> {
 
     pub(super) fn apply_tenancy(&self, group: &GroupInfo, assignment: &mut Assignment) {
         let Self { cx, binding, tracked, .. } = *self;
-        let cached = self.catalog.cache().tags(&binding.access, &group.arn);
+        let access = self.access_to(&group.arn);
+        let cached = self.catalog.cache().tags(&access, &group.arn);
         let tags = cached.as_ref().map(|(tags, _)| &**tags);
         assignment.own_ports_only =
             !plan::may_open_any_port(&cx.config.tenancy, &tracked.key.namespace, binding, tags.unwrap_or_default());
-        match plan::permit(&cx.config.tenancy, &tracked.key.namespace, binding, tags) {
+        match plan::permit(&cx.config.tenancy, &tracked.key.namespace, &access, tags) {
             Permit::Granted if !self.ports_depend_on_tags() => return,
             Permit::Granted | Permit::GrantedByTags => {}
             Permit::NeedsTags => assignment.undecided = true,
@@ -237,7 +290,7 @@ impl Resolver<'_> {
         if let Some(stale_at) = stale_at.filter(|at| *at > cx.now) {
             assignment.recheck_at = Some(assignment.recheck_at.map_or(stale_at, |at| at.min(stale_at)));
         } else if assignment.undecided || assignment.awaiting.is_none() {
-            assignment.awaiting = Some(self.lookup(Topic::Tags, GroupRef::Arn(group.arn.clone())));
+            assignment.awaiting = Some(Lookup { access, topic: Topic::Tags, group: GroupRef::Arn(group.arn.clone()) });
         }
     }
 
@@ -248,9 +301,5 @@ impl Resolver<'_> {
         self.binding.spec.as_ref().is_ok_and(|spec| spec.ingress.is_some())
             && !plan::may_open_any_port(tenancy, namespace, self.binding, &[])
             && tenancy.rules.iter().any(|rule| rule.any_port && rule.covers(namespace))
-    }
-
-    fn lookup(&self, topic: Topic, group: GroupRef) -> Lookup {
-        Lookup { access: self.binding.access.clone(), topic, group }
     }
 }

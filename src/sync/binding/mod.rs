@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 
 use assignment::Resolver;
 use dependents::Dependents;
-pub use moving::group_in_use;
+pub use moving::{DestinationTask, group_in_use};
 pub use seat::{Say, Seat};
 pub use tasks::TaskOutcome;
 pub use tracked::TrackedBinding;
@@ -139,7 +139,9 @@ impl Bindings {
         if tracked.assignment.claim.is_some() {
             tracked.term.dropped = None;
         }
+        tracked.term.takes_over = None;
         tracked.at_claim.cleanup_began &= same_group;
+        tracked.at_destination.cleanup_began &= same_group;
         replanned.lbc_at_work = same_group && tracked.checkpointed != binding.checkpointed;
         tracked.checkpointed = binding.checkpointed;
         tracked.update_targets(binding, same_group, cx);

@@ -1,4 +1,11 @@
-//! A binding's move to another group. The new one is filled first, while the old one stays in sync.
+//! A binding's move to another group, in which it holds a second group beside the one that it claims.
+//!
+//! | Stage | Claimed group | Second group | Ends when |
+//! |---|---|---|---|
+//! | Filling | The old one, still in sync | The new one | A target is healthy there, or the old has none to lose |
+//! | Emptying | The new one | The old one | Our targets are out of it |
+//!
+//! The spec tells the stages apart, as it names the new group. So a move that is called off is in its last stage.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,14 +22,11 @@ use crate::{
 /// How often a move that cannot be made yet is looked at again.
 const MOVE_RETRY: Duration = Duration::from_secs(5);
 
-/// The group that a binding is moving to. It becomes the claimed group once the old one is empty.
 #[derive(Clone, Debug)]
 pub struct Destination {
     pub group: Arc<GroupInfo>,
     pub access: Access,
     pub task: DestinationTask,
-    /// It serves, or the old group does not. From then on the old group is emptied.
-    pub has_taken_over: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +34,9 @@ pub enum DestinationTask {
     Fill,
     /// The binding is invalid for now, so only dead targets go.
     Freeze,
-    /// The move is called off, or the binding deleted.
+    /// It is only remembered, for when LBC has gone.
+    Wait,
+    /// The spec does not name it, or the binding is deleted.
     Empty,
     /// The same, and its targets are to stay.
     LeaveBehind,
@@ -40,68 +46,60 @@ impl Destination {
     pub fn is_given_up(&self) -> bool {
         matches!(self.task, DestinationTask::Empty | DestinationTask::LeaveBehind)
     }
-
-    pub(super) fn frozen(self) -> Self {
-        Self { task: DestinationTask::Freeze, ..self }
-    }
 }
 
 impl Resolver<'_> {
-    /// The destination that the binding has had so far.
-    pub(super) fn current_destination(&self) -> Option<Destination> {
-        let remembered = &self.tracked.assignment;
-        let destination = match self.newer_record() {
-            Some(record) => record.destination().map(|recorded| Destination {
-                group: recorded.target_group.clone(),
-                access: remembered.access_to(&recorded.target_group.arn).cloned().flatten(),
-                task: DestinationTask::Fill,
-                has_taken_over: recorded.has_taken_over,
-            }),
-            None => remembered.destination.clone(),
+    /// The second group that the binding has had so far.
+    pub(super) fn current_destination(&self) -> Option<Arc<GroupInfo>> {
+        let group = match self.newer_record() {
+            Some(record) => &record.destination()?.target_group,
+            None => &self.tracked.assignment.destination.as_ref()?.group,
         };
-        destination.filter(|destination| self.still_holds(&destination.group.arn))
+        self.still_holds(&group.arn).then(|| group.clone())
     }
 
-    /// Takes `group` as the destination, unless something keeps the binding out of it.
+    pub(super) fn as_destination(&self, group: Arc<GroupInfo>, task: DestinationTask) -> Destination {
+        Destination { access: self.access_to(&group.arn), group, task }
+    }
+
+    /// Takes `group` as the second one, unless something keeps the binding out of it.
     pub(super) fn begin_move(&self, stay: Assignment, group: Arc<GroupInfo>) -> Assignment {
         let mut there = self.admission_to(&group);
         there.frozen = there.frozen.or_else(|| self.occupied(&group));
         if there.frozen.is_some() || there.undecided {
             return self.awaiting_admission(stay, there);
         }
-        let access = self.binding.access.clone();
-        let destination = Destination { group, access, task: DestinationTask::Fill, has_taken_over: false };
-        Assignment { destination: Some(destination), ..stay }
+        Assignment { destination: Some(self.as_destination(group, DestinationTask::Fill)), ..stay }
     }
 
-    pub(super) fn continue_move(&self, claim: Arc<GroupInfo>, destination: &Destination) -> Assignment {
-        let Destination { group, has_taken_over, .. } = destination;
-        // The user has gone back, so the group that was being emptied is the destination now.
-        if *has_taken_over && self.names(&claim.arn) && !self.binding.deleting {
-            let back = Destination { group: claim, has_taken_over: false, ..destination.clone() };
-            return self.continue_move(group.clone(), &back);
-        }
+    pub(super) fn continue_move(&self, claim: Arc<GroupInfo>, second: Arc<GroupInfo>) -> Assignment {
+        let takes_over = self.tracked.term.takes_over.as_ref() == Some(&second.arn) && self.names(&second.arn);
+        let (claim, second) = if takes_over { (second, claim) } else { (claim, second) };
         let moving = |task| Assignment {
             claim: Some(claim.clone()),
-            leaving: *has_taken_over,
-            destination: Some(Destination { task, access: self.access_to(&group.arn), ..destination.clone() }),
+            destination: Some(self.as_destination(second.clone(), task)),
             ..Assignment::default()
         };
-        let names_another = self.binding.spec.is_ok() && !self.names(&group.arn);
-        if self.binding.deleting || (names_another && !has_taken_over) {
-            return moving(if self.keeps_targets() { DestinationTask::LeaveBehind } else { DestinationTask::Empty });
+        let is_unwanted = self.binding.deleting || (self.binding.spec.is_ok() && !self.names(&second.arn));
+        let there = if is_unwanted { self.tenancy_in(&second) } else { self.admission_to(&second) };
+        if is_unwanted && (self.keeps_targets() || there.is_forbidden()) {
+            return moving(DestinationTask::LeaveBehind);
         }
-        let there = self.admission_to(group);
         if there.frozen.is_some() || there.undecided {
             return self.awaiting_admission(moving(DestinationTask::Freeze), there);
         }
-        moving(DestinationTask::Fill)
+        moving(if is_unwanted { DestinationTask::Empty } else { DestinationTask::Fill })
+    }
+
+    fn tenancy_in(&self, group: &GroupInfo) -> Assignment {
+        let mut there = Assignment::default();
+        self.apply_tenancy(group, &mut there);
+        there
     }
 
     /// What the binding's assignment would be if it had `group`, as far as that could keep it out.
     fn admission_to(&self, group: &GroupInfo) -> Assignment {
-        let mut there = Assignment::default();
-        self.apply_tenancy(group, &mut there);
+        let mut there = self.tenancy_in(group);
         there.frozen = plan::check_group(self.binding, group).err().or(there.frozen);
         there
     }
@@ -129,10 +127,10 @@ pub fn group_in_use(by: &ObjectKey) -> Problem {
 }
 
 impl Bindings {
-    /// The binding can now empty its old group.
+    /// The new group becomes the claimed one, and the old one is emptied.
     pub fn destination_took_over(&mut self, key: &ObjectKey, work: &mut Worklist) {
-        if let Some(destination) = self.all.get_mut(key).and_then(|tracked| tracked.assignment.destination.as_mut()) {
-            destination.has_taken_over = true;
+        if let Some(tracked) = self.all.get_mut(key) {
+            tracked.term.takes_over = tracked.destination_arn().cloned();
             work.replan(key);
         }
     }

@@ -47,6 +47,11 @@ impl TrackedBinding {
         self.assignment.destination.as_ref().map(|destination| &destination.group.arn)
     }
 
+    /// Whether it is filling a new group, so that the health of its targets decides what comes next.
+    pub fn awaits_a_move(&self) -> bool {
+        self.assignment.destination.as_ref().is_some_and(|it| it.task == DestinationTask::Fill)
+    }
+
     pub fn seat_in(&self, arn: &Arn) -> Seat<'_> {
         Seat { tracked: self, destination: self.assignment.destination.as_ref().filter(|it| it.group.arn == *arn) }
     }
@@ -78,15 +83,10 @@ impl<'a> Seat<'a> {
         self.destination.map_or(self.tracked.assignment.leaving, Destination::is_given_up)
     }
 
-    /// Whether it is leaving the group, or will once its destination takes over.
-    pub fn is_on_its_way_out(&self) -> bool {
-        self.is_leaving() || (!self.is_destination() && self.awaits_a_move())
-    }
-
-    /// Whether the health of this group's targets decides when the binding's move ends.
-    pub fn awaits_a_move(&self) -> bool {
-        let destination = self.tracked.assignment.destination.as_ref();
-        destination.is_some_and(|it| it.task == DestinationTask::Fill && !it.has_taken_over)
+    /// Whether it is moving out as `heir` moves in. It then hands the group over early, so that two can swap groups.
+    pub fn makes_way_for(&self, heir: Seat) -> bool {
+        let is_moving_out = !self.is_destination() && self.tracked.awaits_a_move();
+        is_moving_out && heir.tracked.assignment.destination.is_some()
     }
 
     pub fn say(&self) -> Say {
@@ -94,7 +94,7 @@ impl<'a> Seat<'a> {
             Some(DestinationTask::Fill) if self.planned().backend == Backend::NoNodePort => Say::DeadTargetsOnly,
             Some(DestinationTask::Fill | DestinationTask::Empty) => Say::Full,
             Some(DestinationTask::Freeze) => Say::DeadTargetsOnly,
-            Some(DestinationTask::LeaveBehind) => Say::None,
+            Some(DestinationTask::LeaveBehind | DestinationTask::Wait) => Say::None,
             None => self.say_in_claim(),
         }
     }
@@ -104,13 +104,14 @@ impl<'a> Seat<'a> {
         if assignment.undecided || assignment.leaves_targets_behind {
             return Say::None;
         }
-        let is_its_own_fault = match &assignment.frozen {
-            None if self.planned().backend != Backend::NoNodePort => return Say::Full,
-            None => true,
-            Some(problem) => {
-                matches!(problem.reason, Reason::InvalidSpec | Reason::TargetGroupMismatch | Reason::Forbidden)
-            }
-        };
+        let lacks_a_backend =
+            self.planned().backend == Backend::NoNodePort || (assignment.has_lost_its_backend && !assignment.leaving);
+        if assignment.frozen.is_none() && !lacks_a_backend {
+            return Say::Full;
+        }
+        let is_its_own_fault = assignment.frozen.as_ref().is_none_or(|problem| {
+            matches!(problem.reason, Reason::InvalidSpec | Reason::TargetGroupMismatch | Reason::Forbidden)
+        });
         if is_its_own_fault && assignment.has_held_claim && !assignment.leaving {
             Say::DeadTargetsOnly
         } else {

@@ -53,6 +53,8 @@ pub struct BindingTerm {
     pub confirmed: bool,
     /// A group that it has left, or that is gone, though its record may still name it.
     pub dropped: Option<Arn>,
+    /// The second group, if the next plan is to make it the claimed one.
+    pub(super) takes_over: Option<Arn>,
     pub(super) snapshot: SnapshotCheck,
     /// Its CRD is being deleted. That deletes it too, and is no order to empty its group.
     pub(super) crd_is_going: bool,

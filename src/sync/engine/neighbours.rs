@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{Engine, Input};
 use crate::{
-    cluster::{index::Change, watch::Event},
+    cluster::index::Change,
     leader::{Leadership, installs::Census},
     model::{ObjectKey, Term, Timestamp},
     sync::context::Rival,
@@ -70,18 +70,12 @@ impl Engine {
 
     /// `None` unless the input can show another install at work.
     pub(super) fn traces_before(&self, input: &Input) -> Option<Traces> {
-        fn key_of<T>(event: &Event<T>) -> Option<&ObjectKey> {
-            match event {
-                Event::Listed(key, _) | Event::Applied(key, _) | Event::Deleted(key, _) => Some(key),
-                _ => None,
-            }
-        }
         if !self.cx.installs.must_watch_writes() || !self.cx.index.feeds.is_synced() {
             return None;
         }
         let key = match input {
-            Input::Cluster(_, Change::Binding(event)) => key_of(event)?,
-            Input::Cluster(_, Change::Record(event)) => key_of(event)?,
+            Input::Cluster(_, Change::Binding(event)) => event.key()?,
+            Input::Cluster(_, Change::Record(event)) => event.key()?,
             // The reply to a write that lost shows the record that it lost to.
             Input::Kube(job, _) => &job.key,
             _ => return None,

@@ -30,6 +30,11 @@ impl<'a> BindingInGroup<'a> {
         self.group.filter(|group| self.say_in(group) == Say::Full)
     }
 
+    /// The group that it is moving to, if it is filling that.
+    pub fn filled_group(&self) -> Option<&'a Group> {
+        self.destination.filter(|it| self.tracked.awaits_a_move() && self.say_in(it) == Say::Full)
+    }
+
     pub(super) fn say_in(&self, group: &Group) -> Say {
         if group.ownership.managers().contains(self.key) { self.tracked.seat_in(&group.arn).say() } else { Say::None }
     }
@@ -57,9 +62,9 @@ impl<'a> BindingInGroup<'a> {
         is_named && self.destination.is_none()
     }
 
-    /// The binding that keeps this one from its group, or in a move from its destination.
+    /// The binding that keeps this one from the group that it names.
     pub fn rival(&self) -> Option<&'a ObjectKey> {
-        let group = self.destination.or(self.group)?;
+        let group = self.destination.filter(|_| self.tracked.awaits_a_move()).or(self.group)?;
         if group.is_shared && self.tracked.assignment.shares {
             return None;
         }

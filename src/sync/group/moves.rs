@@ -8,7 +8,7 @@ use crate::{
 
 /// What is due in a move.
 pub enum MoveStep {
-    /// The destination takes over, and the old group is emptied.
+    /// The new group takes over, and the old one is emptied.
     TakeOver,
     /// The binding has finished leaving this group.
     Drop(Arn),
@@ -23,11 +23,8 @@ impl BindingInGroup<'_> {
         if self.tracked.seat_in(&new.arn).is_leaving() {
             return self.has_left(new).then(|| MoveStep::Drop(new.arn.clone()));
         }
-        if self.tracked.assignment.leaving {
-            return self.has_left(old).then(|| MoveStep::Drop(old.arn.clone()));
-        }
         let may_take_over = self.is_served_by(new) || self.has_nothing_to_lose_in(old);
-        (self.tracked.seat_in(&new.arn).awaits_a_move() && may_take_over).then_some(MoveStep::TakeOver)
+        (self.tracked.awaits_a_move() && may_take_over).then_some(MoveStep::TakeOver)
     }
 
     /// Whether a deleted binding has left no target behind that tgsync could still remove.
@@ -58,7 +55,7 @@ impl BindingInGroup<'_> {
         if self.is_undecided_in(group) {
             return false;
         }
-        if self.say_in(group) != Say::Full {
+        if self.say_in(group) == Say::None {
             return true;
         }
         let mut members = group.roster.own().filter(|own| own.may_be_registered);

@@ -98,7 +98,11 @@ impl Group {
             return std::mem::replace(&mut self.ownership, Ownership::Abandoned);
         };
         let is_shared = oldest.shares();
-        let mut staying = claimants.iter().filter(|claimant| !claimant.seat.is_on_its_way_out());
+        let stays = |claimant: &&Claimant| {
+            let mut others = claimants.iter().filter(|other| other.key() != claimant.key());
+            !claimant.seat.is_leaving() && !others.any(|other| claimant.seat.makes_way_for(other.seat))
+        };
+        let mut staying = claimants.iter().filter(stays);
         let heir = if is_shared {
             staying.chain(&claimants).find(|claimant| claimant.can_share())
         } else {

@@ -14,11 +14,15 @@ use crate::{
 };
 
 impl Group {
+    /// The order matters: a ledger overrules a record, and only what neither lists is a stranger.
     pub(super) fn update_roster(&mut self, owner: &ObjectKey, bindings: &Bindings, cx: &Context) {
-        self.take_in_records(owner, bindings, cx);
+        self.take_in_records(owner, cx);
         let wanted = self.wanted_with_backers(bindings, cx);
         if let Some(listed) = self.listed_in_ledgers(bindings) {
-            let dated = bindings.get(owner).and_then(|tracked| tracked.members_dated(cx));
+            let ledgers: Vec<_> = self.managers(bindings).filter_map(|tracked| tracked.term.ledger.as_ref()).collect();
+            let dated = |target: &Target| {
+                ledgers.iter().filter(|ledger| ledger.targets.contains(target)).filter_map(|it| it.stored_at).max()
+            };
             self.roster.follow_ledgers(&listed, &wanted.keys().copied().collect(), dated);
             let roster = &self.roster;
             self.members.retain(|target| wanted.contains_key(target) || roster.knows(target));
@@ -40,15 +44,19 @@ impl Group {
     }
 
     /// Those of every binding here, so that an heir inherits the targets of the one that leaves.
-    fn take_in_records(&mut self, owner: &ObjectKey, bindings: &Bindings, cx: &Context) {
+    fn take_in_records(&mut self, owner: &ObjectKey, cx: &Context) {
         if !cx.role.is_active() && cx.own_record(owner).is_some() {
             self.roster.forget_records();
         }
         for key in &self.bindings {
             let Some(record) = cx.own_record(key) else { continue };
             let Some((listed, holdings)) = record.holdings_in(&self.arn) else { continue };
-            let dated = bindings.get(key).and_then(|tracked| tracked.members_dated(cx));
-            self.roster.take_in(listed, holdings, dated.filter(|_| record.is_about(&self.arn)), cx.now);
+            let dated = record.stored_at;
+            self.roster.take_in(listed, holdings, dated, cx.now);
+            // Once the group is shared, the targets of others are none of its business.
+            if record.spec.shared || !self.is_shared {
+                self.roster.take_in_foreign(&holdings.foreign);
+            }
             if self.is_shared {
                 let from_before_sharing = if record.spec.shared { &[] } else { listed };
                 for target in from_before_sharing.iter().chain(&holdings.unconfirmed) {
@@ -119,7 +127,7 @@ impl Group {
     }
 
     /// The owner, if it has had targets here of which no record tells.
-    fn served_without_a_record<'a>(&self, owner: &ObjectKey, cx: &'a Context) -> Option<&'a Binding> {
+    pub(super) fn served_without_a_record<'a>(&self, owner: &ObjectKey, cx: &'a Context) -> Option<&'a Binding> {
         let binding = cx.index.binding(owner).filter(|binding| binding.has_been_served() && !self.is_shared)?;
         let tells_all = cx.own_record(owner).is_some_and(|record| {
             !record.is_about(&self.arn) || (record.status.targets.is_some() && is_sound(record, binding, cx))

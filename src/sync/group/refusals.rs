@@ -26,6 +26,8 @@ pub struct Refusals {
     make_room: bool,
     /// AWS had no room for the last registration, and nothing has been removed since.
     is_full: bool,
+    /// Targets were removed from a full group, and none has been registered since.
+    has_made_room: bool,
     last_refused_at: Option<Instant>,
 }
 
@@ -55,6 +57,10 @@ impl Refusals {
         self.is_full
     }
 
+    pub fn has_made_room(&self) -> bool {
+        self.has_made_room
+    }
+
     /// Lack of room is all that is wrong.
     pub fn is_only_full(&self) -> bool {
         self.is_full
@@ -82,6 +88,7 @@ impl Refusals {
 
     pub fn succeeded(&mut self, operation: Operation) {
         self.operations[operation as usize] = Failures::default();
+        self.has_made_room = operation == Operation::Deregister && (self.has_made_room || self.is_full);
         self.is_full = false;
         if let Some(search) = self.search.as_mut().filter(|search| search.operation == operation) {
             // Two good batches in a row mean that whatever was wrong is behind us.

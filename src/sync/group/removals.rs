@@ -31,6 +31,8 @@ impl Group {
             has_wanted_member: wanted_members().next().is_some(),
             has_healthy_wanted_member: wanted_members().any(|own| own.health == Some(Health::Healthy)),
             is_full: self.term.refusals.is_full(),
+            has_made_room: self.term.refusals.has_made_room(),
+            has_lost_its_record: self.served_without_a_record(owner, cx).is_some(),
             adopts: cx.config.sync.foreign_targets == ForeignTargets::Remove
                 || seats.iter().any(|seat| cx.index.binding(&seat.tracked.key).is_some_and(|binding| binding.adopts)),
         };
@@ -55,6 +57,7 @@ impl Group {
                 let is_in_grace = seats.iter().any(|seat| seat.tracked.gives_grace_to(&own.target, cx.now));
                 kind = Kind::Live { is_covered: own.is_covered() || is_in_grace };
             }
+            own.is_dead = kind == Kind::Dead;
             unwanted.push(Unwanted {
                 target: own.target,
                 kind,
@@ -82,7 +85,7 @@ impl Group {
                 Order::Freeze
             } else if seat.is_leaving() {
                 Order::Leave
-            } else if live.is_empty() || lists_a_replacement(*seat, cx) {
+            } else if live.is_empty() || lists_a_replacement(*seat, cx) || awaits_slices(*seat, &live, cx) {
                 Order::None
             } else if let Some(pod) = newly_selected_pod(*seat, &live, cx) {
                 cues.push(Cue::Pod(pod));
@@ -121,6 +124,12 @@ fn lists_a_replacement(seat: Seat, cx: &Context) -> bool {
     let desired = seat.desired();
     let awaits_readiness = cx.config.brake.enabled && !desired.unready.is_empty();
     !desired.targets.is_empty() || !desired.awaited.is_empty() || !desired.portless.is_empty() || awaits_readiness
+}
+
+/// Whether the Service selects one of `live`, and has no slice yet that could say so.
+fn awaits_slices(seat: Seat, live: &[Target], cx: &Context) -> bool {
+    let Some(key) = service_of(seat, cx) else { return false };
+    seat.desired().awaits_slices && live.iter().any(|target| cx.index.selected_pod(&key, target).is_some())
 }
 
 /// A pod that the Service selects, if its selector has moved away from all of `live`. No slice lists

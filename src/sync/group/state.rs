@@ -193,7 +193,8 @@ impl Group {
     /// Whether the group is full only of targets that are to go, now or once the first replacement works.
     fn will_have_room(&self) -> bool {
         let has_removals = !self.diff.pending(Operation::Deregister).is_empty();
-        let is_replacing = self.awaits_replacements() && self.members.known().is_some_and(|members| members.len() > 1);
+        let can_give_up_some = self.members.known().is_some_and(|members| members.len() > 1);
+        let is_replacing = self.awaits_replacements() && can_give_up_some && !self.term.refusals.has_made_room();
         self.term.refusals.is_only_full() && (has_removals || is_replacing)
     }
 }

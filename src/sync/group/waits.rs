@@ -83,7 +83,7 @@ impl Waits {
 impl Group {
     pub(super) fn update_wait(&mut self, bindings: &Bindings, cx: &Context) {
         let has_a_say = self.seats(bindings).any(|seat| seat.say() == Say::Full);
-        let is_moving = self.seats(bindings).any(|seat| seat.awaits_a_move());
+        let is_moving = self.seats(bindings).any(|seat| seat.tracked.awaits_a_move());
         let wait = if self.awaits_replacements() || is_moving {
             Some(Wait::Replacement)
         } else {

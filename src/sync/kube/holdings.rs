@@ -5,7 +5,7 @@ use crate::{
         holdings::{Destination, GroupHoldings, Holdings},
         record::Record,
     },
-    model::{Operation, Target},
+    model::{Access, Operation, Target},
     sync::group::{BindingInGroup, Group},
 };
 
@@ -14,13 +14,18 @@ const LONGEST_LIST: usize = 1000;
 
 /// `listed` are the members that `status.targets` will have.
 pub fn of(subject: BindingInGroup, listed: &[Target]) -> Option<Box<Holdings>> {
-    let destination = subject.tracked.assignment.destination.as_ref().map(|destination| Destination {
-        target_group: destination.group.clone(),
-        has_taken_over: destination.has_taken_over,
-        there: in_group(subject, subject.destination, &[]),
+    let assignment = &subject.tracked.assignment;
+    let destination = assignment.destination.as_ref().map(|destination| {
+        let there = GroupHoldings { role: role_of(&destination.access), ..in_group(subject, subject.destination, &[]) };
+        Box::new(Destination { target_group: destination.group.clone(), there })
     });
-    let holdings = Holdings { here: in_group(subject, subject.group, listed), destination };
+    let here = GroupHoldings { role: role_of(&assignment.access), ..in_group(subject, subject.group, listed) };
+    let holdings = Holdings { here, backend: assignment.backend.clone(), destination };
     (holdings != Holdings::default()).then(|| Box::new(holdings))
+}
+
+fn role_of(access: &Access) -> Option<Box<str>> {
+    access.as_ref().map(|role| role.arn.clone())
 }
 
 fn in_group(subject: BindingInGroup, group: Option<&Group>, listed: &[Target]) -> GroupHoldings {
@@ -37,6 +42,9 @@ fn in_group(subject: BindingInGroup, group: Option<&Group>, listed: &[Target]) -
         if is_unlisted {
             holdings.unconfirmed.insert(own.target);
         }
+        if own.is_dead && own.may_be_registered && holdings.dead.len() < LONGEST_LIST {
+            holdings.dead.insert(own.target);
+        }
         if group.stays.contains_key(&own.target) && holdings.kept.len() < LONGEST_LIST {
             holdings.kept.insert(own.target, own.backer.uid());
         }
@@ -50,13 +58,13 @@ fn in_group(subject: BindingInGroup, group: Option<&Group>, listed: &[Target]) -
 
 /// While a group is being written to, only what the next leader could not do without is worth a write.
 pub fn are_outdated(stored: &Record, wanted: &Record, subject: BindingInGroup) -> bool {
-    let stage = |record: &Record| record.destination().map(|it| (it.target_group.clone(), it.has_taken_over));
+    let stage = |record: &Record| record.destination().map(|it| it.target_group.clone());
     let is_outdated_in = |group: &Group| {
         let (Some((_, old)), Some((_, new))) = (stored.holdings_in(&group.arn), wanted.holdings_in(&group.arn)) else {
             return false;
         };
         if !group.wants_intent(subject.cx.now) {
-            return old != new;
+            return !old.has_the_same_owners(new);
         }
         // A write to a destination waits for this term to have written the record, as for an intent.
         let is_destination = !wanted.is_about(&group.arn);

@@ -43,6 +43,7 @@ pub fn update(subject: BindingInGroup, rules: &RuleRequests) -> Option<Record> {
         && tracked.term.ledger.as_ref().is_none_or(|ledger| ledger.held);
     let wanted = Record {
         holdings: holdings::of(subject, members.as_deref().unwrap_or_default()),
+        stored_at: None,
         spec: RecordSpec {
             format: FORMAT,
             binding_uid: binding.uid,

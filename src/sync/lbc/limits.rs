@@ -29,6 +29,17 @@ pub fn binding_left_to_lbc(binding: &Binding, group: Option<&GroupInfo>) -> Opti
     None
 }
 
+/// Why `own` keeps away from a binding while it yields. That LBC may not serve the binding at all.
+pub fn binding_put_off(binding: &Binding, is_moving: bool) -> Option<Problem> {
+    if is_moving {
+        return left_to_lbc("it names another group, and the old one is emptied once LBC has stopped");
+    }
+    if binding.podless {
+        return left_to_lbc("by LBC's rules, the targets of its podless endpoints would be removed");
+    }
+    None
+}
+
 /// Why `assist` must not make the pending change of a group that so many `bindings` name.
 pub fn change_left_to_lbc(
     bindings: usize,

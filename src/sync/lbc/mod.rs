@@ -8,7 +8,7 @@ mod progress;
 
 use std::time::Duration;
 
-pub use limits::{binding_left_to_lbc, change_left_to_lbc};
+pub use limits::{binding_left_to_lbc, binding_put_off, change_left_to_lbc};
 pub use progress::LbcProgress;
 
 use super::{

@@ -21,8 +21,8 @@ pub fn required_access(
 ) -> RequiredAccess {
     let served = Served::by(subject);
     let assignment = &subject.tracked.assignment;
-    // In a move, the spec is that of the destination.
-    let group = assignment.destination.as_ref().map(|destination| &destination.group).or(assignment.claim.as_ref());
+    // In a move, the spec is that of the new group.
+    let group = subject.filled_group().or(subject.group).and_then(|it| subject.tracked.seat_in(&it.arn).group());
     RequiredAccess {
         rules,
         target_group,
@@ -46,13 +46,12 @@ impl<'a> Served<'a> {
     fn by(subject: BindingInGroup<'a>) -> Self {
         let (index, namespace) = (&subject.cx.index, &subject.key.namespace);
         let mut served = Self::default();
-        let here = subject.tracked.desired();
-        for desired in [here].into_iter().chain(here.at_destination.as_deref()) {
+        for desired in subject.tracked.arns().map(|arn| subject.tracked.seat_in(arn).desired()) {
             served.targets.extend(&desired.targets);
             let pods = desired.pods.iter().filter_map(|(target, name, _)| Some((*target, index.pod(namespace, name)?)));
             served.pods.extend(pods);
         }
-        let Some(group) = subject.managed_group() else { return served };
+        let Some(group) = subject.written_groups().next() else { return served };
         for own in group.unwanted_own_members().filter(|own| group.stays.contains_key(&own.target)) {
             served.targets.insert(own.target);
             let holders = own.target.address().into_iter().flat_map(|address| index.pods_at(address));

@@ -56,6 +56,12 @@ impl RuleRequests {
         self.are_settled(key) && self.statuses.get(key).is_none_or(is_last)
     }
 
+    /// Whether targets that the binding leaves behind are still to be made holders of its rules.
+    pub fn is_keeping(&self, key: &ObjectKey) -> bool {
+        let is_open = |status: &RuleStatus| !status.answered || status.problem.is_some();
+        self.statuses.get(key).is_some_and(|status| matches!(status.request, RuleRequest::Keep(_)) && is_open(status))
+    }
+
     /// Sends a new request if what the binding needs has changed.
     pub fn review(&mut self, subject: BindingInGroup, out: &mut Outbox) {
         if !subject.cx.policy.manages_security_groups {
@@ -66,11 +72,6 @@ impl RuleRequests {
             return self.binding_ended(subject.key, out);
         }
         let earlier = self.statuses.get(subject.key);
-        // A binding that moves does not wait for the reply, and its next request must not call this one off.
-        let is_keeping = earlier.is_some_and(|status| matches!(status.request, RuleRequest::Keep(_)));
-        if is_keeping && subject.cx.role.is_active() && !self.are_settled(subject.key) {
-            return;
-        }
         let Some(request) = request(subject, earlier.map(|status| &status.request)) else { return };
         if is_provisional(subject, &request) {
             self.provisional.insert(subject.key.clone());

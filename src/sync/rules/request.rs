@@ -5,7 +5,10 @@ use crate::{
     aws::Topic,
     model::{Operation, Reason},
     security_groups::{EarlierRules, RuleRequest, TargetGroup},
-    sync::group::BindingInGroup,
+    sync::{
+        binding::{DestinationTask, Seat},
+        group::BindingInGroup,
+    },
 };
 
 /// What to ask for now. `None` for a binding that has never had rules.
@@ -13,10 +16,9 @@ pub fn request(subject: BindingInGroup, earlier: Option<&RuleRequest>) -> Option
     let spec = subject.binding.spec.as_ref().ok();
     let ingress = spec.and_then(|spec| spec.ingress.as_ref());
     let is_without_networking = spec.is_some() && ingress.is_none();
-    if let Some(group) = group_left_with_targets(subject)
-        && (earlier.is_some() || !is_without_networking)
-    {
-        return Some(RuleRequest::Keep(group));
+    let left_in = groups_left_with_targets(subject);
+    if !left_in.is_empty() && (earlier.is_some() || !is_without_networking) {
+        return Some(RuleRequest::Keep(left_in));
     }
     if earlier.is_none() && (ingress.is_none() || may_be_a_copy(subject)) {
         return None;
@@ -31,7 +33,8 @@ pub fn request(subject: BindingInGroup, earlier: Option<&RuleRequest>) -> Option
             EarlierRules::Go => RuleRequest::Withdrawn,
         });
     }
-    let (Some(ingress), Some(group)) = (ingress, subject.managed_group()) else { return Some(RuleRequest::Unknown) };
+    let group = subject.managed_group().or(subject.filled_group());
+    let (Some(ingress), Some(group)) = (ingress, group) else { return Some(RuleRequest::Unknown) };
     if group.is_first_contact {
         return Some(RuleRequest::Unknown);
     }
@@ -39,7 +42,8 @@ pub fn request(subject: BindingInGroup, earlier: Option<&RuleRequest>) -> Option
     if awaits_tags(subject) && !matches!(earlier, Some(RuleRequest::Rules(_))) {
         return Some(RuleRequest::Unknown);
     }
-    let mut access = required_access(subject, ingress.clone(), target_group(subject)?, earlier_rules(subject));
+    let target_group = target_group(subject.tracked.seat_in(&group.arn))?;
+    let mut access = required_access(subject, ingress.clone(), target_group, earlier_rules(subject));
     // A target keeps its rules until it is out of the group, which may yet be called off.
     if group.members.known().is_none() || !group.diff.pending(Operation::Deregister).is_empty() {
         let Some(RuleRequest::Rules(earlier)) = earlier else { return Some(RuleRequest::Unknown) };
@@ -80,25 +84,24 @@ fn may_be_a_copy(subject: BindingInGroup) -> bool {
     meets_strangers && !subject.binding.has_been_served()
 }
 
-/// The group in which the binding is leaving its targets behind. One that had no say there leaves none.
-fn group_left_with_targets(subject: BindingInGroup) -> Option<TargetGroup> {
+/// The groups in which the binding is leaving its targets behind. One that had no say there leaves none.
+fn groups_left_with_targets(subject: BindingInGroup) -> Vec<TargetGroup> {
     let assignment = &subject.tracked.assignment;
     let had_no_say = assignment.frozen.as_ref().is_some_and(|problem| problem.reason == Reason::Conflict);
-    target_group(subject).filter(|_| assignment.leaves_targets_behind && !had_no_say)
+    let claimed = assignment.claim.as_ref().filter(|_| assignment.leaves_targets_behind && !had_no_say);
+    let second = assignment.destination.as_ref().filter(|it| it.task == DestinationTask::LeaveBehind);
+    let groups = claimed.into_iter().chain(second.map(|it| &it.group));
+    groups.filter_map(|group| target_group(subject.tracked.seat_in(&group.arn))).collect()
 }
 
-fn target_group(subject: BindingInGroup) -> Option<TargetGroup> {
-    let arn = subject.tracked.arn()?;
-    Some(if subject.binding.access.is_some() {
-        TargetGroup::BehindRole
-    } else {
-        TargetGroup::InOwnAccount(arn.clone())
-    })
+fn target_group(seat: Seat) -> Option<TargetGroup> {
+    let arn = &seat.group()?.arn;
+    Some(if seat.access().is_some() { TargetGroup::BehindRole } else { TargetGroup::InOwnAccount(arn.clone()) })
 }
 
-/// Whether its spec names another group than the one that has its targets.
+/// Whether it may have targets in a group that its spec does not name.
 fn is_moving(subject: BindingInGroup) -> bool {
-    subject.binding.group.as_ref().zip(subject.tracked.arn()).is_some_and(|(named, claimed)| !named.matches(claimed))
+    subject.binding.group.as_ref().is_some_and(|named| subject.tracked.arns().any(|arn| !named.matches(arn)))
 }
 
 fn awaits_tags(subject: BindingInGroup) -> bool {
