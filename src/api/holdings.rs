@@ -12,7 +12,7 @@ use crate::model::{GroupInfo, Target, Targets, Uid};
 pub const ANNOTATION: &str = "tgsync.dev/holdings";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Holdings {
     /// In the group of `spec.targetGroup`.
     #[serde(flatten)]
@@ -21,7 +21,7 @@ pub struct Holdings {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backend: Option<BackendName>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub destination: Option<Box<Destination>>,
+    pub second_group: Option<Box<SecondGroup>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ pub struct BackendName(pub Box<str>);
 /// The group that a binding is moving to, or has just moved from. To a new leader it is as if under an open intent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Destination {
+pub struct SecondGroup {
     pub target_group: Arc<GroupInfo>,
     #[serde(flatten)]
     pub there: GroupHoldings,

@@ -6,7 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::holdings::{Destination, GroupHoldings, Holdings};
+use super::holdings::{GroupHoldings, Holdings, SecondGroup};
 use crate::model::{Arn, GroupInfo, Reason, Target, Term, Timestamp, Uid};
 
 /// Raised only when a reader of the previous format would misread the new one.
@@ -167,8 +167,8 @@ impl Record {
         self.spec.target_group.as_ref().is_some_and(|group| group.arn == *arn)
     }
 
-    pub fn destination(&self) -> Option<&Destination> {
-        self.holdings().destination.as_deref()
+    pub fn second_group(&self) -> Option<&SecondGroup> {
+        self.holdings().second_group.as_deref()
     }
 
     /// The listed members and the other holdings in a group, if the binding has it or is moving there.
@@ -176,8 +176,8 @@ impl Record {
         if self.is_about(arn) {
             return Some((self.status.targets.as_deref().unwrap_or_default(), &self.holdings().here));
         }
-        let destination = self.destination().filter(|destination| destination.target_group.arn == *arn)?;
-        Some((&[], &destination.there))
+        let second_group = self.second_group().filter(|second_group| second_group.target_group.arn == *arn)?;
+        Some((&[], &second_group.there))
     }
 
     /// Whether it shows the target to be the binding's own in that group.

@@ -59,13 +59,13 @@ pub struct BindingView {
     /// The targets that stay because they are not its own, and the ways out.
     pub foreign_targets: Option<Box<str>>,
     /// The second group that it holds during a move.
-    pub destination: Option<DestinationView>,
+    pub second_group: Option<SecondGroupView>,
     pub last_pass: Option<LastPass>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct DestinationView {
+pub struct SecondGroupView {
     pub target_group: Arn,
     pub register: Vec<Target>,
     pub deregister: Vec<Target>,

@@ -16,7 +16,7 @@ use super::{
     survey::{Subject, Survey},
 };
 use crate::{
-    api::view::{BindingView, DestinationView},
+    api::view::{BindingView, SecondGroupView},
     config::Mode,
     model::{Arn, GroupRef, Instant, Name, Now, ObjectKey, Operation, Reason, Target},
 };
@@ -62,8 +62,8 @@ struct Row {
     registered: Option<usize>,
     register: Vec<Target>,
     deregister: Vec<Target>,
-    /// What would be written to the group that it is moving to.
-    destination: Option<DestinationView>,
+    /// What would be written to the second group of a move.
+    second_group: Option<SecondGroupView>,
     /// Why the two lists may be incomplete.
     not_evaluated: Option<String>,
     /// What else a person should know.
@@ -134,7 +134,7 @@ impl Row {
             registered: view.registered,
             register: view.register,
             deregister: view.deregister,
-            destination: view.destination,
+            second_group: view.second_group,
             not_evaluated,
             left_to_lbc: *view.reason == *<&str>::from(Reason::LeftToLbc),
             note: if notes.is_empty() { None } else { Some(notes.join("; ")) },
@@ -152,7 +152,7 @@ impl Row {
     /// The targets of one operation, each with its group.
     fn changes(&self, operation: Operation) -> impl Iterator<Item = (&Arn, &Target)> {
         let here = self.target_group.as_ref().map(|arn| (arn, &self.register, &self.deregister));
-        let there = self.destination.as_ref().map(|it| (&it.target_group, &it.register, &it.deregister));
+        let there = self.second_group.as_ref().map(|it| (&it.target_group, &it.register, &it.deregister));
         there.into_iter().chain(here).flat_map(move |(arn, register, deregister)| {
             let targets = if operation == Operation::Register { register } else { deregister };
             targets.iter().map(move |target| (arn, target))

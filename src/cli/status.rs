@@ -188,6 +188,11 @@ fn standing<'a>(binding: &'a Binding, record: Option<&'a Record>) -> (BindingSta
 
 impl From<BindingView> for Row {
     fn from(view: BindingView) -> Self {
+        let conditions = [
+            (ConditionKind::Braked, view.brake),
+            (ConditionKind::Waiting, view.waiting),
+            (ConditionKind::ForeignTargets, view.foreign_targets),
+        ];
         Self {
             namespace: view.namespace,
             name: view.name,
@@ -196,7 +201,7 @@ impl From<BindingView> for Row {
             message: view.message,
             target_group: view.target_group,
             registered: view.registered,
-            warnings: view.brake.map(|why| (<&str>::from(ConditionKind::Braked).into(), why)).into_iter().collect(),
+            warnings: conditions.into_iter().filter_map(|(kind, why)| Some((<&str>::from(kind).into(), why?))).collect(),
             reconciled_at: None,
             wanted: Some(view.wanted),
             out_of_sync_seconds: view.out_of_sync_seconds,

@@ -124,7 +124,7 @@ impl Survey {
             return Some(output::headed(&view.reason, &view.message));
         }
         if !binding.deleting
-            && view.destination.is_none()
+            && view.second_group.is_none()
             && let (Some(named), Some(current)) = (&binding.group, &view.target_group)
             && !named.matches(current)
         {

@@ -88,8 +88,8 @@ pub struct Desired {
     pub out_for_node: Vec<(Target, Name)>,
     /// The nodes whose readiness decided about a pod.
     pub nodes: Vec<Name>,
-    /// What the binding wants in the group that it is moving to, which may be of another type.
-    pub at_destination: Option<Box<Self>>,
+    /// What the binding wants in the second group of a move, which may be of another type.
+    pub in_second_group: Option<Box<Self>>,
 }
 
 impl Desired {
@@ -98,10 +98,10 @@ impl Desired {
         slices.iter().all(|it| self.slices.iter().any(|ours| ours.uid == it.uid && ours.generation >= it.generation))
     }
 
-    /// Whether both want the same targets, in a destination too.
+    /// Whether both want the same targets, in a second group too.
     pub fn has_same_targets(&self, other: &Self) -> bool {
-        let at_destination = [self, other].map(|it| it.at_destination.as_ref().map(|there| &there.targets));
-        self.targets == other.targets && at_destination[0] == at_destination[1]
+        let in_second_group = [self, other].map(|it| it.in_second_group.as_ref().map(|there| &there.targets));
+        self.targets == other.targets && in_second_group[0] == in_second_group[1]
     }
 
     /// The targets that stand for a pod or a node.

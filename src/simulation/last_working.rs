@@ -23,7 +23,7 @@ impl Sim {
         let group = self.world.apps[app].group;
         let record = self.api.records.get(&self.world.apps[app].key).and_then(|stored| stored.record.as_deref());
         let is_at_home =
-            record.is_some_and(|it| it.is_about(&self.world.groups[group].arn) && it.destination().is_none());
+            record.is_some_and(|it| it.is_about(&self.world.groups[group].arn) && it.second_group().is_none());
         // A full group gives up some to make room.
         if !is_at_home || self.setup.targets_per_group < USUAL_QUOTA {
             return Vec::new();

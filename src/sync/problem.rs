@@ -15,7 +15,7 @@ pub fn problem(subject: BindingInGroup, rules: &RuleRequests) -> Option<Problem>
         .or_else(|| assignment.unresolved.clone())
         .or_else(|| failing_request(subject))
         .or_else(|| subject.group?.aws_problem())
-        .or_else(|| subject.destination?.aws_problem())
+        .or_else(|| subject.second_group?.aws_problem())
         .or_else(|| waits::first_contact(subject))
         .or_else(|| missing_backend(subject))
         .or_else(|| rules.problem(subject.key).cloned())
@@ -37,7 +37,7 @@ fn failing_request(subject: BindingInGroup) -> Option<Problem> {
     // A check is tried again only for as long as a write waits for it.
     let is_still_needed = *task == KubeTask::Ledger
         || subject.group.is_none_or(|group| !group.diff.is_empty())
-        || subject.destination.is_some_and(|group| !group.diff.is_empty())
+        || subject.second_group.is_some_and(|group| !group.diff.is_empty())
         || subject.tracked.is_behind_record(subject.cx);
     is_still_needed.then(|| problem.clone())
 }
@@ -46,7 +46,9 @@ fn missing_backend(subject: BindingInGroup) -> Option<Problem> {
     let spec = subject.binding.spec.as_ref().ok()?;
     let members = subject.group?.members.known();
     let (service, port) = (&spec.service, &spec.port);
-    let desired = subject.tracked.desired();
+    // In a move, the spec is that of the new group.
+    let named = subject.second_group.filter(|_| subject.tracked.awaits_a_move()).or(subject.group)?;
+    let desired = subject.tracked.seat_in(&named.arn).planned();
     let emptied = match desired.braking {
         Some(_) => "so its targets will be removed after brake.backendGrace",
         None => "so its targets are removed",

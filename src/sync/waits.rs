@@ -38,7 +38,7 @@ pub fn for_replacements(subject: BindingInGroup) -> Option<Problem> {
 }
 
 fn moving(subject: BindingInGroup) -> Option<Problem> {
-    let (old, new) = (subject.group?, subject.destination?);
+    let (old, new) = (subject.group?, subject.second_group?);
     if !subject.tracked.awaits_a_move() {
         return None;
     }

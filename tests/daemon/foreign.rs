@@ -287,3 +287,34 @@ async fn an_invalid_binding_keeps_its_living_targets_and_gives_up_an_address_tha
     assert!(writes(&bed, mark).iter().all(|call| call.action == Action::DeregisterTargets));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_binding_that_is_told_to_share_at_first_contact_never_removes_the_others_targets() -> Result<()> {
+    let bed = bed().await?;
+    let app = app(&bed, "web", 2).await?;
+    register_by_hand(&bed, app.arn(), &theirs(2), Health::Healthy);
+    let _daemon = leader(&bed, "a").await?;
+    wait_reason(&bed, &app, "ForeignTargets").await?;
+    edit_spec(&app, json!({"multiClusterTargetGroup": true})).await?;
+    wait_reason(&bed, &app, "Synced").await?;
+    let record = record(&bed, &app).await;
+    assert!(!record.to_string().contains("10.200.0."), "{record}");
+    assert_eq!(bed.aws.members(app.arn()), with(&app, &theirs(2)));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_deletion_with_no_record_takes_out_the_targets_that_have_failed() -> Result<()> {
+    let bed = bed().await?;
+    let app = app(&bed, "web", 0).await?;
+    let (working, failed) = (theirs(1), [Target::new("10.64.9.9", 8080)]);
+    register_by_hand(&bed, app.arn(), &working, Health::Healthy);
+    register_by_hand(&bed, app.arn(), &failed, Health::Unhealthy);
+    mark_as_served(&app).await?;
+    patch(&app.bindings(), "web", json!({"metadata": {"finalizers": [FINALIZER]}})).await?;
+    delete_binding(&app).await?;
+    let _daemon = leader(&bed, "a").await?;
+    wait_binding_gone(&app).await?;
+    assert_eq!(bed.aws.members(app.arn()), with(&app, &working));
+    Ok(())
+}

@@ -41,7 +41,7 @@ async fn the_last_working_targets_keep_their_rules_and_their_replacements_get_th
 }
 
 #[tokio::test]
-async fn a_moves_destination_gets_its_rules_while_the_old_group_keeps_its_own() -> Result<()> {
+async fn a_moves_new_group_gets_its_rules_while_the_old_group_keeps_its_own() -> Result<()> {
     let bed = bed_with_manual_health().await?;
     let (web, nodes) = (unbound(&bed, "web", 1).await?, bed.aws.create_group(GroupSpec::instance("nodes")));
     let of_node = bed.aws.create_security_group("nodes", &[(CLUSTER_TAG, "owned")]);

@@ -57,7 +57,7 @@ async fn blue_pods_stay_through_restarts_while_they_live_until_a_green_one_is_he
     bed.aws.set_health(app.arn(), &green[1].target(), Health::Healthy);
     app.wait_in_sync().await?;
     wait_reason(&bed, &app, "Synced").await?;
-    assert!(record(&bed, &app).await["metadata"]["annotations"].is_null());
+    assert_eq!(holdings(&record(&bed, &app).await), json!({"backend": "web:http"}));
     Ok(())
 }
 
@@ -162,4 +162,31 @@ async fn assist_waits_as_well_and_leaves_foreign_targets() -> Result<()> {
     assert!(bed.aws.members(app.arn()).is_superset(&before));
     set_health(&bed, app.arn(), targets(&green), Health::Healthy);
     wait_members(&bed, app.arn(), [green[0].target(), rescue]).await
+}
+
+#[tokio::test]
+async fn a_new_service_over_the_same_pods_cuts_nothing_while_it_has_no_slice() -> Result<()> {
+    let bed = bed_with_manual_health().await?;
+    let (app, _daemon) = serving(&bed, 2).await?;
+    let services = app.api::<Service>();
+    let spec = json!(services.get("web").await?.spec);
+    let renamed =
+        json!({"metadata": {"name": "renamed"}, "spec": {"selector": spec["selector"], "ports": spec["ports"]}});
+    services.create(&Default::default(), &serde_json::from_value(renamed)?).await?;
+    let mark = bed.aws.journal_len();
+    edit_spec(&app, json!({"serviceRef": {"name": "renamed"}})).await?;
+    wait_reason(&bed, &app, "LastWorkingTargets").await?;
+    assert!(writes(&bed, mark).is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_full_group_gives_up_half_only_once_while_nothing_new_fits() -> Result<()> {
+    let bed = bed_with_manual_health().await?;
+    let (app, _daemon) = serving(&bed, 8).await?;
+    bed.aws.configure(|settings| settings.targets_per_group = 1);
+    select_green(&app, &green_pods(&app, 2).await?).await?;
+    wait_reason(&bed, &app, "TargetsRefused").await?;
+    assert_eq!(bed.aws.members(app.arn()).len(), 4);
+    Ok(())
 }

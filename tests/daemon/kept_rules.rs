@@ -259,3 +259,19 @@ async fn a_rule_with_more_target_groups_than_it_can_name_stays_for_good() -> Res
     assert_eq!(bed.aws.rules(&nodes), [held(marked(&balancer, 80, 80), "test,tgsync.dev/kept=*")].into());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_deletion_in_a_move_keeps_the_rule_for_the_targets_of_both_groups() -> Result<()> {
+    let bed = bed_with_manual_health().await?;
+    let (nodes, _) = simple_node(&bed);
+    let (web, next) = (bound(&bed, "web", tcp(BLOCK, 80)).await?, unbound(&bed, "next", 0).await?);
+    keep_targets(&web).await?;
+    let _daemon = leader(&bed, "a").await?;
+    wait_observed(&web).await?;
+    set_health(&bed, web.arn(), web.wanted(), Health::Healthy);
+    edit_spec(&web, json!({"targetGroupARN": next.arn()})).await?;
+    wait_members(&bed, next.arn(), web.wanted()).await?;
+    delete(&web).await?;
+    assert_eq!(bed.aws.rules(&nodes), [kept(&marked(BLOCK, 80, 80), &[&web, &next])].into());
+    Ok(())
+}

@@ -16,7 +16,7 @@ async fn begin_move(bed: &Testbed, app: &App) -> Result<String> {
 async fn wait_moved(bed: &Testbed, app: &App, to: &str) -> Result<()> {
     until("the move is over", async || {
         let record = record(bed, app).await;
-        record["spec"]["targetGroup"]["arn"] == to && record["metadata"]["annotations"].is_null()
+        record["spec"]["targetGroup"]["arn"] == to && holdings(&record)["secondGroup"].is_null()
     })
     .await
 }
@@ -151,4 +151,94 @@ async fn a_move_to_a_group_of_another_type_or_account_keeps_the_old_one_in_sync(
         assert_eq!(bed.aws.members(app.arn()), [].into());
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn the_old_group_takes_no_target_of_a_service_that_was_named_with_the_new_one() -> Result<()> {
+    let bed = bed_with_manual_health().await?;
+    let (web, admin) = (app(&bed, "web", 3).await?, unbound(&bed, "admin", 1).await?);
+    stop(&leader(&bed, "a").await?).await?;
+    set_health(&bed, web.arn(), web.wanted(), Health::Healthy);
+    edit_spec(&web, json!({"targetGroupARN": admin.arn(), "serviceRef": {"name": "admin"}})).await?;
+    let mark = bed.aws.journal_len();
+    let _second = bed.daemon("b", no_audit()).await?;
+    admin.wait_in_sync().await?;
+    web.scale(2).await?;
+    web.wait_in_sync().await?;
+
+    set_health(&bed, admin.arn(), admin.wanted(), Health::Healthy);
+    wait_moved(&bed, &web, admin.arn()).await?;
+    assert_eq!(bed.aws.members(web.arn()), [].into());
+    assert!(!actions_on(&bed, &web, mark).contains(&Action::RegisterTargets));
+    Ok(())
+}
+
+#[tokio::test]
+async fn nodes_stay_when_their_service_loses_its_node_port_with_the_move() -> Result<()> {
+    let bed = bed_with_manual_health().await?;
+    let (web, nodes) = (unbound(&bed, "web", 1).await?, bed.aws.create_group(GroupSpec::instance("nodes")));
+    let service = web.api::<Service>();
+    patch(&service, "web", json!({"spec": {"type": "NodePort"}})).await?;
+    web.bind_with(json!({"targetGroupARN": nodes})).await?;
+    let _daemon = leader(&bed, "a").await?;
+    let serving = bed.aws.members(&nodes);
+    set_health(&bed, &nodes, serving.clone(), Health::Healthy);
+
+    patch(&service, "web", json!({"spec": {"type": "ClusterIP"}})).await?;
+    edit_spec(&web, json!({"targetGroupARN": web.arn()})).await?;
+    wait_reason(&bed, &web, "Moving").await?;
+    wait_reread(&bed, web.arn()).await?;
+    assert_eq!((serving.len(), bed.aws.members(&nodes)), (1, serving));
+    set_health(&bed, web.arn(), web.wanted(), Health::Healthy);
+    wait_moved(&bed, &web, web.arn()).await
+}
+
+#[tokio::test]
+async fn a_binding_that_waits_for_the_old_group_gets_it_only_after_the_takeover() -> Result<()> {
+    let bed = bed_with_manual_health().await?;
+    let (web, waiting) = (app(&bed, "web", 2).await?, unbound(&bed, "waiting", 0).await?);
+    let _daemon = leader(&bed, "a").await?;
+    waiting.bind_with(json!({"targetGroupARN": web.arn()})).await?;
+    wait_reason(&bed, &waiting, "Conflict").await?;
+    let next = begin_move(&bed, &web).await?;
+    wait_reread(&bed, &next).await?;
+    assert!(web.is_in_sync());
+    set_health(&bed, &next, web.wanted(), Health::Healthy);
+    wait_moved(&bed, &web, &next).await?;
+    wait_members(&bed, web.arn(), []).await
+}
+
+#[tokio::test]
+async fn the_role_of_the_old_group_is_known_after_an_edit_that_nobody_sees() -> Result<()> {
+    let bed = bed().await?;
+    let (web, far) =
+        (unbound(&bed, "web", 2).await?, bed.aws.create_group(GroupSpec::ip("far").in_account("210987654321")));
+    let role = bed.aws.create_role("210987654321", "shop", None);
+    web.bind_with(json!({"targetGroupARN": far, "iamRoleArnToAssume": role})).await?;
+    stop(&leader(&bed, "a").await?).await?;
+    assert_eq!(bed.aws.members(&far), web.wanted());
+    edit_spec(&web, json!({"targetGroupARN": web.arn(), "iamRoleArnToAssume": null})).await?;
+    let _second = bed.daemon("b", no_audit()).await?;
+    wait_moved(&bed, &web, web.arn()).await?;
+    assert_eq!((bed.aws.members(&far), web.is_in_sync()), ([].into(), true));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_new_group_opens_gates_while_the_old_one_cannot_be_emptied() -> Result<()> {
+    let bed = bed_with_manual_health().await?;
+    let web = app(&bed, "web", 1).await?;
+    let _daemon = leader(&bed, "a").await?;
+    let next = begin_move(&bed, &web).await?;
+    let denial = bed.aws.inject(refusal(403, "AccessDenied").action(Action::DeregisterTargets));
+    set_health(&bed, &next, web.wanted(), Health::Healthy);
+    wait_reason(&bed, &web, "AccessDenied").await?;
+
+    let (serving, gated) = (web.pods(), web.add_gated_pods(1).await?);
+    web.publish_waiting(&serving, &gated).await?;
+    wait_members(&bed, &next, web.wanted()).await?;
+    bed.aws.set_health(&next, &gated[0].target(), Health::Healthy);
+    until("the gate opens", async || web.gate(&gated[0]).await.is_some_and(|gate| gate.status == "True")).await?;
+    drop(denial);
+    wait_moved(&bed, &web, &next).await
 }

@@ -171,6 +171,12 @@ pub async fn record(bed: &Testbed, app: &App) -> Value {
     object(&records(bed, app), app.name()).await
 }
 
+/// What the record's annotation says.
+pub fn holdings(record: &Value) -> Value {
+    let text = record["metadata"]["annotations"]["tgsync.dev/holdings"].as_str();
+    text.map_or(Value::Null, |text| serde_json::from_str(text).expect("the annotation is JSON"))
+}
+
 pub async fn binding(app: &App) -> Value {
     object(&app.bindings(), app.name()).await
 }

@@ -166,8 +166,16 @@ fn held_back(record: Option<&Record>) -> Option<String> {
 
 fn lost_protections(binding: &Binding, record: Option<&Record>) -> Vec<&'static str> {
     let mut harms = Vec::new();
-    if record.is_some_and(|record| record.status.conditions.iter().any(|it| it.is(ConditionKind::Braked))) {
+    let conditions = record.map_or(&[][..], |record| &record.status.conditions);
+    let has_reason = |reason| conditions.iter().any(|condition| condition.has_reason(reason));
+    if conditions.iter().any(|condition| condition.is(ConditionKind::Braked)) {
         harms.push("LBC has no brake, and would deregister the targets that the brake keeps");
+    }
+    if has_reason(Reason::ForeignTargets) {
+        harms.push("LBC would deregister the targets that this binding did not register");
+    }
+    if has_reason(Reason::LastWorkingTargets) {
+        harms.push("LBC would deregister the last working targets, though no replacement is healthy yet");
     }
     if binding.podless {
         harms.push("LBC ignores tgsync.dev/podless-endpoints, and would deregister the endpoints that have no pod");

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     TrackedBinding,
-    moving::{Destination, DestinationTask},
+    moving::{SecondGroup, SecondGroupTask},
 };
 use crate::{
     api::{holdings::BackendName, record::Record},
@@ -36,7 +36,7 @@ pub struct Assignment {
     /// It shares its groups. A spec that cannot be read changes nothing about that.
     pub shares: bool,
     /// The second group that it holds during a move.
-    pub destination: Option<Destination>,
+    pub second_group: Option<SecondGroup>,
     /// The binding is being deleted, so the claimed group is to be emptied.
     pub leaving: bool,
     /// It is leaving, and its targets are to stay: it has asked for that, or goes only with its CRD.
@@ -65,7 +65,7 @@ impl Assignment {
         if self.claim.as_ref().is_some_and(|group| group.arn == *arn) {
             return Some(&self.access);
         }
-        self.destination.as_ref().filter(|it| it.group.arn == *arn).map(|it| &it.access)
+        self.second_group.as_ref().filter(|it| it.group.arn == *arn).map(|it| &it.access)
     }
 
     pub fn is_forbidden(&self) -> bool {
@@ -112,10 +112,10 @@ impl Resolver<'_> {
         let claim = self.current_claim().filter(|group| self.has_held(&group.arn));
         Assignment {
             access: claim.as_ref().and_then(|group| self.earlier_access_to(&group.arn)),
-            destination: self.current_destination().map(|group| Destination {
+            second_group: self.current_second_group().map(|group| SecondGroup {
                 access: self.earlier_access_to(&group.arn),
                 group,
-                task: DestinationTask::Freeze,
+                task: SecondGroupTask::Freeze,
             }),
             claim,
             frozen: Some(problem),
@@ -153,7 +153,7 @@ impl Resolver<'_> {
     pub(super) fn newer_record(&self) -> Option<&Record> {
         let Self { cx, tracked, .. } = *self;
         let is_newer = !cx.role.is_active()
-            || tracked.at_claim.record_changed_elsewhere
+            || tracked.in_claim.record_changed_elsewhere
             || tracked.assignment.is_another_installs();
         cx.own_record(&tracked.key).filter(|_| is_newer)
     }
@@ -223,11 +223,11 @@ impl Resolver<'_> {
 
     /// A binding stays with its group until the one that its spec now names has taken over.
     fn find_group(&self, out: &mut Outbox) -> Assignment {
-        let (claim, second) = (self.current_claim(), self.current_destination());
+        let (claim, second) = (self.current_claim(), self.current_second_group());
         let second = second.filter(|second| claim.as_ref().is_none_or(|claim| claim.arn != second.arn));
         if self.cx.policy.yields_to_lbc && claim.is_some() {
-            let destination = second.map(|group| self.as_destination(group, DestinationTask::Wait));
-            return Assignment { claim, destination, ..Assignment::default() };
+            let second_group = second.map(|group| self.as_second_group(group, SecondGroupTask::Wait));
+            return Assignment { claim, second_group, ..Assignment::default() };
         }
         let claim = match (claim, second) {
             (Some(claim), Some(second)) => return self.continue_move(claim, second),

@@ -72,5 +72,5 @@ fn kept_pods(tracked: &TrackedBinding) -> impl Iterator<Item = ObjectKey> {
 }
 
 fn deciding_nodes(tracked: &TrackedBinding) -> impl Iterator<Item = &Name> {
-    tracked.indexed.nodes.iter().chain(tracked.indexed.at_destination.iter().flat_map(|there| &there.nodes))
+    tracked.indexed.nodes.iter().chain(tracked.indexed.in_second_group.iter().flat_map(|there| &there.nodes))
 }

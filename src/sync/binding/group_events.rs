@@ -23,10 +23,10 @@ impl Bindings {
     pub fn take_changes(&mut self, key: &ObjectKey, arn: &Arn, members_are_known: bool) -> Changes {
         let Some(tracked) = self.all.get_mut(key) else { return Changes::default() };
         let seat = tracked.seat_in(arn);
-        let (is_leaving, is_destination) = (seat.is_leaving(), seat.is_destination());
+        let (is_leaving, is_second) = (seat.is_leaving(), seat.is_second());
         let had_begun = std::mem::replace(&mut tracked.seat_state_mut(arn).cleanup_began, is_leaving);
         let mut changes = Changes { began_cleanup: is_leaving && !had_begun, ..Changes::default() };
-        if !is_destination {
+        if !is_second {
             changes.verdict_unreported = std::mem::take(&mut tracked.verdict_unreported);
             changes.since = if members_are_known { tracked.changed_at.take() } else { tracked.changed_at };
         }

@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 
 use assignment::Resolver;
 use dependents::Dependents;
-pub use moving::{DestinationTask, group_in_use};
+pub use moving::{SecondGroupTask, group_in_use};
 pub use seat::{Say, Seat};
 pub use tasks::TaskOutcome;
 pub use tracked::TrackedBinding;
@@ -81,7 +81,7 @@ impl Bindings {
 
     pub fn term_began(&self, work: &mut Worklist) {
         for tracked in self.iter() {
-            if tracked.assignment.leaving || tracked.destination_arn().is_some() || !tracked.gated_pods.is_empty() {
+            if tracked.assignment.leaving || tracked.second_arn().is_some() || !tracked.gated_pods.is_empty() {
                 work.replan(&tracked.key);
             }
         }
@@ -140,8 +140,8 @@ impl Bindings {
             tracked.term.dropped = None;
         }
         tracked.term.takes_over = None;
-        tracked.at_claim.cleanup_began &= same_group;
-        tracked.at_destination.cleanup_began &= same_group;
+        tracked.in_claim.cleanup_began &= same_group;
+        tracked.in_second_group.cleanup_began &= same_group;
         replanned.lbc_at_work = same_group && tracked.checkpointed != binding.checkpointed;
         tracked.checkpointed = binding.checkpointed;
         tracked.update_targets(binding, same_group, cx);

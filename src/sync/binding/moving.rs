@@ -23,14 +23,14 @@ use crate::{
 const MOVE_RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
-pub struct Destination {
+pub struct SecondGroup {
     pub group: Arc<GroupInfo>,
     pub access: Access,
-    pub task: DestinationTask,
+    pub task: SecondGroupTask,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DestinationTask {
+pub enum SecondGroupTask {
     Fill,
     /// The binding is invalid for now, so only dead targets go.
     Freeze,
@@ -42,24 +42,24 @@ pub enum DestinationTask {
     LeaveBehind,
 }
 
-impl Destination {
+impl SecondGroup {
     pub fn is_given_up(&self) -> bool {
-        matches!(self.task, DestinationTask::Empty | DestinationTask::LeaveBehind)
+        matches!(self.task, SecondGroupTask::Empty | SecondGroupTask::LeaveBehind)
     }
 }
 
 impl Resolver<'_> {
     /// The second group that the binding has had so far.
-    pub(super) fn current_destination(&self) -> Option<Arc<GroupInfo>> {
+    pub(super) fn current_second_group(&self) -> Option<Arc<GroupInfo>> {
         let group = match self.newer_record() {
-            Some(record) => &record.destination()?.target_group,
-            None => &self.tracked.assignment.destination.as_ref()?.group,
+            Some(record) => &record.second_group()?.target_group,
+            None => &self.tracked.assignment.second_group.as_ref()?.group,
         };
         self.still_holds(&group.arn).then(|| group.clone())
     }
 
-    pub(super) fn as_destination(&self, group: Arc<GroupInfo>, task: DestinationTask) -> Destination {
-        Destination { access: self.access_to(&group.arn), group, task }
+    pub(super) fn as_second_group(&self, group: Arc<GroupInfo>, task: SecondGroupTask) -> SecondGroup {
+        SecondGroup { access: self.access_to(&group.arn), group, task }
     }
 
     /// Takes `group` as the second one, unless something keeps the binding out of it.
@@ -69,7 +69,7 @@ impl Resolver<'_> {
         if there.frozen.is_some() || there.undecided {
             return self.awaiting_admission(stay, there);
         }
-        Assignment { destination: Some(self.as_destination(group, DestinationTask::Fill)), ..stay }
+        Assignment { second_group: Some(self.as_second_group(group, SecondGroupTask::Fill)), ..stay }
     }
 
     pub(super) fn continue_move(&self, claim: Arc<GroupInfo>, second: Arc<GroupInfo>) -> Assignment {
@@ -77,18 +77,18 @@ impl Resolver<'_> {
         let (claim, second) = if takes_over { (second, claim) } else { (claim, second) };
         let moving = |task| Assignment {
             claim: Some(claim.clone()),
-            destination: Some(self.as_destination(second.clone(), task)),
+            second_group: Some(self.as_second_group(second.clone(), task)),
             ..Assignment::default()
         };
         let is_unwanted = self.binding.deleting || (self.binding.spec.is_ok() && !self.names(&second.arn));
         let there = if is_unwanted { self.tenancy_in(&second) } else { self.admission_to(&second) };
         if is_unwanted && (self.keeps_targets() || there.is_forbidden()) {
-            return moving(DestinationTask::LeaveBehind);
+            return moving(SecondGroupTask::LeaveBehind);
         }
         if there.frozen.is_some() || there.undecided {
-            return self.awaiting_admission(moving(DestinationTask::Freeze), there);
+            return self.awaiting_admission(moving(SecondGroupTask::Freeze), there);
         }
-        moving(if is_unwanted { DestinationTask::Empty } else { DestinationTask::Fill })
+        moving(if is_unwanted { SecondGroupTask::Empty } else { SecondGroupTask::Fill })
     }
 
     fn tenancy_in(&self, group: &GroupInfo) -> Assignment {
@@ -128,9 +128,9 @@ pub fn group_in_use(by: &ObjectKey) -> Problem {
 
 impl Bindings {
     /// The new group becomes the claimed one, and the old one is emptied.
-    pub fn destination_took_over(&mut self, key: &ObjectKey, work: &mut Worklist) {
+    pub fn new_group_took_over(&mut self, key: &ObjectKey, work: &mut Worklist) {
         if let Some(tracked) = self.all.get_mut(key) {
-            tracked.term.takes_over = tracked.destination_arn().cloned();
+            tracked.term.takes_over = tracked.second_arn().cloned();
             work.replan(key);
         }
     }

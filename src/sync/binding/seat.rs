@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use super::{
     TrackedBinding,
     gated::GatedPod,
-    moving::{Destination, DestinationTask},
+    moving::{SecondGroup, SecondGroupTask},
 };
 use crate::{
     model::{Access, Arn, GroupInfo, Reason},
@@ -16,7 +16,7 @@ use crate::{
 pub struct Seat<'a> {
     pub tracked: &'a TrackedBinding,
     /// `None` for its seat in the group that it claims.
-    destination: Option<&'a Destination>,
+    second_group: Option<&'a SecondGroup>,
 }
 
 /// How far a binding decides about a group's targets.
@@ -40,61 +40,61 @@ pub struct SeatState {
 impl TrackedBinding {
     /// The groups in which it has a seat.
     pub fn arns(&self) -> impl Iterator<Item = &Arn> {
-        self.arn().into_iter().chain(self.destination_arn())
+        self.arn().into_iter().chain(self.second_arn())
     }
 
-    pub fn destination_arn(&self) -> Option<&Arn> {
-        self.assignment.destination.as_ref().map(|destination| &destination.group.arn)
+    pub fn second_arn(&self) -> Option<&Arn> {
+        self.assignment.second_group.as_ref().map(|second_group| &second_group.group.arn)
     }
 
     /// Whether it is filling a new group, so that the health of its targets decides what comes next.
     pub fn awaits_a_move(&self) -> bool {
-        self.assignment.destination.as_ref().is_some_and(|it| it.task == DestinationTask::Fill)
+        self.assignment.second_group.as_ref().is_some_and(|it| it.task == SecondGroupTask::Fill)
     }
 
     pub fn seat_in(&self, arn: &Arn) -> Seat<'_> {
-        Seat { tracked: self, destination: self.assignment.destination.as_ref().filter(|it| it.group.arn == *arn) }
+        Seat { tracked: self, second_group: self.assignment.second_group.as_ref().filter(|it| it.group.arn == *arn) }
     }
 
     pub(super) fn seat_state_mut(&mut self, arn: &Arn) -> &mut SeatState {
-        if self.destination_arn() == Some(arn) { &mut self.at_destination } else { &mut self.at_claim }
+        if self.second_arn() == Some(arn) { &mut self.in_second_group } else { &mut self.in_claim }
     }
 }
 
 impl<'a> Seat<'a> {
-    pub fn is_destination(&self) -> bool {
-        self.destination.is_some()
+    pub fn is_second(&self) -> bool {
+        self.second_group.is_some()
     }
 
     pub fn state(&self) -> &'a SeatState {
-        if self.is_destination() { &self.tracked.at_destination } else { &self.tracked.at_claim }
+        if self.is_second() { &self.tracked.in_second_group } else { &self.tracked.in_claim }
     }
 
     pub fn group(&self) -> Option<&'a GroupInfo> {
-        self.destination.map(|destination| &*destination.group).or(self.tracked.assignment.claim.as_deref())
+        self.second_group.map(|second_group| &*second_group.group).or(self.tracked.assignment.claim.as_deref())
     }
 
     pub fn access(&self) -> &'a Access {
-        self.destination.map_or(&self.tracked.assignment.access, |destination| &destination.access)
+        self.second_group.map_or(&self.tracked.assignment.access, |second_group| &second_group.access)
     }
 
     /// Whether its targets are to come out of the group.
     pub fn is_leaving(&self) -> bool {
-        self.destination.map_or(self.tracked.assignment.leaving, Destination::is_given_up)
+        self.second_group.map_or(self.tracked.assignment.leaving, SecondGroup::is_given_up)
     }
 
     /// Whether it is moving out as `heir` moves in. It then hands the group over early, so that two can swap groups.
     pub fn makes_way_for(&self, heir: Seat) -> bool {
-        let is_moving_out = !self.is_destination() && self.tracked.awaits_a_move();
-        is_moving_out && heir.tracked.assignment.destination.is_some()
+        let is_moving_out = !self.is_second() && self.tracked.awaits_a_move();
+        is_moving_out && heir.tracked.assignment.second_group.is_some()
     }
 
     pub fn say(&self) -> Say {
-        match self.destination.map(|destination| destination.task) {
-            Some(DestinationTask::Fill) if self.planned().backend == Backend::NoNodePort => Say::DeadTargetsOnly,
-            Some(DestinationTask::Fill | DestinationTask::Empty) => Say::Full,
-            Some(DestinationTask::Freeze) => Say::DeadTargetsOnly,
-            Some(DestinationTask::LeaveBehind | DestinationTask::Wait) => Say::None,
+        match self.second_group.map(|second_group| second_group.task) {
+            Some(SecondGroupTask::Fill) if self.planned().backend == Backend::NoNodePort => Say::DeadTargetsOnly,
+            Some(SecondGroupTask::Fill | SecondGroupTask::Empty) => Say::Full,
+            Some(SecondGroupTask::Freeze) => Say::DeadTargetsOnly,
+            Some(SecondGroupTask::LeaveBehind | SecondGroupTask::Wait) => Say::None,
             None => self.say_in_claim(),
         }
     }
@@ -126,13 +126,13 @@ impl<'a> Seat<'a> {
 
     /// Only the claimed group opens gates.
     pub fn gated_pods(&self) -> &'a [GatedPod] {
-        if self.is_destination() { &[] } else { &self.tracked.gated_pods }
+        if self.is_second() { &[] } else { &self.tracked.gated_pods }
     }
 
     /// What it would want if it had a full say.
     pub fn planned(&self) -> &'a Desired {
         let desired = self.tracked.desired();
-        if self.is_destination() { desired.at_destination.as_deref().unwrap_or(&NOTHING) } else { desired }
+        if self.is_second() { desired.in_second_group.as_deref().unwrap_or(&NOTHING) } else { desired }
     }
 }
 

@@ -68,8 +68,8 @@ impl TrackedBinding {
             let scene = Scene { view, namespace: &self.key.namespace, settings, now: cx.now };
             desired = self.brake.apply(desired, &self.indexed, &scene);
         }
-        let destination = self.assignment.destination.as_ref().filter(|destination| !destination.is_given_up());
-        desired.at_destination = destination.map(|it| Box::new(self.plan_for(Some(&it.group), view, binding, cx)));
+        let second_group = self.assignment.second_group.as_ref().filter(|second_group| !second_group.is_given_up());
+        desired.in_second_group = second_group.map(|it| Box::new(self.plan_for(Some(&it.group), view, binding, cx)));
         desired
     }
 

@@ -23,8 +23,8 @@ pub struct TrackedBinding {
     pub key: ObjectKey,
     pub uid: Uid,
     pub assignment: Assignment,
-    pub(super) at_claim: SeatState,
-    pub(super) at_destination: SeatState,
+    pub(super) in_claim: SeatState,
+    pub(super) in_second_group: SeatState,
 
     /// The targets as the index gives them. A snapshot can overrule that: see [`Self::desired`].
     pub indexed: Desired,
@@ -72,7 +72,7 @@ pub struct BindingTerm {
 impl TrackedBinding {
     pub(super) fn new(key: &ObjectKey, binding: &Binding) -> Self {
         let unseen = || SeatState { record_changed_elsewhere: true, cleanup_began: false };
-        Self { key: key.clone(), uid: binding.uid, at_claim: unseen(), at_destination: unseen(), ..Self::default() }
+        Self { key: key.clone(), uid: binding.uid, in_claim: unseen(), in_second_group: unseen(), ..Self::default() }
     }
 
     /// The targets that it wants.
@@ -90,8 +90,8 @@ impl TrackedBinding {
     }
 
     pub(super) fn has_an_instance_group(&self) -> bool {
-        let at_destination = self.assignment.destination.as_ref().map(|it| it.group.target_type);
-        [self.target_type(), at_destination].contains(&Some(TargetType::Instance))
+        let in_second_group = self.assignment.second_group.as_ref().map(|it| it.group.target_type);
+        [self.target_type(), in_second_group].contains(&Some(TargetType::Instance))
     }
 
     /// The next time at which it has to be looked at for time's sake alone.
@@ -107,7 +107,7 @@ impl TrackedBinding {
         if let Some(since) = self.changed_at {
             return ReadRank::Change(since);
         }
-        if self.assignment.leaving || self.assignment.destination.is_some() || !self.gated_pods.is_empty() {
+        if self.assignment.leaving || self.assignment.second_group.is_some() || !self.gated_pods.is_empty() {
             return ReadRank::Change(cx.now);
         }
         let newest = self.indexed.changed_at.unwrap_or_default().max(binding.created_at);
@@ -123,8 +123,8 @@ impl TrackedBinding {
         }
         let is_ours = cx.index.record(&self.key).is_some_and(|record| Some(&record.status.writer) == cx.role.term());
         if !is_ours {
-            self.at_claim.record_changed_elsewhere = true;
-            self.at_destination.record_changed_elsewhere = true;
+            self.in_claim.record_changed_elsewhere = true;
+            self.in_second_group.record_changed_elsewhere = true;
             self.term.snapshot.outdated();
         }
     }

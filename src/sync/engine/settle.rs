@@ -96,7 +96,7 @@ impl Engine {
             }
             self.review(key);
             match self.groups.of_binding(key, &self.bindings, &self.cx).and_then(|subject| subject.move_step()) {
-                Some(MoveStep::TakeOver) => self.bindings.destination_took_over(key, &mut self.work),
+                Some(MoveStep::TakeOver) => self.bindings.new_group_took_over(key, &mut self.work),
                 Some(MoveStep::Drop(_)) if self.rules.is_keeping(key) => {}
                 Some(MoveStep::Drop(arn)) => self.bindings.group_dropped(key, &arn, &mut self.work),
                 None => {}

@@ -20,8 +20,8 @@ pub struct BindingInGroup<'a> {
     pub binding: &'a Binding,
     pub tracked: &'a TrackedBinding,
     pub group: Option<&'a Group>,
-    /// The group that it is moving to.
-    pub destination: Option<&'a Group>,
+    /// The group that it is moving to, or has just moved from.
+    pub second_group: Option<&'a Group>,
 }
 
 impl<'a> BindingInGroup<'a> {
@@ -32,7 +32,7 @@ impl<'a> BindingInGroup<'a> {
 
     /// The group that it is moving to, if it is filling that.
     pub fn filled_group(&self) -> Option<&'a Group> {
-        self.destination.filter(|it| self.tracked.awaits_a_move() && self.say_in(it) == Say::Full)
+        self.second_group.filter(|it| self.tracked.awaits_a_move() && self.say_in(it) == Say::Full)
     }
 
     pub(super) fn say_in(&self, group: &Group) -> Say {
@@ -42,7 +42,7 @@ impl<'a> BindingInGroup<'a> {
     /// Those of its groups that it writes to, if only to take dead targets out.
     pub fn written_groups(&self) -> impl Iterator<Item = &'a Group> + Clone + use<'a> {
         let subject = *self;
-        self.group.into_iter().chain(self.destination).filter(move |group| subject.say_in(group) != Say::None)
+        self.group.into_iter().chain(self.second_group).filter(move |group| subject.say_in(group) != Say::None)
     }
 
     /// Its group, if its record is the one that holds the members and the intent.
@@ -59,12 +59,12 @@ impl<'a> BindingInGroup<'a> {
     pub fn is_settled_in_its_group(&self) -> bool {
         let is_named =
             self.binding.group.as_ref().zip(self.tracked.arn()).is_some_and(|(named, arn)| named.matches(arn));
-        is_named && self.destination.is_none()
+        is_named && self.second_group.is_none()
     }
 
     /// The binding that keeps this one from the group that it names.
     pub fn rival(&self) -> Option<&'a ObjectKey> {
-        let group = self.destination.filter(|_| self.tracked.awaits_a_move()).or(self.group)?;
+        let group = self.second_group.filter(|_| self.tracked.awaits_a_move()).or(self.group)?;
         if group.is_shared && self.tracked.assignment.shares {
             return None;
         }

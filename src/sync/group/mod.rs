@@ -64,9 +64,9 @@ impl Groups {
     ) -> Option<BindingInGroup<'a>> {
         let tracked = bindings.get(key)?;
         let group = tracked.arn().and_then(|arn| self.get(arn));
-        let destination = tracked.destination_arn().and_then(|arn| self.get(arn));
+        let second_group = tracked.second_arn().and_then(|arn| self.get(arn));
         let binding = cx.index.binding(key)?;
-        Some(BindingInGroup { cx, bindings, key: &tracked.key, binding, tracked, group, destination })
+        Some(BindingInGroup { cx, bindings, key: &tracked.key, binding, tracked, group, second_group })
     }
 
     /// An unwanted target that stayed may have died.

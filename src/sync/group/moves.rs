@@ -16,7 +16,7 @@ pub enum MoveStep {
 
 impl BindingInGroup<'_> {
     pub fn move_step(&self) -> Option<MoveStep> {
-        let (old, new) = (self.group?, self.destination?);
+        let (old, new) = (self.group?, self.second_group?);
         if !self.cx.role.is_active() {
             return None;
         }
@@ -30,7 +30,7 @@ impl BindingInGroup<'_> {
     /// Whether a deleted binding has left no target behind that tgsync could still remove.
     pub fn has_cleaned_up(&self) -> bool {
         let assignment = &self.tracked.assignment;
-        if self.destination.is_some_and(|group| self.say_in(group) == Say::Full) {
+        if self.second_group.is_some_and(|group| self.say_in(group) == Say::Full) {
             return false;
         }
         if assignment.unresolved.as_ref().is_some_and(|problem| problem.reason == Reason::TargetGroupNotFound) {
@@ -96,7 +96,7 @@ impl BindingInGroup<'_> {
         if !group.is_certain() || group.roster.own().any(|own| own.lacks_a_ledger) {
             return false;
         }
-        if self.binding.deleting && self.destination.is_none() {
+        if self.binding.deleting && self.second_group.is_none() {
             return ledger.targets.is_empty();
         }
         // One ledger serves both groups of a move.

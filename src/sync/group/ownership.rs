@@ -69,7 +69,7 @@ impl<'a> Claimant<'a> {
     /// a group. Creation times are whole seconds, and in a tie whoever holds the group keeps it.
     fn seniority(&self) -> impl Ord + use<'a> {
         let is_forbidden = self.seat.tracked.assignment.is_forbidden();
-        (is_forbidden, self.seat.is_destination(), self.binding.created_at, self.is_newcomer, self.key())
+        (is_forbidden, self.seat.is_second(), self.binding.created_at, self.is_newcomer, self.key())
     }
 
     fn shares(&self) -> bool {

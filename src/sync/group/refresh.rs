@@ -161,7 +161,7 @@ impl Group {
         };
         let members = &*members;
         for key in self.ownership.managers() {
-            if bindings.get(key).is_some_and(|tracked| tracked.seat_in(&self.arn).is_destination()) {
+            if bindings.get(key).is_some_and(|tracked| tracked.seat_in(&self.arn).is_second()) {
                 continue;
             }
             let follows = !cx.role.is_active() && self.record_shows_all_that_is_kept(key, members, bindings, cx);

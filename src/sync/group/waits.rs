@@ -20,7 +20,7 @@ const SLOWEST_FOR_FOREIGN: Duration = Duration::from_secs(60);
 /// What a group's health is followed for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
-    /// A replacement, or a move's destination, is to turn healthy.
+    /// A replacement, or a target in the new group of a move, is to turn healthy.
     Replacement,
     /// A foreign target may stop working.
     Foreign,

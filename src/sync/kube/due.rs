@@ -140,7 +140,7 @@ fn record(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
         return None;
     }
     let record = Box::new(record::update(subject, rules)?);
-    let has_intent = |record: &Record| record.status.intent.is_some() || record.destination().is_some();
+    let has_intent = |record: &Record| record.status.intent.is_some() || record.second_group().is_some();
     let opens_or_closes_intent = has_intent(&record) || index.record(subject.key).is_some_and(has_intent);
     let ask = Ask::PutRecord { record, over: index.stored_record(subject.key).map(|stored| stored.version) };
     Some(if opens_or_closes_intent { Due::urgent(ask) } else { Due::routine(ask) })

@@ -2,7 +2,7 @@
 
 use crate::{
     api::{
-        holdings::{Destination, GroupHoldings, Holdings},
+        holdings::{GroupHoldings, Holdings, SecondGroup},
         record::Record,
     },
     model::{Access, Operation, Target},
@@ -15,12 +15,13 @@ const LONGEST_LIST: usize = 1000;
 /// `listed` are the members that `status.targets` will have.
 pub fn of(subject: BindingInGroup, listed: &[Target]) -> Option<Box<Holdings>> {
     let assignment = &subject.tracked.assignment;
-    let destination = assignment.destination.as_ref().map(|destination| {
-        let there = GroupHoldings { role: role_of(&destination.access), ..in_group(subject, subject.destination, &[]) };
-        Box::new(Destination { target_group: destination.group.clone(), there })
+    let second_group = assignment.second_group.as_ref().map(|second_group| {
+        let there =
+            GroupHoldings { role: role_of(&second_group.access), ..in_group(subject, subject.second_group, &[]) };
+        Box::new(SecondGroup { target_group: second_group.group.clone(), there })
     });
     let here = GroupHoldings { role: role_of(&assignment.access), ..in_group(subject, subject.group, listed) };
-    let holdings = Holdings { here, backend: assignment.backend.clone(), destination };
+    let holdings = Holdings { here, backend: assignment.backend.clone(), second_group };
     (holdings != Holdings::default()).then(|| Box::new(holdings))
 }
 
@@ -58,7 +59,7 @@ fn in_group(subject: BindingInGroup, group: Option<&Group>, listed: &[Target]) -
 
 /// While a group is being written to, only what the next leader could not do without is worth a write.
 pub fn are_outdated(stored: &Record, wanted: &Record, subject: BindingInGroup) -> bool {
-    let stage = |record: &Record| record.destination().map(|it| it.target_group.clone());
+    let stage = |record: &Record| record.second_group().map(|it| it.target_group.clone());
     let is_outdated_in = |group: &Group| {
         let (Some((_, old)), Some((_, new))) = (stored.holdings_in(&group.arn), wanted.holdings_in(&group.arn)) else {
             return false;
@@ -66,11 +67,11 @@ pub fn are_outdated(stored: &Record, wanted: &Record, subject: BindingInGroup) -
         if !group.wants_intent(subject.cx.now) {
             return !old.has_the_same_owners(new);
         }
-        // A write to a destination waits for this term to have written the record, as for an intent.
-        let is_destination = !wanted.is_about(&group.arn);
-        (is_destination && !group.diff.is_empty() && stored.status.writer != wanted.status.writer)
+        // A write to a second group waits for this term to have written the record, as for an intent.
+        let is_second = !wanted.is_about(&group.arn);
+        (is_second && !group.diff.is_empty() && stored.status.writer != wanted.status.writer)
             || new.unconfirmed.iter().any(|target| !stored.vouches_for(&group.arn, target))
             || new.kept.keys().any(|target| !old.kept.contains_key(target))
     };
-    stage(stored) != stage(wanted) || subject.group.into_iter().chain(subject.destination).any(is_outdated_in)
+    stage(stored) != stage(wanted) || subject.group.into_iter().chain(subject.second_group).any(is_outdated_in)
 }

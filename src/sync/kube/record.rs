@@ -25,7 +25,7 @@ pub fn update(subject: BindingInGroup, rules: &RuleRequests) -> Option<Record> {
     let intent = intent(subject, &term);
     let problem = problem(subject, rules);
     let known_group = subject.managed_group().filter(|group| group.members.known().is_some());
-    if known_group.is_none() && intent.is_none() && problem.is_none() && subject.destination.is_none() {
+    if known_group.is_none() && intent.is_none() && problem.is_none() && subject.second_group.is_none() {
         return None;
     }
     let is_synced = intent.is_none()

@@ -52,7 +52,7 @@ impl<'a> Reporter<'a> {
         let mut total = 0;
         for subject in self.subjects().filter(|subject| focus.is_none_or(|focus| focus == subject.key)) {
             let has_members = |group: &Group| group.members.trusted().is_some();
-            let is_read = subject.group.is_some_and(has_members) && subject.destination.is_none_or(has_members);
+            let is_read = subject.group.is_some_and(has_members) && subject.second_group.is_none_or(has_members);
             if is_read || subject.tracked.assignment.leaves_targets_behind || problem(subject, self.rules).is_some() {
                 finished += 1;
             }

@@ -2,7 +2,7 @@
 
 use super::Reporter;
 use crate::{
-    api::view::{BindingState, BindingView, Candidate, DestinationView, Explanation, LastPass, Overview},
+    api::view::{BindingState, BindingView, Candidate, Explanation, LastPass, Overview, SecondGroupView},
     model::{ObjectKey, Operation, Problem, Reason, Target},
     plan::{Stay, Verdict},
     sync::{
@@ -53,7 +53,7 @@ impl Reporter<'_> {
             Some(group) => group.diff.pending(operation).keys().copied().collect(),
             None => Vec::new(),
         };
-        let destination = subject.destination.map(|group| DestinationView {
+        let second_group = subject.second_group.map(|group| SecondGroupView {
             target_group: group.arn.clone(),
             register: pending(Some(group), Operation::Register),
             deregister: pending(Some(group), Operation::Deregister),
@@ -80,7 +80,7 @@ impl Reporter<'_> {
             brake: tracked.brake_problem().map(|problem| problem.message),
             waiting: waits::for_replacements(subject).map(|problem| problem.message),
             foreign_targets: waits::foreign_targets(subject).map(|problem| problem.message),
-            destination,
+            second_group,
             last_pass,
         }
     }

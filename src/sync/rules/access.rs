@@ -35,7 +35,7 @@ pub fn required_access(
     }
 }
 
-/// The targets that a binding wants in its group or its destination, and those that stay until these work.
+/// The targets that a binding wants in its groups, and those that stay until these work.
 #[derive(Default)]
 struct Served<'a> {
     targets: Targets,

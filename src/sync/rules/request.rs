@@ -6,7 +6,7 @@ use crate::{
     model::{Operation, Reason},
     security_groups::{EarlierRules, RuleRequest, TargetGroup},
     sync::{
-        binding::{DestinationTask, Seat},
+        binding::{Seat, SecondGroupTask},
         group::BindingInGroup,
     },
 };
@@ -89,7 +89,7 @@ fn groups_left_with_targets(subject: BindingInGroup) -> Vec<TargetGroup> {
     let assignment = &subject.tracked.assignment;
     let had_no_say = assignment.frozen.as_ref().is_some_and(|problem| problem.reason == Reason::Conflict);
     let claimed = assignment.claim.as_ref().filter(|_| assignment.leaves_targets_behind && !had_no_say);
-    let second = assignment.destination.as_ref().filter(|it| it.task == DestinationTask::LeaveBehind);
+    let second = assignment.second_group.as_ref().filter(|it| it.task == SecondGroupTask::LeaveBehind);
     let groups = claimed.into_iter().chain(second.map(|it| &it.group));
     groups.filter_map(|group| target_group(subject.tracked.seat_in(&group.arn))).collect()
 }

@@ -243,3 +243,37 @@ async fn with_fewer_rights_it_reads_what_it_may_and_reports_the_rest() -> Result
     wait_assisted(&bed, &app, true).await?;
     assert_change_is_left_to_lbc(&bed, &app, &daemon).await
 }
+
+#[tokio::test]
+async fn under_tenancy_a_tenants_lease_stops_nothing() -> Result<()> {
+    let bed = bed().await?;
+    let app = app(&bed, "web", 1).await?;
+    let _forged = LbcLease::hold(&bed, "tenant", 15).await?;
+    let tenancy = json!({"enabled": true, "rules": [{"namespaces": ["shop", "tenant"], "groupTags": {}}]});
+    let daemon = leader_with(&bed, "a", json!({"tenancy": tenancy})).await?;
+    wait_log(&daemon, "ignoring a tenant's Lease").await?;
+    assert!(app.is_in_sync());
+    let _real = LbcLease::hold(&bed, "lbc", 15).await?;
+    wait_metric(&daemon, YIELDING, &[], 1.0).await
+}
+
+#[tokio::test]
+async fn podless_targets_and_the_old_group_of_a_move_outlast_a_spell_of_lbc() -> Result<()> {
+    let bed = bed_with_manual_health().await?;
+    let (podless, moving) = (app(&bed, "podless", 1).await?, app(&bed, "moving", 1).await?);
+    annotate(&podless, "tgsync.dev/podless-endpoints", "true").await?;
+    adopt(&podless).await?;
+    adopt(&moving).await?;
+    let _daemon = leader(&bed, "a").await?;
+    set_health(&bed, moving.arn(), moving.wanted(), Health::Healthy);
+    let next = bed.aws.create_group(GroupSpec::ip("next"));
+    edit_spec(&moving, json!({"targetGroupARN": next})).await?;
+    wait_members(&bed, &next, moving.wanted()).await?;
+
+    let lbc = LbcLease::hold(&bed, "lbc", 3).await?;
+    assert_has(&wait_reason(&bed, &podless, "LeftToLbc").await?, &["podless"]);
+    assert_has(&wait_reason(&bed, &moving, "LeftToLbc").await?, &["another group"]);
+    set_health(&bed, &next, moving.wanted(), Health::Healthy);
+    drop(lbc);
+    wait_members(&bed, moving.arn(), []).await
+}

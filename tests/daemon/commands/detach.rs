@@ -163,6 +163,10 @@ async fn a_return_to_lbc_changes_nothing_while_lbc_would_remove_targets_unless_i
     wait_reason(&bed, &braked, "Synced").await?;
     braked.api::<Service>().delete("braked", &Default::default()).await?;
     wait_reason(&bed, &braked, "BackendMissing").await?;
+    let restored = unbound(&bed, "restored", 1).await?;
+    register_by_hand(&bed, restored.arn(), &[Target::new("10.200.0.1", 8080)], Health::Healthy);
+    restored.bind().await?;
+    wait_reason(&bed, &restored, "ForeignTargets").await?;
     stop(&daemon).await?;
     delete_binding(&going).await?;
     lbc_long_gone(&bed, JoinSet::new()).await?;
@@ -170,7 +174,8 @@ async fn a_return_to_lbc_changes_nothing_while_lbc_would_remove_targets_unless_i
     let shell = Shell::of(&bed).await?;
     for command in ["detach", "detach --to lbc"] {
         for named in [
-            "of 4 bindings",
+            "of 5 bindings",
+            "shop/restored: LBC would deregister the targets that this binding did not register",
             "shop/braked: LBC has no brake",
             "shop/podless: LBC ignores",
             "shop/kept: LBC ignores",

@@ -51,7 +51,7 @@ impl TrackedBinding {
             return true;
         }
         let rests_on_a_lack = self.assignment.leaving
-            || self.assignment.destination.is_some()
+            || self.assignment.second_group.is_some()
             || self.indexed.backend != Backend::Found
             || (self.indexed.slices.is_empty() && self.target_type() == Some(TargetType::Ip))
             || !self.indexed.unknown_pods.is_empty();

@@ -14,8 +14,8 @@ use crate::{
 pub fn pods_at_stake<'a>(desired: &'a Desired, members: Option<&'a Targets>) -> impl Iterator<Item = &'a Name> {
     let is_registered = move |target: &Target| members.is_some_and(|members| target.has_place_in(members));
     let registered = desired.excluded.iter().filter(move |(target, _)| is_registered(target));
-    let at_destination = desired.at_destination.iter().flat_map(|there| &there.unknown_pods);
-    registered.filter_map(|(_, pod)| pod.as_ref()).chain(&desired.unknown_pods).chain(at_destination)
+    let in_second_group = desired.in_second_group.iter().flat_map(|there| &there.unknown_pods);
+    registered.filter_map(|(_, pod)| pod.as_ref()).chain(&desired.unknown_pods).chain(in_second_group)
 }
 
 /// The members that `desired` leaves out for the state of a node, each with that node.

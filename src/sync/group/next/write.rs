@@ -150,7 +150,7 @@ impl CallPlanner<'_> {
         }
         let seat = tracked.seat_in(&group.arn);
         let is_owner = group.ownership.owner() == Some(&tracked.key);
-        let lacks_an_intent = (is_owner || seat.is_destination()) && !self.intent_stands(tracked);
+        let lacks_an_intent = (is_owner || seat.is_second()) && !self.intent_stands(tracked);
         let is_unannounced = is_owner && !targets.iter().all(|target| self.is_announced(operation, target));
         // A deletion is its own intent.
         if !binding.deleting && (lacks_an_intent || is_unannounced) {
