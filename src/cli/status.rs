@@ -201,7 +201,10 @@ impl From<BindingView> for Row {
             message: view.message,
             target_group: view.target_group,
             registered: view.registered,
-            warnings: conditions.into_iter().filter_map(|(kind, why)| Some((<&str>::from(kind).into(), why?))).collect(),
+            warnings: conditions
+                .into_iter()
+                .filter_map(|(kind, why)| Some((<&str>::from(kind).into(), why?)))
+                .collect(),
             reconciled_at: None,
             wanted: Some(view.wanted),
             out_of_sync_seconds: view.out_of_sync_seconds,

@@ -54,6 +54,8 @@ pub struct Brake {
     recovering_since: Option<Instant>,
     /// The Service whose node port the targets last used.
     service: Option<Uid>,
+    /// Members that are dead, or that other bindings want. While the Service is missing, any other with a pod is kept.
+    pub not_its_own: Targets,
 }
 
 /// Where the brake looks, and when.
@@ -219,7 +221,8 @@ impl Brake {
             let listed = desired.unready.iter().find(|it| it.target == *target).map(|it| it.pod.clone());
             let pod = listed.or_else(|| {
                 let found = || scene.view.pod_at(scene.namespace, target.address()?);
-                bridging.then(|| found().map(|(name, pod)| (name.clone(), pod.uid)))
+                let may_be_its_own = bridging && !self.not_its_own.contains(target);
+                may_be_its_own.then(|| found().map(|(name, pod)| (name.clone(), pod.uid)))
             })?;
             let is_old = |(name, _): &(Name, Uid)| {
                 let pod = scene.view.pod(scene.namespace, name);

@@ -169,6 +169,17 @@ impl Sim {
         if self.setup.assists {
             expected.existing.extend(self.world.listed_by_name(group));
         }
+        // An invalid binding cannot take over an address that another has left in a shared group.
+        let is_shared = self.world.groups[group].kind == Kind::Shared;
+        for (number, app) in self.world.apps.iter().enumerate().filter(|(_, app)| is_shared && app.group == group) {
+            if app.live_binding().is_some_and(|binding| binding.is_invalid) {
+                let is_listed =
+                    |target: &Target| self.api.ledgers.get(&app.key).is_some_and(|it| it.targets.contains(target));
+                for target in self.world.living(number).iter().filter(|target| !is_listed(target)) {
+                    expected.protected.remove(target);
+                }
+            }
+        }
         let pasts = self.checker.pasts.entry(group).or_default();
         for target in &expected.existing {
             pasts.entry(*target).or_default();

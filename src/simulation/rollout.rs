@@ -58,7 +58,7 @@ impl Sim {
             return;
         }
         self.after(PROMPT..PROMPT + 1, move |sim| {
-            if sim.cloud.members(&sim.world.groups[0].arn).contains(&target) {
+            if sim.cloud.members(&sim.world.groups[sim.world.apps[0].group].arn).contains(&target) {
                 sim.broken(
                     Promise::Rollout,
                     format!("{target} is still registered {PROMPT} ms after its pod was replaced"),

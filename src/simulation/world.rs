@@ -354,6 +354,10 @@ impl Sim {
         }
         self.delete::<Pod>(key);
         self.app_changed(pod.app);
+        // Its address may be left over in another app's group.
+        for group in 0..self.world.groups.len() {
+            self.check_health(group);
+        }
     }
 
     fn notice(&mut self, app: usize) {

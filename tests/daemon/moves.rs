@@ -239,6 +239,6 @@ async fn the_new_group_opens_gates_while_the_old_one_cannot_be_emptied() -> Resu
     wait_members(&bed, &next, web.wanted()).await?;
     bed.aws.set_health(&next, &gated[0].target(), Health::Healthy);
     until("the gate opens", async || web.gate(&gated[0]).await.is_some_and(|gate| gate.status == "True")).await?;
-    drop(denial);
+    denial.release();
     wait_moved(&bed, &web, &next).await
 }

@@ -46,7 +46,8 @@ pub async fn put_record(
         None => records.create(&post_params(), body)?,
     };
     let (applied, current) = kube.swap::<StoredRecord>(&records, &key.name, write).await?;
-    let is_whole = |it: &Record| (&it.spec, &it.status, &it.holdings) == (&record.spec, &record.status, &record.holdings);
+    let is_whole =
+        |it: &Record| (&it.spec, &it.status, &it.holdings) == (&record.spec, &record.status, &record.holdings);
     if applied && !current.as_ref().and_then(|stored| stored.record.as_deref()).is_some_and(is_whole) {
         return Err(Error::Pruned);
     }

@@ -7,10 +7,20 @@ use crate::{
     sync::context::Context,
 };
 
+/// A group's own members, as the brake of one of its bindings is to see them.
+pub struct SeenMembers<'a> {
+    pub members: &'a Targets,
+    /// Those that are dead, or that other bindings want.
+    pub not_its_own: Targets,
+    /// This is a standby, which is to keep no more than the leader's brake does.
+    pub follows: bool,
+}
+
 impl TrackedBinding {
-    /// Returns whether the binding must be planned again. A standby that `follows` the leader keeps
-    /// no more than the leader's brake does.
-    pub(super) fn pass_members_to_brake(&mut self, members: &Targets, follows: bool, cx: &Context) -> bool {
+    /// Returns whether the binding must be planned again.
+    pub(super) fn pass_members_to_brake(&mut self, seen: SeenMembers, cx: &Context) -> bool {
+        let SeenMembers { members, not_its_own, follows } = seen;
+        self.brake.not_its_own = not_its_own;
         let recorded_at = self.members_dated(cx);
         let scene = Scene { view: &cx.index, namespace: &self.key.namespace, settings: &cx.config.brake, now: cx.now };
         let narrowed = self.brake.narrow(members, &mut self.indexed, follows);

@@ -1,8 +1,8 @@
 //! What a group tells its bindings, and takes from them.
 
-use super::Bindings;
+use super::{Bindings, SeenMembers};
 use crate::{
-    model::{Arn, Instant, ObjectKey, TargetType, Targets},
+    model::{Arn, Instant, ObjectKey, TargetType},
     plan::Diff,
     sync::{context::Context, worklist::Worklist},
 };
@@ -47,17 +47,9 @@ impl Bindings {
         }
     }
 
-    /// A standby that `follows` the leader keeps no more than the leader's brake does.
-    pub fn members_trusted(
-        &mut self,
-        key: &ObjectKey,
-        members: &Targets,
-        follows: bool,
-        cx: &Context,
-        work: &mut Worklist,
-    ) {
+    pub fn members_trusted(&mut self, key: &ObjectKey, seen: SeenMembers, cx: &Context, work: &mut Worklist) {
         if let Some(tracked) = self.all.get_mut(key)
-            && tracked.pass_members_to_brake(members, follows, cx)
+            && tracked.pass_members_to_brake(seen, cx)
         {
             work.replan(key);
         }

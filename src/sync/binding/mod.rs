@@ -18,6 +18,7 @@ mod tracked;
 use std::collections::BTreeMap;
 
 use assignment::Resolver;
+pub use braking::SeenMembers;
 use dependents::Dependents;
 pub use moving::{SecondGroupTask, group_in_use};
 pub use seat::{Say, Seat};

@@ -80,7 +80,9 @@ impl Resolver<'_> {
             second_group: Some(self.as_second_group(second.clone(), task)),
             ..Assignment::default()
         };
-        let is_unwanted = self.binding.deleting || (self.binding.spec.is_ok() && !self.names(&second.arn));
+        // Groups of two accounts can have one name.
+        let is_named = self.names(&second.arn) && !self.names(&claim.arn);
+        let is_unwanted = self.binding.deleting || (self.binding.spec.is_ok() && !is_named);
         let there = if is_unwanted { self.tenancy_in(&second) } else { self.admission_to(&second) };
         if is_unwanted && (self.keeps_targets() || there.is_forbidden()) {
             return moving(SecondGroupTask::LeaveBehind);

@@ -12,6 +12,8 @@ use crate::{
 
 /// Bindings and groups that [`Engine::plan_ahead`] takes at a time.
 const SLICE: usize = 16;
+/// Past this, a test fails instead of hanging.
+const MORE_THAN_ANY_TEST_NEEDS: usize = 100_000;
 
 impl Engine {
     /// Does a little of the planning that the next step would. Returns whether more may be left.
@@ -24,7 +26,8 @@ impl Engine {
 
     /// Brings plans and queues in line with the index. Work is in proportion to what changed.
     pub(super) fn settle(&mut self) {
-        self.settle_at_most(usize::MAX);
+        let never_ends = self.settle_at_most(if cfg!(test) { MORE_THAN_ANY_TEST_NEEDS } else { usize::MAX });
+        assert!(!never_ends, "bindings and groups keep putting each other on the worklist");
     }
 
     /// Returns whether it stopped at the limit.

@@ -101,6 +101,7 @@ impl BindingInGroup<'_> {
         }
         // One ledger serves both groups of a move.
         let of_sharers = group.desired(self.bindings);
-        ledger.targets.iter().all(|target| !members.contains(target) || of_sharers.contains(target))
+        let is_a_sharers = |target| of_sharers.contains(target) || group.stays.contains_key(target);
+        ledger.targets.iter().all(|target| !members.contains(target) || is_a_sharers(target))
     }
 }

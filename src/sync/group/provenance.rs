@@ -51,7 +51,9 @@ impl Group {
         for key in &self.bindings {
             let Some(record) = cx.own_record(key) else { continue };
             let Some((listed, holdings)) = record.holdings_in(&self.arn) else { continue };
-            let dated = record.stored_at;
+            // The slices show how far the writer's view had come, but only for the binding's own endpoints.
+            let is_of_its_endpoints = record.is_about(&self.arn) && !record.spec.shared;
+            let dated = record.status.endpoints_changed_at.filter(|_| is_of_its_endpoints).or(record.stored_at);
             self.roster.take_in(listed, holdings, dated, cx.now);
             // Once the group is shared, the targets of others are none of its business.
             if record.spec.shared || !self.is_shared {

@@ -9,7 +9,7 @@ use crate::{
     model::{Arn, Instant, ObjectKey, Problem, Reason, Targets},
     plan::{self, Diff, Members, Pass, TargetRules, Verdict},
     sync::{
-        binding::Bindings,
+        binding::{Bindings, SeenMembers},
         catalog::Catalog,
         context::Context,
         lbc::{self, Lbc},
@@ -55,7 +55,7 @@ impl Groups {
         let was_unchecked = group.term.lbc.unchecked_change().is_some();
         group.update_diff(since, bindings, lbc, cx);
         // The roster can now forget what LBC turned out not to have registered.
-        if was_unchecked && group.term.lbc.unchecked_change().is_none() {
+        if was_unchecked && group.term.lbc.unchecked_change().is_none() && group.members.known().is_some() {
             work.refresh(arn);
         }
         // A binding that is to be planned again may yet want what the diff would remove.
@@ -165,7 +165,10 @@ impl Group {
                 continue;
             }
             let follows = !cx.role.is_active() && self.record_shows_all_that_is_kept(key, members, bindings, cx);
-            bindings.members_trusted(key, members, follows, cx, work);
+            let others = self.seats(bindings).filter(|seat| seat.tracked.key != *key);
+            let dead = self.roster.own().filter(|own| own.is_dead).map(|own| &own.target);
+            let not_its_own = others.flat_map(|seat| &seat.desired().targets).chain(dead).copied().collect();
+            bindings.members_trusted(key, SeenMembers { members, not_its_own, follows }, cx, work);
         }
     }
 

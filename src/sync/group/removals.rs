@@ -85,7 +85,10 @@ impl Group {
                 Order::Freeze
             } else if seat.is_leaving() {
                 Order::Leave
-            } else if live.is_empty() || lists_a_replacement(*seat, cx) || awaits_slices(*seat, &live, cx) {
+            } else if live.is_empty()
+                || lists_a_replacement(*seat, cx)
+                || live.iter().any(|it| is_yet_to_be_listed(it, *seat, cx))
+            {
                 Order::None
             } else if let Some(pod) = newly_selected_pod(*seat, &live, cx) {
                 cues.push(Cue::Pod(pod));
@@ -95,14 +98,19 @@ impl Group {
             });
         }
         for it in unwanted {
-            // In a shared group, those whose ledgers list a target speak for it.
-            let lists_it =
-                |seat: &Seat| seat.tracked.term.ledger.as_ref().is_some_and(|list| list.targets.contains(&it.target));
-            let is_listed = self.is_shared && seats.iter().any(lists_it);
-            let speaking = seats.iter().zip(&orders).filter(|(seat, _)| !is_listed || lists_it(seat));
-            it.order = speaking.map(|(_, order)| *order).min().unwrap_or(Order::Freeze);
+            let speakers = self.speakers_for(&it.target, seats, cx);
+            it.order = speakers.into_iter().map(|index| orders[index]).min().unwrap_or(Order::Freeze);
         }
         cues
+    }
+
+    /// Indexes into `seats`. In a shared group, a target is for those to decide about whose Service selects it,
+    /// or else whose ledger lists it.
+    fn speakers_for(&self, target: &Target, seats: &[Seat], cx: &Context) -> Vec<usize> {
+        let those = |test: &dyn Fn(Seat) -> bool| (0..seats.len()).filter(|index| test(seats[*index])).collect();
+        let lists_it = |seat: Seat| seat.tracked.term.ledger.as_ref().is_some_and(|it| it.targets.contains(target));
+        let choices: [Vec<usize>; 2] = [those(&|seat| is_selected(target, seat, cx)), those(&lists_it)];
+        choices.into_iter().find(|chosen| self.is_shared && !chosen.is_empty()).unwrap_or_else(|| those(&|_| true))
     }
 
     /// Whether a binding that is new to this cluster finds working targets of others, and none of its own.
@@ -126,10 +134,15 @@ fn lists_a_replacement(seat: Seat, cx: &Context) -> bool {
     !desired.targets.is_empty() || !desired.awaited.is_empty() || !desired.portless.is_empty() || awaits_readiness
 }
 
-/// Whether the Service selects one of `live`, and has no slice yet that could say so.
-fn awaits_slices(seat: Seat, live: &[Target], cx: &Context) -> bool {
-    let Some(key) = service_of(seat, cx) else { return false };
-    seat.desired().awaits_slices && live.iter().any(|target| cx.index.selected_pod(&key, target).is_some())
+fn is_selected(target: &Target, seat: Seat, cx: &Context) -> bool {
+    service_of(seat, cx).is_some_and(|service| cx.index.selected_pod(&service, target).is_some())
+}
+
+/// Whether the Service selects the target's pod, and no slice says anything of it. The slice controller is behind.
+fn is_yet_to_be_listed(target: &Target, seat: Seat, cx: &Context) -> bool {
+    let desired = seat.desired();
+    let is_listed = desired.excluded.iter().any(|(excluded, _)| excluded.id == target.id);
+    !desired.backend.is_missing() && !is_listed && is_selected(target, seat, cx)
 }
 
 /// A pod that the Service selects, if its selector has moved away from all of `live`. No slice lists

@@ -175,7 +175,7 @@ async fn while_lbc_runs_gates_are_still_injected_and_none_is_released() -> Resul
     let gated = orphan.add_gated_pods(1).await?.remove(0);
     let lbc = LbcLease::hold(&bed, "lbc", 3).await?;
     let mut config = certify(&bed, &port).await?;
-    config["gates"] = json!({"releaseAfter": "1ms"});
+    config["gates"] = json!({"releaseAfter": "10ms"});
     let _daemon = leader_with(&bed, "a", config).await?;
     wait_reason(&bed, &left_to_lbc, "LeftToLbc").await?;
     label_namespace(&bed, "elbv2.k8s.aws/pod-readiness-gate-inject").await?;

@@ -13,11 +13,19 @@ use crate::support::*;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/stored");
 /// The directory of fixtures that the daemon must write today.
-const LATEST: &str = "baf3178";
+const LATEST: &str = "unreleased";
 const LEDGER: &str = "aws-lbc-targets-shared";
 /// Their values differ from run to run.
-const VOLATILE: [&str; 7] =
-    ["uid", "bindingUID", "writer", "term", "reconciledAt", "endpointsChangedAt", "lastTransitionTime"];
+const VOLATILE: [&str; 8] = [
+    "uid",
+    "bindingUID",
+    "tgsync.dev/binding-uid",
+    "writer",
+    "term",
+    "reconciledAt",
+    "endpointsChangedAt",
+    "lastTransitionTime",
+];
 
 /// Objects by name.
 type Objects = BTreeMap<String, Value>;
@@ -119,9 +127,11 @@ async fn restore(bed: &Testbed, app: &App, name: &str, mut fixture: Value) -> Re
         return patch(&app.api::<ConfigMap>(), name, fixture).await;
     }
     let (records, live) = (records(bed, app), object(&records(bed, app), name).await);
+    let annotations = fixture["metadata"]["annotations"].take();
     for place in ["/metadata", "/spec/bindingUID", "/status/reconciledAt"] {
         *fixture.pointer_mut(place).unwrap() = live.pointer(place).unwrap().clone();
     }
+    fixture["metadata"]["annotations"] = annotations;
     if let Some(time) = fixture.pointer_mut("/status/endpointsChangedAt") {
         *time = live["status"]["endpointsChangedAt"].clone();
     }
