@@ -17,9 +17,6 @@ pub struct Holdings {
     /// In the group of `spec.targetGroup`.
     #[serde(flatten)]
     pub here: GroupHoldings,
-    /// The Service and the port that this group is served from.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub backend: Option<BackendName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub second_group: Option<Box<SecondGroup>>,
 }
@@ -40,6 +37,9 @@ pub struct GroupHoldings {
     /// Own members whose pod or node has ended, so that a pod which has the address now is not taken for theirs.
     #[serde(skip_serializing_if = "Targets::is_empty")]
     pub dead: Targets,
+    /// The Service and the port that the group is served from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backend: Option<BackendName>,
     /// The ARN of the role with which the group is reached.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub role: Option<Box<str>>,

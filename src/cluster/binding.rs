@@ -86,6 +86,12 @@ impl fmt::Display for PortRef {
 }
 
 impl Binding {
+    /// A group's name is unique only within an account.
+    pub fn names(&self, arn: &Arn) -> bool {
+        let is_of_another_account = self.access.as_ref().is_some_and(|role| role.account != arn.account());
+        self.group.as_ref().is_some_and(|named| named.matches(arn)) && (self.names_arn() || !is_of_another_account)
+    }
+
     pub fn has_finalizer(&self) -> bool {
         self.finalizers.iter().any(|finalizer| **finalizer == *FINALIZER)
     }

@@ -242,3 +242,36 @@ async fn the_new_group_opens_gates_while_the_old_one_cannot_be_emptied() -> Resu
     denial.release();
     wait_moved(&bed, &web, &next).await
 }
+
+#[tokio::test]
+async fn a_move_that_is_called_off_leaves_the_targets_of_others_though_the_binding_adopts() -> Result<()> {
+    let bed = bed_with_manual_health().await?;
+    let (web, wrong) = (app(&bed, "web", 1).await?, bed.aws.create_group(GroupSpec::ip("wrong")));
+    let theirs = [Target::new("10.200.0.1", 8080)];
+    register_by_hand(&bed, &wrong, &theirs, Health::Healthy);
+    annotate(&web, "tgsync.dev/adopt", "true").await?;
+    let _daemon = leader(&bed, "a").await?;
+    set_health(&bed, web.arn(), web.wanted(), Health::Healthy);
+    edit_spec(&web, json!({"targetGroupARN": wrong})).await?;
+    wait_members(&bed, &wrong, web.wanted().into_iter().chain(theirs.clone())).await?;
+    edit_spec(&web, json!({"targetGroupARN": web.arn()})).await?;
+    wait_moved(&bed, &web, web.arn()).await?;
+    assert_eq!(bed.aws.members(&wrong), theirs.into());
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_old_group_is_emptied_beside_an_invalid_rival_and_when_only_the_account_of_a_name_changes() -> Result<()> {
+    let bed = bed().await?;
+    let (web, rival) = (unbound(&bed, "web", 1).await?, unbound(&bed, "rival", 0).await?);
+    web.bind_with(json!({"targetGroupName": "web"})).await?;
+    let _daemon = leader(&bed, "a").await?;
+    rival.bind_with(json!({"targetGroupARN": web.arn(), "targetType": "instance"})).await?;
+    wait_reason(&bed, &rival, "TargetGroupMismatch").await?;
+
+    let namesake = bed.aws.create_group(GroupSpec::ip("web").in_account("210987654321"));
+    edit_spec(&web, json!({"iamRoleArnToAssume": bed.aws.create_role("210987654321", "shop", None)})).await?;
+    wait_moved(&bed, &web, &namesake).await?;
+    assert_eq!((bed.aws.members(web.arn()), bed.aws.members(&namesake)), ([].into(), web.wanted()));
+    Ok(())
+}

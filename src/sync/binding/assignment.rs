@@ -10,7 +10,7 @@ use crate::{
     api::{holdings::BackendName, record::Record},
     aws::Topic,
     cluster::binding::{Binding, Spec},
-    model::{Access, Arn, GroupInfo, GroupRef, IamRole, Instant, ObjectKey, Problem, Reason},
+    model::{Access, Arn, GroupInfo, GroupRef, Instant, ObjectKey, Problem, Reason},
     plan::{self, Permit, TargetRules},
     sync::{
         catalog::{Catalog, Lookup},
@@ -68,6 +68,13 @@ impl Assignment {
         self.second_group.as_ref().filter(|it| it.group.arn == *arn).map(|it| &it.access)
     }
 
+    pub(super) fn backend_of(&self, arn: &Arn) -> Option<&BackendName> {
+        if self.claim.as_ref().is_some_and(|group| group.arn == *arn) {
+            return self.backend.as_ref();
+        }
+        self.second_group.as_ref().filter(|it| it.group.arn == *arn)?.backend.as_ref()
+    }
+
     pub fn is_forbidden(&self) -> bool {
         self.frozen.as_ref().is_some_and(|problem| problem.reason == Reason::Forbidden)
     }
@@ -111,9 +118,10 @@ impl Resolver<'_> {
     fn resolve_refused(&self, problem: Problem) -> Assignment {
         let claim = self.current_claim().filter(|group| self.has_held(&group.arn));
         Assignment {
-            access: claim.as_ref().and_then(|group| self.earlier_access_to(&group.arn)),
+            access: claim.as_ref().and_then(|group| self.earlier_access_to(&group.arn)).flatten(),
             second_group: self.current_second_group().map(|group| SecondGroup {
-                access: self.earlier_access_to(&group.arn),
+                access: self.earlier_access_to(&group.arn).flatten(),
+                backend: self.backend_of(&group.arn),
                 group,
                 task: SecondGroupTask::Freeze,
             }),
@@ -159,7 +167,7 @@ impl Resolver<'_> {
     }
 
     pub(super) fn names(&self, arn: &Arn) -> bool {
-        self.binding.group.as_ref().is_some_and(|named| named.matches(arn))
+        self.binding.names(arn)
     }
 
     /// Whether a group that the binding has had is still its business.
@@ -187,40 +195,6 @@ impl Resolver<'_> {
             || cx.own_record(&tracked.key).is_some_and(shows_targets)
     }
 
-    /// The spec's role is for the group that it names. Another group may be of another account.
-    pub(super) fn access_to(&self, arn: &Arn) -> Access {
-        let access = &self.binding.access;
-        if self.names(arn) || access.as_ref().is_some_and(|role| role.account == arn.account()) {
-            return access.clone();
-        }
-        self.earlier_access_to(arn)
-    }
-
-    /// A record has no external id, and anyone who may edit it could name a role there.
-    fn earlier_access_to(&self, arn: &Arn) -> Access {
-        let Self { cx, binding, tracked, .. } = *self;
-        if let Some(remembered) = tracked.assignment.access_to(arn) {
-            return remembered.clone();
-        }
-        let (_, holdings) = cx.own_record(&tracked.key)?.holdings_in(arn)?;
-        let external_id = binding.access.as_ref().and_then(|role| role.external_id.as_deref());
-        let access = IamRole::parse(holdings.role.as_ref()?, external_id).map(Arc::new);
-        let permit = plan::permit(&cx.config.tenancy, &tracked.key.namespace, &access, None);
-        access.filter(|_| !matches!(permit, Permit::Refused(_)))
-    }
-
-    /// The spec's `serviceRef` is for the group that it names, and for one of which nothing else is known.
-    fn backend_of(&self, arn: &Arn) -> Option<BackendName> {
-        let Self { cx, binding, tracked, .. } = *self;
-        let named = binding.spec.as_ref().ok().map(Spec::backend);
-        if named.is_some() && self.names(arn) {
-            return named;
-        }
-        let remembered = tracked.assignment.backend.as_ref().filter(|_| tracked.arn() == Some(arn));
-        let record = cx.own_record(&tracked.key).filter(|record| record.is_about(arn));
-        remembered.or(record.and_then(|record| record.holdings().backend.as_ref())).cloned().or(named)
-    }
-
     /// A binding stays with its group until the one that its spec now names has taken over.
     fn find_group(&self, out: &mut Outbox) -> Assignment {
         let (claim, second) = (self.current_claim(), self.current_second_group());
@@ -235,7 +209,7 @@ impl Resolver<'_> {
         };
         let stay = Assignment { claim, ..Assignment::default() };
         let Some(named) = &self.binding.group else { return stay };
-        if stay.claim.as_ref().is_some_and(|group| named.matches(&group.arn)) {
+        if stay.claim.as_ref().is_some_and(|group| self.names(&group.arn)) {
             return stay;
         }
         // A deletion cleans the group that was managed, never one that was only named.

@@ -5,6 +5,7 @@
 mod assignment;
 mod braking;
 mod dependents;
+mod earlier_spec;
 mod gated;
 mod grace;
 mod group_events;

@@ -14,6 +14,7 @@ use super::{
     assignment::{Assignment, Resolver},
 };
 use crate::{
+    api::holdings::BackendName,
     model::{Access, GroupInfo, ObjectKey, Problem, Reason},
     plan,
     sync::worklist::Worklist,
@@ -26,6 +27,7 @@ const MOVE_RETRY: Duration = Duration::from_secs(5);
 pub struct SecondGroup {
     pub group: Arc<GroupInfo>,
     pub access: Access,
+    pub backend: Option<BackendName>,
     pub task: SecondGroupTask,
 }
 
@@ -59,7 +61,7 @@ impl Resolver<'_> {
     }
 
     pub(super) fn as_second_group(&self, group: Arc<GroupInfo>, task: SecondGroupTask) -> SecondGroup {
-        SecondGroup { access: self.access_to(&group.arn), group, task }
+        SecondGroup { access: self.access_to(&group.arn), backend: self.backend_of(&group.arn), group, task }
     }
 
     /// Takes `group` as the second one, unless something keeps the binding out of it.
@@ -115,7 +117,7 @@ impl Resolver<'_> {
     fn occupied(&self, group: &GroupInfo) -> Option<Problem> {
         let key = (self.occupant_of)(&group.arn).filter(|key| *key != self.tracked.key)?;
         let occupant = self.cx.index.binding(&key)?;
-        if (occupant.shared && self.binding.shared) || !occupant.group.as_ref()?.matches(&group.arn) {
+        if (occupant.shared && self.binding.shared) || !occupant.names(&group.arn) {
             return None;
         }
         Some(group_in_use(&key))

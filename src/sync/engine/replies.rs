@@ -9,7 +9,7 @@ use crate::{
     },
     model::{Access, Arn, ObjectKey, Uid},
     sync::{
-        binding::{Say, TaskOutcome},
+        binding::{Seat, TaskOutcome},
         catalog::Lookup,
         group::WriteFailure,
         kube,
@@ -46,8 +46,8 @@ impl Engine {
         }
         let is_write = matches!(job.call, Call::Write(..));
         // An invalid binding may have lost the role that its group is reached with.
-        let has_the_right_identity =
-            groups.get(arn).is_some_and(|group| group.seats(bindings).any(|it| it.say() == Say::Full));
+        let is_valid = |seat: Seat| seat.tracked.assignment.frozen.is_none();
+        let has_the_right_identity = groups.get(arn).is_some_and(|group| group.seats(bindings).any(is_valid));
         match result {
             Ok(_) if is_write => groups.write_succeeded(job, lbc, cx, out),
             Ok(Reply::Members(members)) => {

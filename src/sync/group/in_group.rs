@@ -57,9 +57,7 @@ impl<'a> BindingInGroup<'a> {
 
     /// Whether it claims the group that its spec names, and has no other.
     pub fn is_settled_in_its_group(&self) -> bool {
-        let is_named =
-            self.binding.group.as_ref().zip(self.tracked.arn()).is_some_and(|(named, arn)| named.matches(arn));
-        is_named && self.second_group.is_none()
+        self.tracked.arn().is_some_and(|arn| self.binding.names(arn)) && self.second_group.is_none()
     }
 
     /// The binding that keeps this one from the group that it names.

@@ -30,7 +30,9 @@ impl BindingInGroup<'_> {
     /// Whether a deleted binding has left no target behind that tgsync could still remove.
     pub fn has_cleaned_up(&self) -> bool {
         let assignment = &self.tracked.assignment;
-        if self.second_group.is_some_and(|group| self.say_in(group) == Say::Full) {
+        // Of a refused binding, no second group is ever emptied.
+        let is_awaited = |group: &Group| self.say_in(group) != Say::None && !assignment.is_forbidden();
+        if self.second_group.is_some_and(is_awaited) {
             return false;
         }
         if assignment.unresolved.as_ref().is_some_and(|problem| problem.reason == Reason::TargetGroupNotFound) {

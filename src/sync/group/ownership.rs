@@ -108,7 +108,10 @@ impl Group {
         } else {
             staying.next().filter(|claimant| claimant.can_take_whole())
         };
-        let owner = heir.unwrap_or(oldest);
+        // A binding that never had the group must not keep another from taking its targets out.
+        let is_a_bystander = oldest.seat.say() == Say::None && !oldest.seat.tracked.assignment.has_held_claim;
+        let leaver = claimants.iter().find(|it| is_a_bystander && it.seat.is_second() && it.seat.is_leaving());
+        let owner = heir.or(leaver).unwrap_or(oldest);
 
         let key = owner.key().clone();
         let ownership =

@@ -33,8 +33,7 @@ impl Group {
             is_full: self.term.refusals.is_full(),
             has_made_room: self.term.refusals.has_made_room(),
             has_lost_its_record: self.served_without_a_record(owner, cx).is_some(),
-            adopts: cx.config.sync.foreign_targets == ForeignTargets::Remove
-                || seats.iter().any(|seat| cx.index.binding(&seat.tracked.key).is_some_and(|binding| binding.adopts)),
+            adopts: seats.iter().any(|seat| adopts(*seat, cx)),
         };
         self.is_first_contact = !circumstances.adopts && self.meets_only_strangers(owner, &seats, cx);
         self.stays = plan::stays(&unwanted, circumstances);
@@ -105,10 +104,10 @@ impl Group {
     }
 
     /// Indexes into `seats`. In a shared group, a target is for those to decide about whose Service selects it,
-    /// or else whose ledger lists it.
+    /// or else whose ledger lists it or is yet to be read.
     fn speakers_for(&self, target: &Target, seats: &[Seat], cx: &Context) -> Vec<usize> {
         let those = |test: &dyn Fn(Seat) -> bool| (0..seats.len()).filter(|index| test(seats[*index])).collect();
-        let lists_it = |seat: Seat| seat.tracked.term.ledger.as_ref().is_some_and(|it| it.targets.contains(target));
+        let lists_it = |seat: Seat| seat.tracked.term.ledger.as_ref().is_none_or(|it| it.targets.contains(target));
         let choices: [Vec<usize>; 2] = [those(&|seat| is_selected(target, seat, cx)), those(&lists_it)];
         choices.into_iter().find(|chosen| self.is_shared && !chosen.is_empty()).unwrap_or_else(|| those(&|_| true))
     }
@@ -132,6 +131,13 @@ fn lists_a_replacement(seat: Seat, cx: &Context) -> bool {
     let desired = seat.desired();
     let awaits_readiness = cx.config.brake.enabled && !desired.unready.is_empty();
     !desired.targets.is_empty() || !desired.awaited.is_empty() || !desired.portless.is_empty() || awaits_readiness
+}
+
+/// Adoption is meant for the group that the binding names, and not for one that it named by mistake.
+fn adopts(seat: Seat, cx: &Context) -> bool {
+    let is_told_to = cx.config.sync.foreign_targets == ForeignTargets::Remove
+        || cx.index.binding(&seat.tracked.key).is_some_and(|binding| binding.adopts);
+    is_told_to && !(seat.is_second() && seat.is_leaving())
 }
 
 fn is_selected(target: &Target, seat: Seat, cx: &Context) -> bool {

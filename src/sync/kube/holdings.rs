@@ -15,13 +15,14 @@ const LONGEST_LIST: usize = 1000;
 /// `listed` are the members that `status.targets` will have.
 pub fn of(subject: BindingInGroup, listed: &[Target]) -> Option<Box<Holdings>> {
     let assignment = &subject.tracked.assignment;
-    let second_group = assignment.second_group.as_ref().map(|second_group| {
-        let there =
-            GroupHoldings { role: role_of(&second_group.access), ..in_group(subject, subject.second_group, &[]) };
-        Box::new(SecondGroup { target_group: second_group.group.clone(), there })
+    let second_group = assignment.second_group.as_ref().map(|second| {
+        let (backend, role) = (second.backend.clone(), role_of(&second.access));
+        let there = GroupHoldings { backend, role, ..in_group(subject, subject.second_group, &[]) };
+        Box::new(SecondGroup { target_group: second.group.clone(), there })
     });
-    let here = GroupHoldings { role: role_of(&assignment.access), ..in_group(subject, subject.group, listed) };
-    let holdings = Holdings { here, backend: assignment.backend.clone(), second_group };
+    let (backend, role) = (assignment.backend.clone(), role_of(&assignment.access));
+    let here = GroupHoldings { backend, role, ..in_group(subject, subject.group, listed) };
+    let holdings = Holdings { here, second_group };
     (holdings != Holdings::default()).then(|| Box::new(holdings))
 }
 

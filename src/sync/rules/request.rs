@@ -101,7 +101,7 @@ fn target_group(seat: Seat) -> Option<TargetGroup> {
 
 /// Whether it may have targets in a group that its spec does not name.
 fn is_moving(subject: BindingInGroup) -> bool {
-    subject.binding.group.as_ref().is_some_and(|named| subject.tracked.arns().any(|arn| !named.matches(arn)))
+    subject.binding.group.is_some() && subject.tracked.arns().any(|arn| !subject.binding.names(arn))
 }
 
 fn awaits_tags(subject: BindingInGroup) -> bool {
