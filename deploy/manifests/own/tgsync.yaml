@@ -199,8 +199,8 @@ spec:
                 format: int64
                 type: integer
               targets:
-                description: The group's members. Absent means unknown, which is not
-                  the same as empty.
+                description: The group's members that are the binding's own. Absent
+                  means unknown, which is not the same as empty.
                 items:
                   type: string
                 type: array

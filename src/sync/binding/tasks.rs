@@ -95,6 +95,8 @@ pub struct RecordWrites {
     pub maybe_deleted: bool,
     /// A reply has shown the stored record, so a lagging watch hides nothing that the last leader wrote.
     pub was_seen: bool,
+    /// When the last reply came.
+    pub answered_at: Option<Instant>,
     /// The version that the last reply showed.
     version: Version,
 }
@@ -105,7 +107,8 @@ impl RecordWrites {
         self.in_doubt |= version < self.version;
     }
 
-    fn ended(&mut self, outcome: &TaskOutcome) {
+    fn ended(&mut self, outcome: &TaskOutcome, now: Instant) {
+        self.answered_at = Some(now);
         match outcome {
             TaskOutcome::Done | TaskOutcome::HalfDone => {
                 self.in_doubt = self.maybe_deleted;
@@ -169,7 +172,7 @@ impl Bindings {
         match task {
             KubeTask::Finalizer | KubeTask::Binding | KubeTask::Snapshot => tracked.term.confirmed |= is_done,
             KubeTask::Ledger => tracked.time_ledger_recheck(outcome, cx),
-            KubeTask::Record => tracked.term.record.ended(outcome),
+            KubeTask::Record => tracked.term.record.ended(outcome, cx.now),
             KubeTask::Checkpoint => tracked.checkpoint_emptied = is_done,
             KubeTask::Status | KubeTask::Event => {}
         }

@@ -60,7 +60,7 @@ rateLimits:
   tagging: {perSecond: 5, burst: 5}
   # For each EC2 Describe action.
   ec2Reads: {perSecond: 20, burst: 90}
-  # For each of the two actions that change security group rules.
+  # For each action that changes security group rules.
   ec2Writes: {perSecond: 5, burst: 45}
   # The part of each burst that gate polls, first reads, audits and listings leave for changes.
   reservePercent: 25

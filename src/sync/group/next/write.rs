@@ -87,9 +87,10 @@ impl CallPlanner<'_> {
         if targets.iter().any(is_confirmed) {
             targets.retain(is_confirmed);
         }
-        // The same goes for what the record has announced.
+        // The same goes for what the record has announced, if more came while that was being written.
         let is_announced = |target: &Target| self.is_announced(operation, target);
-        if targets.iter().any(is_announced) {
+        let is_outrun = |target: &Target| !is_announced(target) && self.came_before_the_records_reply(target);
+        if targets.iter().any(is_announced) && targets.iter().any(is_outrun) {
             targets.retain(is_announced);
         }
         let mut most = refusals.batch_limit(operation, &targets, cx.now).ok_or(HoldReason::Backoff)?;
@@ -183,6 +184,13 @@ impl CallPlanner<'_> {
         // A write of the record that is under way, or of unknown fate, could be the one that closes it.
         let may_close = owner.term.record.in_doubt || owner.attempts.is_running(KubeTask::Record);
         is_shown && !may_close
+    }
+
+    fn came_before_the_records_reply(&self, target: &Target) -> bool {
+        let owner = self.group.ownership.owner().and_then(|owner| self.bindings.get(owner));
+        let answered_at = owner.and_then(|owner| owner.term.record.answered_at);
+        let since = self.group.diff.pending(Operation::Register).get(target);
+        since.zip(answered_at).is_some_and(|(since, answered_at)| *since <= answered_at)
     }
 
     /// Whether the next leader would know the target as ours. In a shared group the ledgers see to that.
