@@ -140,6 +140,7 @@ impl Estate {
     async fn hand_over(&self, leader: Daemon, name: &str, binary: Option<PathBuf>) -> Result<Daemon> {
         leader.wait_settled().await?;
         let (mark, written) = (self.bed.aws.journal_len(), self.kubernetes_writes()?);
+        assert!(!written.is_empty(), "the audit log shows no write at all");
         let next = self.replica(name, binary).await?;
         leader.terminate()?;
         next.wait_leader().await?;
