@@ -36,6 +36,8 @@ fn open(json: &Value) -> Option<Box<Record>> {
 fn what_any_version_stored_opens_whole() {
     for stored in fixtures("TargetGroupSync") {
         assert_eq!(json!(open(&stored)), json!({"spec": stored["spec"], "status": stored["status"]}));
+        let holdings = stored["metadata"]["annotations"]["tgsync.dev/holdings"].as_str().unwrap_or("null");
+        assert_eq!(json!(open(&stored).unwrap().holdings), serde_json::from_str::<Value>(holdings).unwrap());
     }
     for stored in fixtures("ConfigMap") {
         let ledger = parse::<Ledger>(&stored).1;
@@ -68,7 +70,9 @@ fn a_damaged_record_is_unknown_or_reads_back() {
             return false;
         };
         assert_eq!(record.spec.format, FORMAT);
-        assert_eq!(open(&json!({"metadata": {}, "spec": record.spec, "status": record.status})), Some(record));
+        let holdings = record.holdings.as_ref().map(|holdings| json!(holdings).to_string());
+        let metadata = json!({"creationTimestamp": record.stored_at, "annotations": {"tgsync.dev/holdings": holdings}});
+        assert_eq!(open(&json!({"metadata": metadata, "spec": record.spec, "status": record.status})), Some(record));
         true
     });
 }
