@@ -154,7 +154,7 @@ async fn adopted_targets_go_once_a_wanted_one_is_healthy_and_an_unclear_annotati
     }
     let replace = async |app: &App| {
         assert!(wait_reason(&bed, app, "LastWorkingTargets").await?.contains("10.200.0.2:8080"));
-        assert_eq!(bed.aws.members(app.arn()), with(app, &theirs(2)));
+        wait_members(&bed, app.arn(), with(app, &theirs(2))).await?;
         set_health(&bed, app.arn(), app.wanted(), Health::Healthy);
         app.wait_in_sync().await
     };

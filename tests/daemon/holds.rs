@@ -39,7 +39,7 @@ async fn blue_pods_stay_through_restarts_while_they_live_until_a_green_one_is_he
     let message = wait_reason(&bed, &app, "LastWorkingTargets").await?;
     assert!(blue.iter().all(|pod| message.contains(&pod.ip)), "{message}");
     assert_eq!(wait_event(&app, "LastWorkingTargets").await?.message, Some(message));
-    assert_eq!(bed.aws.members(app.arn()), targets(&[&blue[..], &green].concat()));
+    wait_members(&bed, app.arn(), targets(&[&blue[..], &green].concat())).await?;
     let (_, explained) = first.get("/v1/bindings/shop/web").await?;
     assert_eq!(explained.matches("kept until a wanted target is healthy").count(), 3, "{explained}");
     assert!(explained.contains(r#""state":"pending""#), "{explained}");
