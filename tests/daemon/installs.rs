@@ -7,12 +7,12 @@ use kube::{
     Api,
     api::{Patch, PatchParams},
 };
-use testbed::aws::InterfaceSpec;
 use tokio::task::JoinSet;
 
 use crate::{
     beside::{wait_metric, written_kinds},
     commands::{Shell, assert_has, with_leases_of},
+    rule_support::simple_node,
     support::*,
 };
 
@@ -83,13 +83,7 @@ async fn the_newcomer_leaves_the_bindings_alone_and_says_who_has_them() -> Resul
 #[tokio::test]
 async fn the_newcomer_revokes_no_rule_of_a_binding_that_the_first_is_still_emptying() -> Result<()> {
     let bed = bed().await?;
-    let nodes = bed.aws.create_security_group("nodes", &[("kubernetes.io/cluster/test", "owned")]);
-    bed.aws.create_interface(InterfaceSpec {
-        instance: Some(("i-0123456789abcdef0".into(), 0)),
-        addresses: vec!["10.0.0.1".into()],
-        prefixes: vec!["10.64.0.0/16".into()],
-        security_groups: vec![nodes.clone()],
-    });
+    let (nodes, _) = simple_node(&bed);
     let app = unbound(&bed, "web", 1).await?;
     let ingress = json!([{"from": [{"ipBlock": {"cidr": "10.1.0.0/16"}}], "ports": [{"port": 80}]}]);
     app.bind_with(json!({"targetGroupARN": app.arn(), "networking": {"ingress": ingress}})).await?;

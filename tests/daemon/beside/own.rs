@@ -1,12 +1,13 @@
 //! Mode `own` behaves as `assist` for as long as LBC runs.
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use testbed::{Port, aws::InterfaceSpec};
+use testbed::Port;
 
 use super::*;
 use crate::{
     admission::{certify, gates_of_a_new_pod, label_namespace},
     commands::{Shell, assert_has, with_leases_of, write_lease},
+    rule_support::simple_node,
 };
 
 const YIELDING: &str = "tgsync_yielding_to_lbc";
@@ -141,13 +142,7 @@ async fn a_write_that_is_in_flight_when_lbc_comes_back_is_not_lost_sight_of() ->
 #[tokio::test]
 async fn security_group_rules_are_lbcs_while_it_runs() -> Result<()> {
     let bed = bed().await?;
-    let nodes = bed.aws.create_security_group("nodes", &[("kubernetes.io/cluster/test", "owned")]);
-    bed.aws.create_interface(InterfaceSpec {
-        instance: Some(("i-0123456789abcdef0".into(), 0)),
-        addresses: vec!["10.0.0.1".into()],
-        prefixes: vec!["10.64.0.0/16".into()],
-        security_groups: vec![nodes.clone()],
-    });
+    let (nodes, _) = simple_node(&bed);
     let ports = || bed.aws.rules(&nodes).iter().map(|rule| rule.from).collect::<Vec<_>>();
     let app = app(&bed, "web", 1).await?;
     let open = async |port: u16| {
