@@ -19,6 +19,9 @@ pub struct Holdings {
     pub here: GroupHoldings,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub second_group: Option<Box<SecondGroup>>,
+    /// Its targets rest on security-group rules.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_rules: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

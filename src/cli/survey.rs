@@ -126,7 +126,7 @@ impl Survey {
         if !binding.deleting
             && view.second_group.is_none()
             && let (Some(named), Some(current)) = (&binding.group, &view.target_group)
-            && !named.matches(current)
+            && !binding.names(current)
         {
             return Some(format!("it is moving to {}, and only the old group is shown", named.as_str()));
         }

@@ -22,7 +22,7 @@ use crate::{
 
 /// A failover or a rolling update leaves a Lease unrenewed for far less than this.
 const GONE_AFTER: Duration = Duration::from_secs(20);
-/// A holder that is alive has put its deleted Lease back by then.
+/// An install that is at work has claimed its released Lease, or put its deleted one back, by then.
 const PUT_BACK_WITHIN: Duration = Duration::from_secs(5);
 
 /// Another install that is at work.
@@ -95,7 +95,10 @@ impl Census {
 }
 
 fn patience(lease: &Lease) -> Duration {
-    GONE_AFTER.max(lease.believed_duration().unwrap_or_default() * 3)
+    match lease.holder {
+        Some(_) => GONE_AFTER.max(lease.believed_duration().unwrap_or_default() * 3),
+        None => PUT_BACK_WITHIN,
+    }
 }
 
 /// Whether the wall clock shows its install to be gone. If that clock is wrong, the next renewal says so.
@@ -174,7 +177,7 @@ impl Register {
         });
         if entry.pulse != pulse {
             entry.pulse = pulse;
-            entry.gone_at = entry.gone_at.max(Some(now.mono + patience(lease)));
+            entry.gone_at = Some(now.mono + patience(lease));
         }
         if let Some(holder) = &lease.holder {
             entry.holders.add(holder);
@@ -343,12 +346,21 @@ mod tests {
     }
 
     #[test]
+    fn an_install_whose_last_replica_has_released_the_lease_is_gone_in_seconds() {
+        let now = Now::read();
+        let mut register = Register::new(LeaseTrust::default(), key("own"));
+        register.on(Event::Applied(key("other"), lease(now, 9)), now);
+        register.on(Event::Applied(key("other"), Lease { holder: None, ..lease(now, 9) }), now);
+        assert_eq!([4, 5].map(|seconds| register.census(now.mono + SECOND * seconds).others().len()), [1, 0]);
+    }
+
+    #[test]
     fn an_install_is_gone_only_after_a_silence_that_was_watched() {
         let now = Now::read();
         let at = |seconds| Now { mono: now.mono + SECOND * seconds, ..now };
         let mut register = Register::new(LeaseTrust::default(), key("own"));
         register.on(Event::Applied(key("other"), lease(now, 9)), now);
-        register.on(Event::Applied(key("other"), Lease { holder: None, ..lease(now, 9) }), at(5));
+        register.on(Event::Applied(key("other"), Lease { holder: Some("b".into()), ..lease(now, 9) }), at(5));
         assert_eq!(seniors(&register.census(at(24).mono)), ["other"]);
         register.on(Event::Failed, at(24));
         assert_eq!(seniors(&register.census(at(90).mono)), ["other"]);

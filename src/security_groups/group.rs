@@ -257,7 +257,7 @@ impl Group {
 
     /// The holders that existing rules should name and do not.
     pub fn missing_holders(&self) -> BTreeSet<(Rule, Holder)> {
-        let at_risk = self.wanted().into_iter().filter(|rule| self.existing.is_at_risk(rule));
+        let at_risk = self.wanted().into_iter().chain(self.stand_ins()).filter(|rule| self.existing.is_at_risk(rule));
         let mut missing: BTreeSet<_> = at_risk.map(|rule| (rule, self.existing.us())).collect();
         for (rule, holder) in &self.kept {
             let Some(marked) = self.existing.marked().get(rule) else { continue };
@@ -273,6 +273,13 @@ impl Group {
             }
         }
         missing
+    }
+
+    /// The wider rules that let in the traffic of bindings for whose own rules the group has no room.
+    fn stand_ins(&self) -> impl Iterator<Item = Rule> {
+        let without_room = self.needs.iter().filter(|(key, _)| self.refusal(key).is_some_and(Refusal::is_group_full));
+        let unmet = without_room.flat_map(|(_, needs)| &needs.rules).filter(|need| self.existing.lacks(need));
+        unmet.filter_map(|need| self.existing.marked().keys().find(|rule| rules::covers(rule, need)).cloned())
     }
 
     /// The targets left behind that hold rules of ours, with repeats.

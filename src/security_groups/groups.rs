@@ -91,9 +91,6 @@ impl Groups {
 
     /// A search has found a group in which an earlier leader may have left rules.
     pub fn group_found(&mut self, id: GroupId, existing: ExistingRules) {
-        if !existing.has_ours() || self.groups.contains_key(&id) {
-            return;
-        }
         let mut group = Group::new(self.restricted_rules);
         group.was_read(existing);
         self.to_revoke.add(&id);

@@ -12,7 +12,9 @@ use super::{
     hold,
     inbox::Inbox,
     kube_lists::{self, ListedBinding},
-    messages::TargetGroup,
+    leftovers::LeftoverSearch,
+    locator::Locator,
+    messages::{LeftBehind, TargetGroup},
     progress::Progress,
     rules::RuleSet,
     spec,
@@ -30,8 +32,8 @@ pub struct Keeper<'a> {
     pub inbox: &'a mut Inbox,
     pub bindings: &'a Bindings,
     pub groups: &'a mut Groups,
-    /// How far the search for the cluster's groups has come.
-    pub search: Progress,
+    pub search: &'a mut LeftoverSearch,
+    pub locator: &'a Locator,
 }
 
 pub enum Outcome {
@@ -40,24 +42,27 @@ pub enum Outcome {
 }
 
 impl Keeper<'_> {
-    pub async fn keep(mut self, key: &ObjectKey, left_in: &[TargetGroup]) -> Result<Outcome, RetryableError> {
-        let holders: Vec<Holder> = left_in.iter().map(holder).collect();
+    pub async fn keep(mut self, key: &ObjectKey, left_behind: &LeftBehind) -> Result<Outcome, RetryableError> {
+        let holders: Vec<Holder> = left_behind.groups.iter().map(holder).collect();
         if self.bindings.was_met_this_term(key) {
             let ids = self.groups.ids_of(key).cloned().collect();
             return self.keep_rules(ids, &holders, |group, rule| group.carries_traffic_of(key, rule)).await;
         }
         // Its rules are an earlier leader's, so all that could be its own are kept, in every group.
-        let fetched = kube_lists::binding_with_networking(self.kube, key).await;
+        let fetched = kube_lists::binding_with_rules(self.kube, key, left_behind.has_had_rules).await;
         let fetched =
             fetched.map_err(|error| RetryableError::temporary(format!("cannot read the binding: {error}")))?;
         let Some(binding) = fetched else { return Ok(Outcome::Kept) };
         self.inbox.networking_seen();
-        match &self.search {
+        if let Some(vpc) = &left_behind.vpc {
+            self.search.plan_for_kept_targets(vpc, self.locator.cluster_vpcs());
+        }
+        match self.search.progress() {
             Progress::Done => {
                 self.keep_rules(self.groups.ids(), &holders, |group, rule| may_need(&binding, group, rule)).await
             }
             Progress::Pending => Ok(Outcome::AwaitsSearch),
-            Progress::Failed(problem) => Err(RetryableError { problem: problem.clone(), pace: Pace::Quick }),
+            Progress::Failed(problem) => Err(RetryableError { problem, pace: Pace::Quick }),
         }
     }
 

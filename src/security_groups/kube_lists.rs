@@ -1,5 +1,7 @@
 //! Lists read straight from the API server, because the watches can lag and may cover only some namespaces.
 
+use std::{collections::BTreeSet, net::IpAddr};
+
 use kube::api::ListParams;
 use serde::Deserialize;
 use serde_json::Value;
@@ -17,7 +19,7 @@ use crate::{
 };
 
 const PAGE_SIZE: u32 = 500;
-/// How many nodes are read in the hope that one is an EC2 instance.
+/// How many nodes are read at once, in the hope that one of them answers the question.
 const NODE_SAMPLE: u32 = 50;
 
 /// A binding that may need rules.
@@ -35,6 +37,12 @@ struct RawBinding {
     metadata: BindingMeta,
     spec: Option<BindingSpec>,
     status: Option<BindingStatus>,
+}
+
+impl RawBinding {
+    fn networking(&self) -> Option<&Value> {
+        self.spec.as_ref()?.networking.as_ref()
+    }
 }
 
 #[derive(Deserialize)]
@@ -79,8 +87,9 @@ pub async fn bindings_with_networking(kube: &Requests) -> Result<Option<Vec<List
     let mut listed = Vec::new();
     while let Some(page) = pager.next_page().await? {
         for item in page.items {
-            if let Some(binding) = listed_binding(serde_json::from_str(item.get())?) {
-                listed.push(binding);
+            let binding: RawBinding = serde_json::from_str(item.get())?;
+            if binding.networking().is_some() {
+                listed.extend(listed_binding(binding));
             }
         }
     }
@@ -89,16 +98,21 @@ pub async fn bindings_with_networking(kube: &Requests) -> Result<Option<Vec<List
     Ok(if is_going { None } else { Some(listed) })
 }
 
-/// `None` if the binding is gone, or needs no rules.
-pub async fn binding_with_networking(kube: &Requests, key: &ObjectKey) -> Result<Option<ListedBinding>, Error> {
+/// `None` if the binding is gone, or needs no rules. One that `has_had_rules` may need some that its spec does not show.
+pub async fn binding_with_rules(
+    kube: &Requests,
+    key: &ObjectKey,
+    has_had_rules: bool,
+) -> Result<Option<ListedBinding>, Error> {
     let by_name = ListParams::default().fields(&format!("metadata.name={}", key.name));
     let mut pager = Pager::new(kube.client.clone(), &path(Kind::Binding, Some(&key.namespace)), by_name, kube.timeout);
     let Some(item) = pager.next_page().await?.and_then(|page| page.items.into_iter().next()) else { return Ok(None) };
-    Ok(listed_binding(serde_json::from_str(item.get())?))
+    let binding: RawBinding = serde_json::from_str(item.get())?;
+    Ok(if has_had_rules || binding.networking().is_some() { listed_binding(binding) } else { None })
 }
 
 /// The EC2 instance ids of the first few nodes.
-pub async fn some_node_instances(kube: &Requests) -> Result<Vec<String>, Error> {
+pub async fn some_node_instances(kube: &Requests) -> Result<Vec<Name>, Error> {
     let mut pager = all_namespaces(kube, Kind::Node, NODE_SAMPLE);
     let mut ids = Vec::new();
     if let Some(page) = pager.next_page().await? {
@@ -111,18 +125,40 @@ pub async fn some_node_instances(kube: &Requests) -> Result<Vec<String>, Error> 
     Ok(ids)
 }
 
+pub async fn has_a_node_among(kube: &Requests, instances: &BTreeSet<Name>) -> Result<bool, Error> {
+    let mut pager = all_namespaces(kube, Kind::Node, NODE_SAMPLE);
+    while let Some(page) = pager.next_page().await? {
+        for item in page.items {
+            if instance_id(serde_json::from_str(item.get())?).is_some_and(|id| instances.contains(&id)) {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}
+
+pub async fn has_a_pod_at(kube: &Requests, address: IpAddr) -> Result<bool, Error> {
+    let by_address = ListParams::default().fields(&format!("status.podIP={address}"));
+    let mut pager = Pager::new(kube.client.clone(), &path(Kind::Pod, None), by_address, kube.timeout);
+    Ok(pager.next_page().await?.is_some_and(|page| !page.items.is_empty()))
+}
+
 /// A page gets only the usual timeout, since every other request for rules waits meanwhile.
 fn all_namespaces(kube: &Requests, kind: Kind, page_size: u32) -> Pager {
     Pager::new(kube.client.clone(), &path(kind, None), ListParams::default().limit(page_size), kube.timeout)
 }
 
-fn instance_id(node: Node) -> Option<String> {
+fn instance_id(node: Node) -> Option<Name> {
     let provider = node.spec?.provider_id?;
-    provider.rsplit('/').next().filter(|id| is_id(id, "i-")).map(String::from)
+    provider.rsplit('/').next().filter(|id| is_id(id, "i-")).map(Name::from)
 }
 
-fn listed_binding(RawBinding { metadata, spec, status }: RawBinding) -> Option<ListedBinding> {
-    let networking = serde_json::from_value::<Networking>(spec?.networking?).ok();
+fn listed_binding(binding: RawBinding) -> Option<ListedBinding> {
+    let rules = match binding.networking() {
+        Some(networking) => Networking::deserialize(networking).ok().map(|it| it.ingress.unwrap_or_default()),
+        None => Some(Vec::new()),
+    };
+    let RawBinding { metadata, status, .. } = binding;
     let deleting = metadata.deletion_timestamp.is_some();
     let has_finalizer = metadata.finalizers.iter().any(|finalizer| finalizer == FINALIZER);
     // The finalizer goes only after the rules, so such a binding needs none.
@@ -137,7 +173,7 @@ fn listed_binding(RawBinding { metadata, spec, status }: RawBinding) -> Option<L
         deleting,
         // One without the finalizer has never been served.
         has_unfinished_edit: has_finalizer && spec_generation > last_in_order,
-        rules: networking.map(|networking| networking.ingress.unwrap_or_default()),
+        rules,
     })
 }
 

@@ -1,15 +1,23 @@
 //! Finds, once in a term, the groups in which an earlier leader may have left rules.
 //!
-//! A cluster of the same name in another VPC has the same tag, and writes the same name. So the search
-//! keeps to VPCs in which this cluster's own targets or nodes were found. A binding's `vpcID` is not enough.
+//! The search keeps to the VPCs of this cluster's targets or nodes, and leaves out the groups that only
+//! others use.
 
 use std::collections::BTreeSet;
 
 use tracing::warn;
 
 use super::{
-    error::RetryableError, existing::ExistingRules, gateway::Gateway, groups::Groups, kube_lists, locator::Locator,
-    progress::Progress, retry_queue::RetryQueue, settings::Settings,
+    error::RetryableError,
+    existing::ExistingRules,
+    gateway::Gateway,
+    groups::Groups,
+    kube_lists,
+    locator::Locator,
+    progress::Progress,
+    retry_queue::RetryQueue,
+    settings::Settings,
+    users::{self, Users},
 };
 use crate::{
     aws::ec2::Filter,
@@ -45,13 +53,20 @@ impl LeftoverSearch {
         }
     }
 
+    /// Queues a search of the VPC in which a binding leaves targets behind, if nothing else has shown the cluster's.
+    pub fn plan_for_kept_targets(&mut self, vpc: &Name, cluster_vpcs: &BTreeSet<Name>) {
+        if cluster_vpcs.is_empty() {
+            self.queue_once(Step::FindGroupsIn(vpc.clone()));
+        }
+    }
+
     /// Takes the steps that are due. The VPCs that it finds go to `locator`, and the groups to `groups`.
     pub async fn search(&mut self, gateway: &mut Gateway, kube: &Requests, locator: &mut Locator, groups: &mut Groups) {
         let due: Vec<_> = self.queue.due().collect();
         for step in due {
             let result = match &step {
                 Step::FindVpc => find_vpc(gateway, kube, locator).await,
-                Step::FindGroupsIn(vpc) => find_groups(gateway, vpc, groups).await,
+                Step::FindGroupsIn(vpc) => find_groups(gateway, kube, vpc, groups).await,
             };
             match result {
                 Ok(()) => self.queue.remove(&step),
@@ -84,9 +99,28 @@ impl LeftoverSearch {
 }
 
 /// Reads every group of the VPC, since one without the cluster's tag can have rules that name the cluster.
-async fn find_groups(gateway: &mut Gateway, vpc: &Name, groups: &mut Groups) -> Result<(), RetryableError> {
+async fn find_groups(
+    gateway: &mut Gateway,
+    kube: &Requests,
+    vpc: &Name,
+    groups: &mut Groups,
+) -> Result<(), RetryableError> {
     for group in gateway.groups(&[Filter::new("vpc-id", [vpc])]).await? {
-        groups.group_found(group.id.clone(), ExistingRules::new(gateway.cluster(), group));
+        let (id, existing) = (group.id.clone(), ExistingRules::new(gateway.cluster(), group));
+        if !existing.has_ours() || groups.get(&id).is_some() {
+            continue;
+        }
+        match users::of_group(gateway, kube, &id).await? {
+            Users::Nobody | Users::ThisCluster => groups.group_found(id, existing),
+            Users::Others => {
+                warn!(group = %id, "rules of this cluster's name stay, since only others use their security group");
+            }
+            Users::Unknown => warn!(
+                group = %id,
+                "rules of this cluster's name stay, since tgsync cannot tell who uses their security group: \
+                 allow ec2:DescribeNetworkInterfaces, and lists of all nodes and pods"
+            ),
+        }
     }
     Ok(())
 }

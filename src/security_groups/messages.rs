@@ -27,10 +27,27 @@ pub enum RuleRequest {
     Rules(RequiredAccess),
     /// The binding has networking, but what it needs cannot be worked out now.
     Unknown,
+    /// Networking was removed, but targets of the earlier spec are still registered and need its rules.
+    Earlier,
     /// Networking was removed or the binding is being deleted: revoke what only it needed, then reply.
     Withdrawn,
-    /// The binding leaves its targets behind in these groups: make its rules outlast it, then reply.
-    Keep(Vec<TargetGroup>),
+    /// The binding leaves its targets behind: make its rules outlast it, then reply.
+    Keep(LeftBehind),
+}
+
+impl RuleRequest {
+    pub fn gets_a_reply(&self) -> bool {
+        !matches!(self, Self::Unknown | Self::Earlier)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LeftBehind {
+    pub groups: Vec<TargetGroup>,
+    /// Where to look for the rules if no node or target shows the cluster's VPC, as on Fargate.
+    pub vpc: Option<Name>,
+    /// It is known to have had `networking`, whatever its spec says now.
+    pub has_had_rules: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

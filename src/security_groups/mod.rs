@@ -44,8 +44,9 @@ mod spec;
 mod task;
 #[cfg(test)]
 mod tests;
+mod users;
 mod worker;
 
-pub use messages::{EarlierRules, Host, RequiredAccess, RuleReply, RuleRequest, TargetGroup, Update};
+pub use messages::{EarlierRules, Host, LeftBehind, RequiredAccess, RuleReply, RuleRequest, TargetGroup, Update};
 pub use settings::Settings;
 pub use task::SecurityGroupTask;

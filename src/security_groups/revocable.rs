@@ -104,6 +104,12 @@ impl<'a> RevokeCheck<'a> {
                 claims.push((binding.key.clone(), Claim::Inherited));
             }
         }
+        // The list leaves out a binding whose `networking` is gone.
+        for key in self.inbox.bindings() {
+            if self.inbox.latest(key) == Some(&RuleRequest::Earlier) && !self.bindings.was_met_this_term(key) {
+                claims.push((key.clone(), Claim::Inherited));
+            }
+        }
         // A request can be newer than the list.
         for (key, request) in self.inbox.waiting() {
             if let RuleRequest::Rules(access) = request {

@@ -150,7 +150,7 @@ impl<'a> Worker<'a> {
                     self.replies.result_may_change(key);
                 }
                 Some(RuleRequest::Keep(_)) => self.to_keep.add(key),
-                Some(RuleRequest::Unknown) | None => {}
+                Some(RuleRequest::Unknown | RuleRequest::Earlier) | None => {}
             }
         }
     }
@@ -192,16 +192,17 @@ impl<'a> Worker<'a> {
         }
         let due: Vec<_> = self.to_keep.due().take(KEEPS_AT_ONCE).collect();
         for key in due {
-            let Some(RuleRequest::Keep(left_in)) = self.inbox.latest(&key).cloned() else { continue };
+            let Some(RuleRequest::Keep(left_behind)) = self.inbox.latest(&key).cloned() else { continue };
             let keeper = Keeper {
                 calls: GroupCalls::new(self.gateway, self.fence),
                 kube: self.kube,
                 inbox: self.inbox,
                 bindings: &self.bindings,
                 groups: &mut self.groups,
-                search: self.leftovers.progress(),
+                search: &mut self.leftovers,
+                locator: &self.locator,
             };
-            match keeper.keep(&key, &left_in).await {
+            match keeper.keep(&key, &left_behind).await {
                 Ok(Outcome::Kept) => self.to_keep.remove(&key),
                 Ok(Outcome::AwaitsSearch) => {}
                 Err(error) => self.to_keep.failed(&key, error),
@@ -249,7 +250,7 @@ impl<'a> Worker<'a> {
                     replies::withdrawal_progress(&key, self.inbox, &self.bindings, &self.groups, &self.leftovers)
                 }
                 RuleRequest::Keep(_) => self.to_keep.progress(&key),
-                RuleRequest::Unknown => continue,
+                RuleRequest::Unknown | RuleRequest::Earlier => continue,
             };
             let is_moving =
                 matches!(&received.request, RuleRequest::Rules(access) if access.earlier_rules == EarlierRules::Stay);

@@ -1,7 +1,7 @@
 //! The rules of targets that stay until their replacements work, and of bindings that must write nothing.
 
 use k8s_openapi::api::core::v1::Service;
-use testbed::PodRef;
+use testbed::{PodRef, aws::InterfaceSpec};
 
 use crate::{rule_support::*, support::*};
 
@@ -82,4 +82,57 @@ async fn a_restored_binding_changes_no_rule_from_first_to_last() -> Result<()> {
     daemon.wait_settled().await?;
     assert_eq!((rule_writes(&bed, 0), bed.aws.rules(&nodes)), (vec![], [].into()));
     Ok(())
+}
+
+#[tokio::test]
+async fn a_cluster_of_the_same_name_leaves_the_rules_of_hosts_that_are_not_its_own() -> Result<()> {
+    let bed = bed().await?;
+    let (nodes, _) = simple_node(&bed);
+    let idle = unbound(&bed, "idle", 1).await?;
+    let used_by = |name: &str, instance: Option<(&str, u32)>, address: &str| {
+        let group = bed.aws.create_security_group(name, &[(CLUSTER_TAG, "owned")]);
+        bed.aws.add_rule(&group, marked(BLOCK, 80, 80));
+        bed.aws.add_rule(&group, bare(BLOCK, 443, 443));
+        bed.aws.create_interface(InterfaceSpec {
+            instance: instance.map(|(id, device)| (id.into(), device)),
+            addresses: vec![address.into()],
+            prefixes: Vec::new(),
+            security_groups: vec![group.clone()],
+        });
+        group
+    };
+    let their_node = used_by("their-node", Some(("i-0fedcba9876543210", 0)), "10.0.9.1");
+    let their_pod = used_by("their-pod", None, "10.0.9.2");
+    let our_node = used_by("our-node", Some((INSTANCE, 1)), "10.0.0.2");
+    let our_pod = used_by("our-pod", None, &idle.pods()[0].ip);
+
+    let web = bound(&bed, "web", tcp(BLOCK, 90)).await?;
+    let _daemon = leader(&bed, "a").await?;
+    wait_rules(&bed, &nodes, &[marked(BLOCK, 90, 90)]).await?;
+    tokio::try_join!(wait_rules(&bed, &our_node, &[]), wait_rules(&bed, &our_pod, &[]))?;
+    delete(&web).await?;
+    assert_eq!([their_node, their_pod].map(|group| bed.aws.rules(&group).len()), [2, 2]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_move_that_drops_networking_keeps_the_old_groups_rules_across_a_restart() -> Result<()> {
+    let bed = bed_with_manual_health().await?;
+    let (nodes, _) = simple_node(&bed);
+    let (web, next) = (bound(&bed, "web", tcp(BLOCK, 80)).await?, unbound(&bed, "next", 0).await?);
+    let other = bound(&bed, "other", tcp("10.9.0.0/16", 9)).await?;
+    let first = leader(&bed, "a").await?;
+    tokio::try_join!(wait_observed(&web), wait_observed(&other))?;
+    set_health(&bed, web.arn(), web.wanted(), Health::Healthy);
+    stop(&first).await?;
+
+    edit_spec(&web, json!({"targetGroupARN": next.arn(), "networking": null})).await?;
+    let _second = bed.daemon("b", no_audit()).await?;
+    wait_members(&bed, next.arn(), web.wanted()).await?;
+    delete(&other).await?;
+    assert!(bed.aws.rules(&nodes).contains(&marked(BLOCK, 80, 80)));
+
+    set_health(&bed, next.arn(), web.wanted(), Health::Healthy);
+    wait_rules(&bed, &nodes, &[]).await?;
+    wait_observed(&web).await
 }

@@ -1,6 +1,8 @@
 //! The security-group rules of targets that a binding leaves behind.
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::{
+    api::core::v1::Node, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
 use kube::Api;
 use testbed::aws::Rule;
 
@@ -273,5 +275,29 @@ async fn a_deletion_in_a_move_keeps_the_rule_for_the_targets_of_both_groups() ->
     wait_members(&bed, next.arn(), web.wanted()).await?;
     delete(&web).await?;
     assert_eq!(bed.aws.rules(&nodes), [kept(&marked(BLOCK, 80, 80), &[&web, &next])].into());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_leader_finds_the_rules_to_keep_though_no_node_is_an_instance() -> Result<()> {
+    let bed = bed().await?;
+    let web = unbound(&bed, "web", 1).await?;
+    let group = bed.aws.create_security_group("fargate", &[]);
+    interface(&bed, None, &[&web.pods()[0].ip], &[&group]);
+    Api::<Node>::all(bed.cluster.client()).delete_collection(&Default::default(), &Default::default()).await?;
+    let node = json!({"metadata": {"name": "fargate"}, "spec": {"providerID": "aws:///us-east-1a/0a1b/fargate-ip"}});
+    Api::<Node>::all(bed.cluster.client()).create(&Default::default(), &serde_json::from_value(node)?).await?;
+    bind(&web, tcp(BLOCK, 80)).await?;
+    keep_targets(&web).await?;
+    let first = leader(&bed, "a").await?;
+    wait_observed(&web).await?;
+    stop(&first).await?;
+
+    // The edit hides from the next leader that there are rules at all.
+    edit(&web, Value::Null).await?;
+    delete_binding(&web).await?;
+    let _second = bed.daemon("b", no_audit()).await?;
+    wait_binding_gone(&web).await?;
+    assert_eq!(bed.aws.rules(&group), [kept(&marked(BLOCK, 80, 80), &[&web])].into());
     Ok(())
 }

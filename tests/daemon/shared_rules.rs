@@ -17,7 +17,11 @@ struct Pair {
 
 impl Pair {
     async fn start(tags: &[&str]) -> Result<Self> {
-        let (test, other) = tokio::try_join!(bed(), bed())?;
+        Self::start_with(Settings::default(), tags).await
+    }
+
+    async fn start_with(aws: Settings, tags: &[&str]) -> Result<Self> {
+        let (test, other) = tokio::try_join!(bed_with(aws), bed())?;
         let tags: Vec<_> = tags.iter().map(|tag| (*tag, "shared")).collect();
         let nodes = test.aws.create_security_group("nodes", &tags);
         interface(&test, Some(0), &["10.0.0.1", POD_PREFIX], &[&nodes]);
@@ -193,4 +197,22 @@ async fn bare_rules_are_never_rewritten_and_go_only_from_a_group_that_is_this_cl
     assert_eq!([alone, both, untagged, visited].map(|it| bed.aws.rules(&it).len()), [0, 1, 1, 2]);
     assert!(bed.aws.journal().iter().all(|call| call.action != UPDATE));
     until("the log names what stays", async || daemon.log().contains("names no cluster")).await
+}
+
+#[tokio::test]
+async fn a_range_stays_for_a_cluster_that_finds_no_room_for_a_rule_of_its_own() -> Result<()> {
+    let pair = Pair::start_with(Settings { rules_per_security_group: 1, ..Settings::default() }, &[]).await?;
+    let (bed, balancer, range) = (&pair.test, &pair.balancer, marked(&pair.balancer, 80, 90));
+    let ours = bound(bed, "web", networking(balancer, json!([{"port": 80}, {"port": 90}]))).await?;
+    let _daemon = leader(bed, "a").await?;
+    pair.wait_rules(std::slice::from_ref(&range)).await?;
+    let theirs = pair.bound_in_other("middle", tcp(balancer, 85)).await?;
+    let _other = pair.other_leader().await?;
+    pair.wait_rules(&[held(range.clone(), "other+test")]).await?;
+
+    delete(&ours).await?;
+    assert_eq!(bed.aws.rules(&pair.nodes), [held(range, "other")].into());
+    delete(&theirs).await?;
+    assert_eq!(bed.aws.rules(&pair.nodes), [].into());
+    Ok(())
 }

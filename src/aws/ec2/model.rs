@@ -70,6 +70,8 @@ pub struct SecurityGroup {
 pub struct Interface {
     pub id: Name,
     pub vpc: Option<Name>,
+    /// The instance that it is attached to. An instance's own list of interfaces leaves this out.
+    pub instance: Option<Name>,
     /// The device index and the network card, if it is attached.
     pub slot: Option<(u32, u32)>,
     pub addresses: Vec<IpAddr>,

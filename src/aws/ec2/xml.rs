@@ -54,7 +54,7 @@ element!(RawInterface {
     ipv6_prefix_set: Set<Address>,
     group_set: Set<Peer>,
 });
-element!(Attachment { device_index: String, network_card_index: String });
+element!(Attachment { instance_id: String, device_index: String, network_card_index: String });
 element!(Address {
     #[serde(alias = "privateIpAddress", alias = "ipv6Address", alias = "ipv4Prefix", alias = "ipv6Prefix")]
     text: String,
@@ -116,9 +116,11 @@ fn interface(raw: RawInterface) -> Interface {
     addresses.sort_unstable();
     addresses.dedup();
     let card = raw.attachment.network_card_index.parse().unwrap_or(0);
+    let optional = |id: &str| (!id.is_empty()).then(|| id.into());
     Interface {
         id: raw.network_interface_id.as_str().into(),
-        vpc: (!raw.vpc_id.is_empty()).then(|| raw.vpc_id.as_str().into()),
+        vpc: optional(&raw.vpc_id),
+        instance: optional(&raw.attachment.instance_id),
         slot: raw.attachment.device_index.parse().ok().map(|device| (device, card)),
         addresses,
         prefixes: texts(raw.ipv4_prefix_set, raw.ipv6_prefix_set).filter_map(|text| text.parse().ok()).collect(),

@@ -193,7 +193,7 @@ fn complete(binding: &Binding, record: Option<&Record>) -> Step {
         Err(problem) => return Step::todo(&*problem.message),
     };
     let recorded = record.and_then(|record| record.spec.target_group.as_deref());
-    let group = recorded.filter(|group| binding.group.as_ref().is_some_and(|named| named.matches(&group.arn)));
+    let group = recorded.filter(|group| binding.names(&group.arn));
     // The fields cannot be changed once set, so they are never taken from a group that does not fit the others.
     let fitting = group.filter(|group| plan::check_group(binding, group).is_ok());
     let kind = fitting.map(|it| it.target_type).filter(|it| matches!(it, TargetType::Ip | TargetType::Instance));
@@ -232,9 +232,9 @@ fn complete(binding: &Binding, record: Option<&Record>) -> Step {
 /// Only the record knows of the targets in a group that the spec no longer names.
 fn unfinished_move(binding: &Binding, record: &Record) -> Option<String> {
     let old = &record.spec.target_group.as_ref()?.arn;
-    let named = binding.group.as_ref()?;
+    let is_moving = binding.group.is_some() && !binding.names(old);
     let has_targets = record.status.targets.as_ref().is_some_and(|it| !it.is_empty()) || record.status.intent.is_some();
-    (has_targets && !named.matches(old) && !binding.keeps_targets && !record.spec.assisted).then(|| {
+    (has_targets && is_moving && !binding.keeps_targets && !record.spec.assisted).then(|| {
         format!("its move to another group is unfinished: deregister its targets from {old}, then delete its record")
     })
 }

@@ -6,7 +6,10 @@ use crate::{
         record::Record,
     },
     model::{Access, Operation, Target},
-    sync::group::{BindingInGroup, Group},
+    sync::{
+        group::{BindingInGroup, Group},
+        rules,
+    },
 };
 
 /// A longer list is cut, since an object's annotations may not exceed 256 KiB.
@@ -22,7 +25,7 @@ pub fn of(subject: BindingInGroup, listed: &[Target]) -> Option<Box<Holdings>> {
     });
     let (backend, role) = (assignment.backend.clone(), role_of(&assignment.access));
     let here = GroupHoldings { backend, role, ..in_group(subject, subject.group, listed) };
-    let holdings = Holdings { here, second_group };
+    let holdings = Holdings { here, second_group, has_rules: rules::has_rules(subject) };
     (holdings != Holdings::default()).then(|| Box::new(holdings))
 }
 

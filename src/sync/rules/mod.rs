@@ -5,6 +5,7 @@ mod request;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use request::has_rules;
 use request::{is_provisional, request};
 
 use super::{context::Context, group::BindingInGroup, outbox::Outbox, worklist::Worklist};
@@ -40,14 +41,14 @@ impl RuleRequests {
     }
 
     pub fn awaits_reply(&self, key: &ObjectKey) -> bool {
-        self.statuses.get(key).is_some_and(|status| status.request != RuleRequest::Unknown && !status.answered)
+        self.statuses.get(key).is_some_and(|status| status.request.gets_a_reply() && !status.answered)
     }
 
     /// Whether nothing that was asked for the binding is open or has failed.
     pub fn are_settled(&self, key: &ObjectKey) -> bool {
         !self.awaits_reply(key)
             && !self.provisional.contains(key)
-            && self.statuses.get(key).is_none_or(|it| it.request == RuleRequest::Unknown || it.problem.is_none())
+            && self.statuses.get(key).is_none_or(|it| !it.request.gets_a_reply() || it.problem.is_none())
     }
 
     /// Whether no rule rests on the binding any more: each is revoked, or held by the targets that it leaves behind.
@@ -83,7 +84,7 @@ impl RuleRequests {
         }
         let problem = match request {
             RuleRequest::Rules(_) => earlier.and_then(|earlier| earlier.problem.clone()),
-            RuleRequest::Unknown | RuleRequest::Withdrawn | RuleRequest::Keep(_) => None,
+            RuleRequest::Unknown | RuleRequest::Earlier | RuleRequest::Withdrawn | RuleRequest::Keep(_) => None,
         };
         self.revision += 1;
         let revision = self.revision;

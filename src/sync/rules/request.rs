@@ -3,8 +3,8 @@
 use super::access::required_access;
 use crate::{
     aws::Topic,
-    model::{Operation, Reason},
-    security_groups::{EarlierRules, RuleRequest, TargetGroup},
+    model::{Name, Operation, Reason},
+    security_groups::{EarlierRules, LeftBehind, RuleRequest, TargetGroup},
     sync::{
         binding::{Seat, SecondGroupTask},
         group::BindingInGroup,
@@ -16,22 +16,26 @@ pub fn request(subject: BindingInGroup, earlier: Option<&RuleRequest>) -> Option
     let spec = subject.binding.spec.as_ref().ok();
     let ingress = spec.and_then(|spec| spec.ingress.as_ref());
     let is_without_networking = spec.is_some() && ingress.is_none();
-    let left_in = groups_left_with_targets(subject);
-    if !left_in.is_empty() && (earlier.is_some() || !is_without_networking) {
-        return Some(RuleRequest::Keep(left_in));
+    let has_had_rules = earlier.is_some_and(|it| !matches!(it, RuleRequest::Keep(left) if !left.has_had_rules))
+        || is_recorded_with_rules(subject);
+    let groups = groups_left_with_targets(subject);
+    if !groups.is_empty() && (has_had_rules || !is_without_networking) {
+        let vpc = subject.tracked.assignment.claim.as_ref().and_then(|group| group.vpc_id.as_deref()).map(Name::from);
+        return Some(RuleRequest::Keep(LeftBehind { groups, vpc, has_had_rules }));
     }
-    if earlier.is_none() && (ingress.is_none() || may_be_a_copy(subject)) {
+    let may_have_rules = ingress.is_some() || has_had_rules;
+    if earlier.is_none() && (!may_have_rules || may_be_a_copy(subject)) {
         return None;
     }
     // Its rules stay for as long as its targets do.
-    if subject.binding.deleting {
-        return Some(if subject.has_cleaned_up() { RuleRequest::Withdrawn } else { RuleRequest::Unknown });
+    if subject.binding.deleting && subject.has_cleaned_up() {
+        return Some(RuleRequest::Withdrawn);
     }
     if is_without_networking {
-        return Some(match earlier_rules(subject) {
-            EarlierRules::Stay => RuleRequest::Unknown,
-            EarlierRules::Go => RuleRequest::Withdrawn,
-        });
+        return Some(if may_have_earlier_targets(subject) { RuleRequest::Earlier } else { RuleRequest::Withdrawn });
+    }
+    if subject.binding.deleting {
+        return Some(RuleRequest::Unknown);
     }
     let group = subject.managed_group().or(subject.filled_group());
     let (Some(ingress), Some(group)) = (ingress, group) else { return Some(RuleRequest::Unknown) };
@@ -60,11 +64,29 @@ pub fn request(subject: BindingInGroup, earlier: Option<&RuleRequest>) -> Option
     Some(RuleRequest::Rules(access))
 }
 
+/// Whether the binding's targets rest on rules, which its record must tell the next leader.
+pub fn has_rules(subject: BindingInGroup) -> bool {
+    match &subject.binding.spec {
+        Ok(spec) => spec.ingress.is_some() || (is_recorded_with_rules(subject) && may_have_earlier_targets(subject)),
+        Err(_) => is_recorded_with_rules(subject),
+    }
+}
+
+fn is_recorded_with_rules(subject: BindingInGroup) -> bool {
+    subject.cx.own_record(subject.key).is_some_and(|record| record.holdings().has_rules)
+}
+
+fn may_have_earlier_targets(subject: BindingInGroup) -> bool {
+    let is_unread = subject.managed_group().is_some_and(|group| group.members.known().is_none());
+    subject.binding.deleting || is_unread || earlier_rules(subject) == EarlierRules::Stay
+}
+
 /// Such a binding's generation must not count as observed: that is how the next leader tells an unfinished edit.
 pub fn is_provisional(subject: BindingInGroup, request: &RuleRequest) -> bool {
     match request {
         RuleRequest::Rules(access) => access.earlier_rules == EarlierRules::Stay,
         RuleRequest::Unknown => earlier_rules(subject) == EarlierRules::Stay || awaits_tags(subject),
+        RuleRequest::Earlier => true,
         RuleRequest::Withdrawn | RuleRequest::Keep(_) => false,
     }
 }

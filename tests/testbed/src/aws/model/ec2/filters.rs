@@ -43,6 +43,7 @@ impl Resource for Interface {
             "vpc-id" => Box::new(|_| vec![VPC_ID.to_owned()]),
             "network-interface-id" => Box::new(|eni| vec![eni.id.clone()]),
             "attachment.instance-id" => Box::new(|eni| eni.instance.iter().map(|(id, _)| id.clone()).collect()),
+            "group-id" => Box::new(|eni| eni.security_groups.iter().map(|(id, _)| id.clone()).collect()),
             "addresses.private-ip-address" => addresses(true),
             "ipv6-addresses.ipv6-address" => addresses(false),
             _ => return None,
