@@ -15,7 +15,7 @@ use crate::{
     api::view::BindingState,
     aws::{self, ErrorKind},
     cluster::feeds::Kind,
-    leader::lbc::LbcLease,
+    leader::{Impairment, elector::News, lbc::LbcLease},
     model::Operation,
     plan::Cause,
     schedule::{Class, Lane},
@@ -49,6 +49,9 @@ pub struct Metrics {
     pending_targets: GaugeVec,
     terms: IntCounter,
     takeover: Gauge,
+    lease_duration: Gauge,
+    gave_way: IntCounterVec,
+    impaired: GaugeVec,
     lag: HistogramVec,
     queue_depth: GaugeVec,
     queue_oldest: GaugeVec,
@@ -144,6 +147,14 @@ impl Metrics {
                 "takeover_seconds",
                 "From the last leader's last sign of life to this replica's latest term.",
             ))?,
+            lease_duration: new
+                .add(Gauge::new("lease_duration_seconds", "How long the Lease lasts now, whoever holds it."))?,
+            gave_way: new.counters(
+                "leader_gave_way_total",
+                &["reason"],
+                "Times that this replica released the Lease because it could not do the work.",
+            )?,
+            impaired: new.gauges("impaired", &["reason"], "1 for the worst thing that would hinder it as leader.")?,
             lag: new.seconds(
                 "sync_lag_seconds",
                 &["operation"],
@@ -232,6 +243,10 @@ impl Metrics {
         for reason in AssistReason::iter() {
             self.assists.with_label_values(&label(reason));
         }
+        for impairment in Impairment::iter() {
+            self.gave_way.with_label_values(&label(impairment));
+            self.impaired.with_label_values(&label(impairment));
+        }
         for by in SyncedBy::iter() {
             self.out_of_sync_seconds.with_label_values(&label(by));
         }
@@ -243,9 +258,22 @@ impl Metrics {
         }
     }
 
-    pub fn took_over(&self, gap: Option<Duration>) {
-        self.terms.inc();
-        self.takeover.set(gap.unwrap_or_default().as_secs_f64());
+    pub fn heard_from_election(&self, news: &News) {
+        match news {
+            News::TermBegan { gap, .. } => {
+                self.terms.inc();
+                self.takeover.set(gap.unwrap_or_default().as_secs_f64());
+            }
+            News::LeaseLasts(duration) => self.lease_duration.set(duration.as_secs_f64()),
+            News::GaveWay(impairment) => self.gave_way.with_label_values(&label(*impairment)).inc(),
+            News::Impaired(worst) => {
+                for impairment in Impairment::iter() {
+                    let is_worst = *worst == Some(impairment);
+                    self.impaired.with_label_values(&label(impairment)).set(u8::from(is_worst).into());
+                }
+            }
+            _ => {}
+        }
     }
 
     pub fn lease_search(&self, sought: Sought, is_forbidden: bool) {

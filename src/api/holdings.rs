@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{GroupInfo, Target, Targets, Uid};
+use crate::model::{GroupInfo, RewindCount, Target, Targets, Uid};
 
 pub const ANNOTATION: &str = "tgsync.dev/holdings";
 
@@ -22,6 +22,9 @@ pub struct Holdings {
     /// Its targets rest on security-group rules.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_rules: bool,
+    /// The Lease's count of restores of etcd, when this was written.
+    #[serde(skip_serializing_if = "RewindCount::is_zero")]
+    pub rewinds: RewindCount,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -153,6 +153,7 @@ impl Client {
                 });
                 Ok(Reply::Tags { groups: groups.collect(), next: translate::next_page(output.pagination_token()) })
             }
+            Call::Probe => Ok(translate::groups(&targets.describe_target_groups().page_size(1).send().await?)),
             Call::Vpc(id) => self.ec2.vpc_cidrs(id).await.map(Reply::Vpc),
         }
     }

@@ -38,6 +38,8 @@ pub enum Call {
     /// One page of every group, from the given marker.
     Page(Source, Option<String>),
     Vpc(Box<str>),
+    /// Shows whether AWS can be used at all.
+    Probe,
 }
 
 #[derive(Debug)]
@@ -92,7 +94,9 @@ impl Call {
         match self {
             Self::Write(_, operation, ..) => (*operation).into(),
             Self::Members(_) => Action::DescribeTargetHealth,
-            Self::Lookup(Topic::Group, _) | Self::Page(Source::Describe, _) => Action::DescribeTargetGroups,
+            Self::Lookup(Topic::Group, _) | Self::Page(Source::Describe, _) | Self::Probe => {
+                Action::DescribeTargetGroups
+            }
             Self::Lookup(Topic::Tags, _) => Action::DescribeTags,
             Self::Page(Source::Tagging, _) => Action::GetResources,
             Self::Vpc(_) => Action::DescribeVpcs,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::watch::Epoch;
 use crate::model::{Name, Safeguard};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::EnumIter)]
@@ -46,6 +47,17 @@ pub enum Health {
 struct State {
     listed_once: bool,
     health: Health,
+    /// Only its lists bring news.
+    is_withheld: bool,
+    /// The epoch of its events, and that of its last full list.
+    epoch: Epoch,
+    listed_in: Epoch,
+}
+
+impl State {
+    fn is_prompt(&self) -> bool {
+        self.health == Health::Live && !self.is_withheld
+    }
 }
 
 #[derive(Debug, Default)]
@@ -55,6 +67,9 @@ pub struct Feeds {
     synced: bool,
     warm: bool,
     outages: u64,
+    /// The latest that any watch has announced.
+    epoch: Epoch,
+    is_rewinding: bool,
 }
 
 impl Feeds {
@@ -68,12 +83,43 @@ impl Feeds {
 
     /// Returns whether this was a change.
     pub fn set(&mut self, feed: &Feed, health: Health) -> bool {
-        let state = self.scopes.get_mut(&feed.namespace).and_then(|kinds| kinds.get_mut(&feed.kind));
-        let Some(state) = state.filter(|state| state.health != health) else { return false };
-        if state.health == Health::Live && !Safeguard::RelistGuard.is_removed() {
+        let Some(state) = self.state_mut(feed).filter(|state| state.health != health) else { return false };
+        let went_down = state.health == Health::Live;
+        state.health = health;
+        if health == Health::Live {
+            state.listed_once = true;
+            state.listed_in = state.epoch;
+        }
+        if went_down && !Safeguard::RelistGuard.is_removed() {
             self.outages += 1;
         }
-        *state = State { listed_once: state.listed_once || health == Health::Live, health };
+        self.sum_up();
+        true
+    }
+
+    pub fn set_withheld(&mut self, feed: &Feed, is_withheld: bool) {
+        if let Some(state) = self.state_mut(feed) {
+            state.is_withheld = is_withheld;
+        }
+        self.sum_up();
+    }
+
+    /// The first watch to say so speaks for all: nothing is current until each has listed in the new epoch.
+    pub fn rewound(&mut self, feed: &Feed, epoch: Epoch) {
+        self.set(feed, Health::Down);
+        if let Some(state) = self.state_mut(feed) {
+            state.epoch = epoch;
+            state.is_withheld = false;
+        }
+        self.epoch = self.epoch.max(epoch);
+        self.sum_up();
+    }
+
+    fn state_mut(&mut self, feed: &Feed) -> Option<&mut State> {
+        self.scopes.get_mut(&feed.namespace)?.get_mut(&feed.kind)
+    }
+
+    fn sum_up(&mut self) {
         // A namespace that tgsync has lost the right to, as when it is deleted, must not stop the rest.
         let usable = self.scopes.iter().filter(|(namespace, kinds)| {
             namespace.is_none() || kinds.values().all(|state| state.health != Health::Forbidden)
@@ -81,8 +127,17 @@ impl Feeds {
         let states = || usable.clone().flat_map(|(_, kinds)| kinds);
         let covers_bindings = states().any(|(kind, _)| *kind == Kind::Binding) || self.scopes.len() == 1;
         self.synced |= covers_bindings && states().all(|(_, state)| state.listed_once);
-        self.warm = covers_bindings && states().all(|(_, state)| state.health == Health::Live);
-        true
+        self.is_rewinding = states().any(|(_, state)| state.listed_in < self.epoch);
+        self.warm = covers_bindings && !self.is_rewinding && states().all(|(_, state)| state.is_prompt());
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    /// Some of the index is still from before a rewind.
+    pub fn is_rewinding(&self) -> bool {
+        self.is_rewinding
     }
 
     /// Every kind has been listed in full at least once, wherever that is allowed.
@@ -90,7 +145,7 @@ impl Feeds {
         self.synced
     }
 
-    /// Every watch that is allowed is live.
+    /// Every watch that is allowed is live, and brings its events.
     pub fn is_warm(&self) -> bool {
         self.warm
     }
@@ -109,12 +164,12 @@ impl Feeds {
         self.covering(namespace).all(|state| state.health == Health::Live)
     }
 
-    /// The kinds with a watch that is not live.
+    /// The kinds with a watch that is not live, or withholds events.
     pub fn lagging(&self) -> BTreeSet<Kind> {
         self.scopes
             .values()
             .flatten()
-            .filter(|(_, state)| state.health != Health::Live)
+            .filter(|(_, state)| !state.is_prompt() || state.listed_in < self.epoch)
             .map(|(kind, _)| *kind)
             .collect()
     }

@@ -199,6 +199,9 @@ impl Index {
             Event::Forbidden => {
                 self.feeds.set(&feed(), Health::Forbidden);
             }
+            Event::Withholding => self.feeds.set_withheld(&feed(), true),
+            Event::Delivering => self.feeds.set_withheld(&feed(), false),
+            Event::Rewound(epoch) => self.feeds.rewound(&feed(), epoch),
         }
     }
 

@@ -11,11 +11,13 @@ use super::{
 };
 use crate::{
     config::Scope,
-    model::{Cursor, Timestamp, Version},
+    model::{Cursor, RewindCount, Timestamp, Version},
 };
 
 /// The annotation that holds a [`Profile`].
 pub const PROFILE: &str = "tgsync.dev/install";
+/// The annotation that counts the restores of etcd, so that a replica which missed one hears of it.
+pub const REWINDS: &str = "tgsync.dev/rewinds";
 /// A field selector that leaves out the nodes' Leases, of which there can be thousands.
 pub const NOT_OF_NODES: &str = "metadata.namespace!=kube-node-lease";
 
@@ -35,7 +37,13 @@ pub struct Profile {
     pub assists: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Box<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub post: Option<Post>,
 }
+
+/// Something that only one living process can have at a time. So whoever has it knows that its last owner is dead.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Post(pub Box<str>);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lease {
@@ -51,6 +59,7 @@ pub struct Lease {
     pub written_by_tgsync: bool,
     pub created_at: Timestamp,
     pub profile: Option<Box<Profile>>,
+    pub rewinds: RewindCount,
 }
 
 impl Lease {
@@ -79,7 +88,7 @@ impl Compact for Lease {
         let api::Lease { metadata, spec } = serde_json::from_str(json)?;
         let spec = spec.unwrap_or_default();
         let writers = metadata.managed_fields.unwrap_or_default();
-        let profile = metadata.annotations.as_ref().and_then(|all| serde_json::from_str(all.get(PROFILE)?).ok());
+        let annotations = metadata.annotations.unwrap_or_default();
         Ok(Self {
             version: meta.resource_version,
             holder: spec.holder_identity.filter(|holder| !holder.is_empty()),
@@ -90,7 +99,8 @@ impl Compact for Lease {
             cursor: meta.annotations.audit_cursor.as_deref().and_then(Cursor::parse),
             written_by_tgsync: writers.iter().any(|writer| writer.manager.as_deref() == Some(FIELD_MANAGER)),
             created_at: meta.creation_timestamp.unwrap_or_default(),
-            profile,
+            profile: annotations.get(PROFILE).and_then(|text| serde_json::from_str(text).ok()),
+            rewinds: RewindCount(annotations.get(REWINDS).and_then(|text| text.parse().ok()).unwrap_or_default()),
         })
     }
 }

@@ -1,5 +1,6 @@
 //! The config file. `config/tgsync.yaml` explains every key, and a test keeps it at the defaults.
 
+mod leader;
 mod load;
 mod selector;
 mod tenancy;
@@ -15,7 +16,7 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::Context;
+pub use leader::Leader;
 pub use load::load;
 use selector::Selector;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -117,31 +118,6 @@ impl Scope {
     pub fn covers(&self, namespace: &Name, labels: &BTreeMap<String, String>) -> bool {
         let is_listed = self.namespaces.is_empty() || self.namespaces.iter().any(|it| it.0 == *namespace);
         is_listed && self.binding_selector.matches(labels)
-    }
-}
-
-section!(Leader {
-    namespace: Option<DnsLabel> = None,
-    lease_name: DnsLabel = DnsLabel("tgsync".into()),
-    lease_duration: Span = Span::seconds(6),
-    renew_interval: Span = Span::seconds(1),
-    renew_deadline: Span = Span::seconds(4),
-    stale_after: Span = Span::seconds(10),
-});
-
-impl Leader {
-    /// Where the Lease lives. `fallback` is the namespace of the kubeconfig.
-    pub fn lease(&self, fallback: &str) -> anyhow::Result<ObjectKey> {
-        let namespace = match &self.namespace {
-            Some(namespace) => namespace.0.clone(),
-            None => {
-                let pod = std::env::var("POD_NAMESPACE").ok().filter(|name| !name.is_empty());
-                let name = pod.as_deref().unwrap_or(fallback);
-                Name::label(name)
-                    .with_context(|| format!("{name:?} is no namespace for the Lease: set leader.namespace"))?
-            }
-        };
-        Ok(ObjectKey { namespace, name: self.lease_name.0.clone() })
     }
 }
 
@@ -354,40 +330,11 @@ struct Contradiction {
 
 impl Config {
     fn contradiction(&self) -> Option<Contradiction> {
-        let Leader { lease_duration: lease, renew_interval: interval, renew_deadline: deadline, .. } = &self.leader;
-        let timeout = &self.aws.call_timeout;
         if self.mode != Mode::Own && self.webhook.enabled {
             return Some(Contradiction {
                 keys: &["webhook.enabled", "mode"],
                 message: "the webhooks are served only in mode own, as LBC has its own; set webhook.enabled to false"
                     .into(),
-            });
-        }
-        if **deadline >= **lease {
-            return Some(Contradiction {
-                keys: &["leader.renewDeadline", "leader.leaseDuration"],
-                message: format!(
-                    "renewDeadline ({deadline}) must be shorter than leaseDuration ({lease}), or two replicas could \
-                     lead at once; lower the first or raise the second"
-                ),
-            });
-        }
-        if **interval * 2 > **deadline {
-            return Some(Contradiction {
-                keys: &["leader.renewInterval", "leader.renewDeadline"],
-                message: format!(
-                    "renewInterval ({interval}) must be at most half of renewDeadline ({deadline}), or one slow \
-                     renewal would end the term; lower the first or raise the second"
-                ),
-            });
-        }
-        if **timeout >= **lease {
-            return Some(Contradiction {
-                keys: &["aws.callTimeout", "leader.leaseDuration"],
-                message: format!(
-                    "aws.callTimeout ({timeout}) must be shorter than leader.leaseDuration ({lease}), or a write \
-                     could outlive its leader's Lease; lower the first or raise the second"
-                ),
             });
         }
         if !self.tenancy.enabled && !self.tenancy.rules.is_empty() {
@@ -404,6 +351,6 @@ impl Config {
                 message: "the webhook and the admin server have the same port; change one".into(),
             });
         }
-        None
+        self.leader.contradiction()
     }
 }

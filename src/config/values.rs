@@ -47,6 +47,13 @@ pub(super) use deserialize_scalar;
 pub struct Span<const MIN_MS: u32 = 10>(Duration);
 
 impl<const MIN_MS: u32> Span<MIN_MS> {
+    const SHORTEST: Duration = Duration::from_millis(MIN_MS as u64);
+    const LONGEST: Duration = Duration::from_secs(24 * 3600);
+
+    pub fn nearest(duration: Duration) -> Self {
+        Self(duration.clamp(Self::SHORTEST, Self::LONGEST))
+    }
+
     pub fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }
@@ -63,7 +70,7 @@ impl<const MIN_MS: u32> Scalar for Span<MIN_MS> {
         if text.bytes().filter(u8::is_ascii_digit).count() > 18 {
             return None;
         }
-        let range = Duration::from_millis(MIN_MS.into())..=Duration::from_secs(24 * 3600);
+        let range = Self::SHORTEST..=Self::LONGEST;
         humantime::parse_duration(text).ok().filter(|duration| range.contains(duration)).map(Self)
     }
 }

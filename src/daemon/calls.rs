@@ -2,6 +2,8 @@
 //!
 //! No write of the engine's gets through without an open fence.
 
+use std::time::Duration;
+
 use anyhow::Context;
 use tokio::task::JoinSet;
 
@@ -18,12 +20,18 @@ use crate::{
 pub struct Calls {
     aws: aws::Client,
     kube: Requests,
+    usual_timeout: Duration,
     in_flight: JoinSet<Input>,
 }
 
 impl Calls {
     pub fn new(aws: aws::Client, kube: Requests) -> Self {
-        Self { aws, kube, in_flight: JoinSet::new() }
+        Self { aws, usual_timeout: kube.timeout, kube, in_flight: JoinSet::new() }
+    }
+
+    /// Further requests to Kubernetes may take so much longer than usual.
+    pub fn allow_extra(&mut self, extra: Duration) {
+        self.kube.timeout = self.usual_timeout + extra;
     }
 
     pub fn is_idle(&self) -> bool {

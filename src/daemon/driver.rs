@@ -10,11 +10,11 @@ use crate::{
     admin::Question,
     api::view::Overview,
     leader::{
-        Fitness, Leadership,
+        Fitness, Leadership, LeaseNotes,
         elector::{PULSE_INTERVAL, Pulse},
     },
     metrics::Metrics,
-    model::{Cursor, Instant, Now},
+    model::{Instant, Now},
     security_groups::{RuleReply, Update},
     sync::{Decision, Engine, Input, Outbox, Topic},
 };
@@ -35,7 +35,8 @@ pub struct Driver {
     pub rules_term: watch::Sender<Option<Leadership>>,
     pub questions: mpsc::Receiver<Question>,
     pub leadership: watch::Receiver<Option<Leadership>>,
-    pub lease_cursor: watch::Receiver<Option<Cursor>>,
+    pub lease_notes: watch::Receiver<LeaseNotes>,
+    pub extra_patience: watch::Receiver<Duration>,
     pub neighbours: Neighbours,
     pub pulse: watch::Sender<Pulse>,
 }
@@ -57,10 +58,10 @@ impl Driver {
             }
             let timer = tokio::time::sleep_until(wake.map_or(next_pulse, |wake| wake.min(next_pulse)));
             tokio::select! {
-                Ok(()) = self.lease_cursor.changed() => self.follow_cursor(),
+                Ok(()) = self.lease_notes.changed() => self.follow_lease(),
                 Ok(()) = self.leadership.changed() => {
-                    // The last leader's final cursor must be in before this replica moves it.
-                    self.follow_cursor();
+                    // What the last leader left must be in before this replica acts.
+                    self.follow_lease();
                     self.follow_neighbours();
                     let leadership = self.leadership.borrow_and_update().clone();
                     self.handle(Input::Leadership(leadership));
@@ -92,6 +93,7 @@ impl Driver {
     /// Returns when to step again at the latest.
     fn step(&mut self) -> Option<Instant> {
         let Outbox { aws, kube, rules, decisions, measurements, wake } = self.engine.step(Now::read());
+        self.calls.allow_extra(*self.extra_patience.borrow());
         self.calls.start(aws, kube);
         for update in rules {
             // If the task is gone, the process is about to end.
@@ -116,7 +118,7 @@ impl Driver {
     fn give_pulse(&self) -> Instant {
         let at = Instant::now();
         let fitness = if self.neighbours.blockers().next().is_none() { self.engine.fitness() } else { Fitness::Unfit };
-        let pulse = Pulse { at, fitness, cursor: self.engine.cursor().cloned() };
+        let pulse = Pulse { at, fitness, cursor: self.engine.cursor().cloned(), epoch: self.engine.epoch() };
         self.pulse.send_if_modified(|latest| {
             let is_news = pulse.is_news_after(latest);
             *latest = pulse;
@@ -125,8 +127,11 @@ impl Driver {
         at
     }
 
-    fn follow_cursor(&mut self) {
-        let cursor = self.lease_cursor.borrow_and_update().clone();
+    fn follow_lease(&mut self) {
+        let LeaseNotes { cursor, rewinds } = self.lease_notes.borrow_and_update().clone();
+        if let Some(count) = rewinds {
+            self.handle(Input::Rewinds(count));
+        }
         if let Some(cursor) = cursor {
             self.handle(Input::Cursor(cursor));
         }

@@ -2,15 +2,17 @@
 
 mod calls;
 mod driver;
+mod election;
 mod logs;
 mod neighbours;
 mod watches;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
 pub use calls::Calls;
 use driver::Driver;
+use election::RunningElection;
 use neighbours::{LeaseLink, Neighbours};
 use tokio::{
     net::TcpListener,
@@ -24,11 +26,13 @@ use tracing_appender::non_blocking::ErrorCounter;
 use crate::{
     admin::Admin,
     aws,
-    cluster::{self, requests::Requests},
+    cluster::{self, requests::Requests, watch::Rewinds},
     config::Config,
     leader::{
-        LeaseTask, Signals,
+        LeaseNotes, LeaseTask, Signals,
+        election::Candidate,
         elector::{Elector, Pulse},
+        post,
     },
     metrics::Metrics,
     model::{Instant, Now},
@@ -37,6 +41,9 @@ use crate::{
     sync::{Engine, Input, Policy, Purpose},
     webhook,
 };
+
+/// On top of a call to AWS, for closing its intent when the process stops.
+pub const TIME_TO_CLOSE_INTENTS: Duration = Duration::from_secs(1);
 
 /// Runs until SIGTERM or SIGINT. An error is a bad start, or the death of an internal task.
 pub fn run(config: Config) -> anyhow::Result<()> {
@@ -66,30 +73,34 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
     let metrics = Arc::new(Metrics::new(&config.cluster_name.0)?);
     let mut tasks = JoinSet::new();
     let policy = Policy::of(config.mode);
-    let events = watches::start(&config, &policy, &client, &mut tasks);
+    let rewinds = Rewinds::default();
+    let events = watches::start(&config, &policy, &client, &rewinds, &mut tasks);
 
     // What writes nothing needs no election.
     let is_dry = policy.is_dry();
     let (pulse_in, pulse) = watch::channel(Pulse::starting(Instant::now()));
     let (stop_in, mut stop) = watch::channel(false);
     let (leadership, leadership_out) = watch::channel(None);
-    let (lease_cursor, lease_cursor_out) = watch::channel(None);
+    let (notes, lease_notes) = watch::channel(LeaseNotes::default());
     let (watching, watching_lease) = watch::channel(is_dry);
+    let (extra_patience, extra_patience_out) = watch::channel(Duration::ZERO);
     let (neighbours, LeaseLink { holders, warnings }) =
-        Neighbours::start(&config, &policy, &lease, &client, &mut tasks);
-    let mut elector = if is_dry {
+        Neighbours::start(&config, &policy, &lease, &client, &rewinds, &mut tasks);
+    let task = if is_dry {
         tokio::spawn(async move { _ = stop.changed().await })
     } else {
         let counter = metrics.clone();
-        let took_over = Box::new(move |gap| counter.took_over(gap));
-        let signals = Signals { pulse, stop, warnings, holders, leadership, lease_cursor, watching, took_over };
+        let observe = Box::new(move |news: &_| counter.heard_from_election(news));
+        let signals = Signals { pulse, stop, warnings, holders, leadership, notes, watching, extra_patience, observe };
         // Its own client, so that a renewal never queues behind other requests.
         let client = cluster::connect().await?;
-        let elector = Elector::new(identity, &config.leader, Instant::now());
+        let candidate = Candidate { identity, post: post::of_listener(listener.local_addr()?) };
+        let elector = Elector::new(candidate, &config.leader, Instant::now());
         let (scope, assists) = (config.scope.clone(), policy.assists());
-        let task = LeaseTask { elector, client, key: lease, signals, scope, assists, since: None };
+        let task = LeaseTask { elector, client, rewinds, key: lease, signals, scope, assists, since: None };
         tokio::spawn(task.run(*config.kubernetes.watch_timeout))
     };
+    let election = RunningElection { task, stop: stop_in };
 
     let (engine, questions) = mpsc::channel(16);
     if config.webhook.enabled {
@@ -132,28 +143,31 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
         events,
         questions,
         leadership: leadership_out,
-        lease_cursor: lease_cursor_out,
+        lease_notes,
+        extra_patience: extra_patience_out,
         neighbours,
         pulse: pulse_in,
     };
-    tokio::select! {
-        outcome = driver.run_until(|_| false) => outcome?,
-        ended = tasks.join_next() => bail!("an internal task ended unexpectedly: {ended:?}"),
-        _ = &mut elector => bail!("the election ended unexpectedly"),
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
+    let work = async {
+        tokio::select! {
+            outcome = driver.run_until(|_| false) => outcome?,
+            ended = tasks.join_next() => bail!("an internal task ended unexpectedly: {ended:?}"),
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        drain(&mut driver, *config.aws.call_timeout + TIME_TO_CLOSE_INTENTS).await
+    };
+    election.outlast(work).await
+}
 
+/// An intent that cannot be closed in time only costs the next leader two reads.
+async fn drain(driver: &mut Driver, patience: Duration) -> anyhow::Result<()> {
     info!("stopping");
     driver.handle(Input::Stop);
-    // An intent that cannot be closed in time only costs the next leader two reads.
-    let patience = *config.aws.call_timeout + *config.leader.renew_interval;
-    match tokio::time::timeout(patience, driver.run_until(Engine::is_drained)).await {
-        Ok(outcome) => outcome?,
-        Err(_) => warn!("leaving intents open for the next leader"),
-    }
-    stop_in.send_replace(true);
-    Ok(elector.await?)
+    tokio::time::timeout(patience, driver.run_until(Engine::is_drained)).await.unwrap_or_else(|_| {
+        warn!("leaving intents open for the next leader");
+        Ok(())
+    })
 }
 
 fn security_group_settings(config: &Config) -> security_groups::Settings {

@@ -6,6 +6,7 @@ use tokio::{sync::watch, task::JoinSet};
 use tracing::{info, warn};
 
 use crate::{
+    cluster::watch::Rewinds,
     config::Config,
     leader::{
         installs::{self, Census, Holders},
@@ -51,6 +52,7 @@ impl Neighbours {
         policy: &Policy,
         lease: &ObjectKey,
         client: &kube::Client,
+        rewinds: &Rewinds,
         tasks: &mut JoinSet<()>,
     ) -> (Self, LeaseLink) {
         let (presence_in, lbc) = watch::channel(Presence::default());
@@ -59,8 +61,8 @@ impl Neighbours {
         let (warnings, warnings_out) = watch::channel(Vec::new());
         // What writes nothing is in nobody's way.
         if !policy.is_dry() {
-            tasks.spawn(lbc::follow(client.clone(), config.clone(), lease.clone(), presence_in));
-            tasks.spawn(installs::follow(client.clone(), config.clone(), lease.clone(), census_in));
+            tasks.spawn(lbc::follow(client.clone(), rewinds.clone(), config.clone(), lease.clone(), presence_in));
+            tasks.spawn(installs::follow(client.clone(), rewinds.clone(), config.clone(), lease.clone(), census_in));
         }
         let neighbours = Self {
             lbc,

@@ -8,7 +8,7 @@ use crate::{
         index::Change,
         objects::Compact,
         requests,
-        watch::{Event, Source, Watch},
+        watch::{Event, Rewinds, Source, Watch},
     },
     config::Config,
     sync::{Input, Policy},
@@ -22,10 +22,11 @@ pub fn start(
     config: &Config,
     policy: &Policy,
     client: &kube::Client,
+    rewinds: &Rewinds,
     tasks: &mut JoinSet<()>,
 ) -> mpsc::Receiver<Input> {
     let (sink, events) = mpsc::channel(BACKLOG);
-    let mut starter = Starter { tasks, client, config, sink };
+    let mut starter = Starter { tasks, client, rewinds, config, sink };
     for feed in policy.feeds(config) {
         match feed.kind {
             Kind::Binding => starter.start(feed, Change::Binding),
@@ -42,6 +43,7 @@ pub fn start(
 struct Starter<'a> {
     tasks: &'a mut JoinSet<()>,
     client: &'a kube::Client,
+    rewinds: &'a Rewinds,
     config: &'a Config,
     sink: mpsc::Sender<Input>,
 }
@@ -51,6 +53,7 @@ impl Starter<'_> {
         let labels = if feed.kind == Kind::Binding { self.config.scope.binding_selector.query() } else { None };
         let watch = Watch {
             client: self.client.clone(),
+            rewinds: self.rewinds.clone(),
             source: Source { path: requests::path(feed.kind, feed.namespace.as_ref()), labels, fields: None },
             page_size: *self.config.kubernetes.page_size,
             sink: self.sink.clone(),

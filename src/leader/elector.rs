@@ -3,139 +3,103 @@
 //! [`Election`] has the rules. This keeps the order of things around them, with one write of the
 //! Lease at a time, and does no I/O.
 
+mod messages;
+
 use std::{collections::VecDeque, time::Duration};
 
+pub use messages::{Action, Change, Claim, LeaseWrite, News, Pulse, WriteOutcome};
+
 use super::{
-    Fitness, Leadership,
-    election::{Election, Next},
+    Fitness, Impairment,
+    election::{Candidate, Election, Next},
+    rewinds::RewindTracker,
+    timing::{AdaptiveTiming, Timing},
 };
 use crate::{
     cluster::{lease::Lease, watch::Event},
     config,
-    model::{Cursor, Instant, Now, Term, Timestamp, Version},
+    model::{Cursor, Instant, Now, RewindCount, Term, Version},
 };
 
+/// How often the link to the API server is measured, by a read. A write can be slow for every replica alike.
+pub const LINK_PROBE_INTERVAL: Duration = Duration::from_secs(2);
+pub const LINK_PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+const SLOW_LINK: Duration = Duration::from_secs(1);
 /// How often an idle engine gives a [`Pulse`].
 pub const PULSE_INTERVAL: Duration = Duration::from_secs(1);
 /// An engine that has given no pulse for this long is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(5);
+const TELL_INTERVAL: Duration = Duration::from_secs(1);
 /// A renewal whose reply was lost makes the first release lose, and shows the new version.
 const RELEASE_ATTEMPTS: u8 = 2;
 
-/// The engine's sign of life. The Lease is renewed only while these keep coming.
-#[derive(Clone, Debug)]
-pub struct Pulse {
-    pub at: Instant,
-    pub fitness: Fitness,
-    /// Where the audit stands, to be stored with each renewal.
-    pub cursor: Option<Cursor>,
-}
-
-impl Pulse {
-    pub fn starting(at: Instant) -> Self {
-        Self { at, fitness: Fitness::Unfit, cursor: None }
-    }
-
-    /// Whether the elector must be woken for this pulse. Otherwise it reads it when it next has work.
-    pub fn is_news_after(&self, earlier: &Self) -> bool {
-        self.fitness != earlier.fitness || self.at - earlier.at >= PULSE_INTERVAL
-    }
-}
-
-/// A compare-and-swap on the Lease. The caller must answer it with [`Elector::written`].
-#[derive(Debug)]
-pub struct LeaseWrite {
-    /// The version to write over. Without one, the Lease is created.
-    pub over: Option<Version>,
-    /// `None` releases the Lease.
-    pub claim: Option<Claim>,
-    pub cursor: Option<Cursor>,
-    pub timeout: Duration,
-}
-
-#[derive(Debug)]
-pub struct Claim {
-    pub holder: String,
-    pub duration: Duration,
-    pub acquired_at: Timestamp,
-    pub renewed_at: Timestamp,
-    pub transitions: i32,
-}
-
-#[derive(Debug)]
-pub enum WriteOutcome {
-    Stored(Lease),
-    /// Someone else wrote first. This is the Lease as it now is, if there is one.
-    Lost(Option<Lease>),
-    Unanswered,
-}
-
-/// What the rest of the process must hear of.
-#[derive(Debug)]
-pub enum News {
-    /// The Lease shows the audit at a new place.
-    Cursor(Cursor),
-    /// `gap` is how long nobody was seen to lead.
-    TermBegan {
-        leadership: Leadership,
-        gap: Option<Duration>,
-    },
-    TermEnded,
-    /// This replica has ended its term, since it could not do the work.
-    GaveWay(Fitness),
-    Released,
-}
-
-/// What the caller does after a step.
-#[derive(Debug)]
-pub enum Action {
-    Write(LeaseWrite),
-    /// Step again at this time, or at the next input.
-    Wait(Option<Instant>),
-    Exit,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Purpose {
+    Claim,
+    Release,
+    RewindsOnly,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum InFlight {
-    Claim { sent: Instant },
-    Release,
+struct InFlight {
+    purpose: Purpose,
+    timing: Timing,
+    sent: Instant,
+}
+
+/// What the rest of the process was last told.
+#[derive(Debug, Default)]
+struct Announced {
+    term: Option<Term>,
+    cursor: Option<Cursor>,
+    rewinds: Option<RewindCount>,
+    impairment: Option<Impairment>,
+    duration: Option<Duration>,
+    extra_patience: Duration,
 }
 
 #[derive(Debug)]
 pub struct Elector {
     election: Election,
-    lease_duration: Duration,
-    write_timeout: Duration,
+    timing: AdaptiveTiming,
+    rewinds: RewindTracker,
     pulse: Pulse,
+    has_a_slow_link: bool,
     /// Watch events wait here while a write is in flight, since its reply may be older than they are.
     events: VecDeque<Event<Lease>>,
     /// What the list that is under way has shown.
     listed: Option<Lease>,
     in_flight: Option<InFlight>,
+    /// When a rewind that the Lease does not show may next be written into it.
+    tell_at: Instant,
     releases_left: u8,
     stopping: bool,
-    announced_term: Option<Term>,
-    announced_cursor: Option<Cursor>,
+    announced: Announced,
     news: Vec<News>,
 }
 
 impl Elector {
-    pub fn new(identity: String, config: &config::Leader, now: Instant) -> Self {
+    pub fn new(candidate: Candidate, config: &config::Leader, now: Instant) -> Self {
         Self {
-            election: Election::new(identity, config, now),
-            lease_duration: *config.lease_duration,
-            // One hanging renewal must leave time for another.
-            write_timeout: (*config.renew_deadline - *config.renew_interval) / 2,
+            election: Election::new(candidate, config, now),
+            timing: AdaptiveTiming::new(config, now),
+            rewinds: RewindTracker::default(),
             pulse: Pulse::starting(now),
+            has_a_slow_link: false,
             events: VecDeque::new(),
             listed: None,
             in_flight: None,
+            tell_at: now,
             releases_left: 0,
             stopping: false,
-            announced_term: None,
-            announced_cursor: None,
+            announced: Announced::default(),
             news: Vec::new(),
         }
+    }
+
+    /// A read took so long to end, with whatever outcome.
+    pub fn link_measured(&mut self, took: Duration) {
+        self.has_a_slow_link = took > SLOW_LINK;
     }
 
     pub fn watched(&mut self, event: Event<Lease>) {
@@ -155,21 +119,49 @@ impl Elector {
     }
 
     pub fn written(&mut self, outcome: WriteOutcome, now: Instant) {
-        let Some(write) = self.in_flight.take() else { return };
-        match (write, outcome) {
-            (InFlight::Claim { sent }, WriteOutcome::Stored(lease)) => self.election.claimed(lease, sent, now),
-            (InFlight::Claim { .. }, WriteOutcome::Lost(current)) => {
-                self.election.observe(current, now);
-                self.election.claim_failed(now);
-            }
-            (InFlight::Claim { .. }, WriteOutcome::Unanswered) => self.election.claim_failed(now),
-            (InFlight::Release, WriteOutcome::Stored(lease)) => {
-                self.election.observe(Some(lease), now);
-                self.news.push(News::Released);
-            }
-            (InFlight::Release, WriteOutcome::Lost(current)) => self.election.observe(current, now),
-            (InFlight::Release, WriteOutcome::Unanswered) => {}
+        let Some(InFlight { purpose, timing, sent }) = self.in_flight.take() else { return };
+        match outcome {
+            WriteOutcome::TimedOut => self.timing.write_timed_out(now),
+            _ => self.timing.write_took(now - sent, now),
         }
+        if purpose == Purpose::Claim && !matches!(outcome, WriteOutcome::Stored(_)) {
+            self.election.claim_failed(sent);
+        }
+        match outcome {
+            // After a restore versions repeat, so that the one we wrote over may have been another's Lease.
+            WriteOutcome::Stored(lease) if self.notices_rewind(&lease, false) => {
+                self.election.wrote_over_unseen_lease(self.timing.longest(), now);
+            }
+            WriteOutcome::Stored(lease) if purpose == Purpose::Claim => self.election.claimed(lease, timing, sent, now),
+            WriteOutcome::Stored(lease) => {
+                self.election.observe(Some(lease), now);
+                self.news.extend((purpose == Purpose::Release).then_some(News::Released));
+            }
+            WriteOutcome::Lost(current) => self.take_in(current, now),
+            WriteOutcome::TimedOut | WriteOutcome::Failed => {}
+        }
+    }
+
+    /// `lease` was read after everything that is known, so it can be older only through a rewind.
+    fn take_in(&mut self, lease: Option<Lease>, now: Instant) {
+        let is_rewound =
+            lease.as_ref().is_some_and(|lease| self.notices_rewind(lease, self.is_outdated(lease.version)));
+        if !is_rewound {
+            self.election.observe(lease, now);
+        }
+    }
+
+    fn is_outdated(&self, version: Version) -> bool {
+        self.election.lease().is_some_and(|known| version < known.version)
+    }
+
+    fn notices_rewind(&mut self, lease: &Lease, went_back: bool) -> bool {
+        let is_rewound = self.rewinds.is_shown_by(lease, went_back);
+        if is_rewound {
+            self.election.rewound();
+            self.news.push(News::Rewound(self.rewinds.epoch()));
+        }
+        is_rewound
     }
 
     /// Acts on every input so far. The news must be passed on before the action is taken.
@@ -189,36 +181,67 @@ impl Elector {
         while let Some(event) = self.events.pop_front() {
             self.apply(event, now.mono);
         }
-        if let Some(release) = self.release() {
+        if let Some(release) = self.release(now.mono) {
             return Action::Write(release);
         }
         if self.stopping {
             return Action::Exit;
         }
         let stuck_at = self.pulse.at + STUCK_AFTER;
-        let fitness = if now.mono >= stuck_at { Fitness::Stuck } else { self.pulse.fitness };
-        match self.election.next(fitness, now.mono) {
+        match self.election.next(self.fitness(now.mono), now.mono) {
             Next::Claim => Action::Write(self.claim(now)),
-            Next::Release => {
-                self.news.push(News::GaveWay(fitness));
+            Next::Release(impairment) => {
+                self.news.push(News::GaveWay(impairment));
                 self.releases_left = RELEASE_ATTEMPTS;
                 self.next_action(now)
+            }
+            Next::Wait(_) if self.must_tell_of_rewind(now.mono) => {
+                self.tell_at = now.mono + TELL_INTERVAL;
+                let timing = self.timing.at(now.mono);
+                Action::Write(self.write(Change::RewindsOnly, timing, now.mono))
             }
             Next::Wait(Some(until)) if stuck_at > now.mono => Action::Wait(Some(until.min(stuck_at))),
             Next::Wait(until) => Action::Wait(until),
         }
     }
 
+    fn must_tell_of_rewind(&self, now: Instant) -> bool {
+        let lease = self.election.lease();
+        now >= self.tell_at && lease.is_some() && self.rewinds.owed_to(lease).is_some()
+    }
+
+    fn fitness(&self, now: Instant) -> Fitness {
+        if now >= self.pulse.at + STUCK_AFTER {
+            Fitness::Impaired(Impairment::Stuck)
+        } else if self.pulse.epoch != self.rewinds.epoch() {
+            Fitness::Unfit
+        } else if self.has_a_slow_link {
+            self.pulse.fitness.with(Impairment::SlowLink)
+        } else {
+            self.pulse.fitness
+        }
+    }
+
+    /// An event or a list can be older than a reply already seen. The next claim shows which is right.
     fn apply(&mut self, event: Event<Lease>, now: Instant) {
         match event {
+            Event::Rewound(epoch) => {
+                self.rewinds.epoch_began(epoch);
+                self.election.rewound();
+            }
+            _ if self.rewinds.awaits_epoch() => {}
             Event::Relisting => self.listed = None,
             Event::Listed(_, lease) => self.listed = Some(lease),
-            // A list can be older than our own claim. A leader learns the truth when it renews.
-            Event::Relisted if self.election.leadership(now).is_some() => {}
-            Event::Relisted => self.election.observe(self.listed.take(), now),
-            Event::Applied(_, lease) => self.election.watched(lease.version, Some(lease), now),
-            Event::Deleted(_, version) => self.election.watched(version, None, now),
-            Event::Live | Event::Failed | Event::Forbidden => {}
+            Event::Relisted => {
+                let listed = self.listed.take();
+                let is_older = listed.as_ref().is_some_and(|lease| self.is_outdated(lease.version));
+                if !is_older && self.election.leadership(now).is_none() {
+                    self.take_in(listed, now);
+                }
+            }
+            Event::Applied(_, lease) if !self.is_outdated(lease.version) => self.take_in(Some(lease), now),
+            Event::Deleted(_, version) if !self.is_outdated(version) => self.take_in(None, now),
+            _ => {}
         }
     }
 
@@ -228,18 +251,15 @@ impl Elector {
             Some(lease) => (now.wall, lease.transitions.saturating_add(1)),
             None => (now.wall, 0),
         };
-        self.in_flight = Some(InFlight::Claim { sent: now.mono });
-        self.write(Some(Claim {
-            holder: self.election.identity().to_owned(),
-            duration: self.lease_duration,
-            acquired_at,
-            renewed_at: now.wall,
-            transitions,
-        }))
+        let timing = self.timing.at(now.mono);
+        self.election.claiming(timing, now.mono);
+        let holder = self.election.candidate().clone();
+        let claim = Claim { holder, duration: timing.duration, acquired_at, renewed_at: now.wall, transitions };
+        self.write(Change::Claim(claim), timing, now.mono)
     }
 
     /// The next attempt of a release that is under way, if the Lease still names this replica.
-    fn release(&mut self) -> Option<LeaseWrite> {
+    fn release(&mut self, now: Instant) -> Option<LeaseWrite> {
         if self.releases_left == 0 {
             return None;
         }
@@ -249,36 +269,62 @@ impl Elector {
             return None;
         }
         self.releases_left -= 1;
-        self.in_flight = Some(InFlight::Release);
-        Some(self.write(None))
+        let timing = self.timing.at(now);
+        Some(self.write(Change::Release, timing, now))
     }
 
-    fn write(&self, claim: Option<Claim>) -> LeaseWrite {
+    fn write(&mut self, change: Change, timing: Timing, sent: Instant) -> LeaseWrite {
+        let purpose = match change {
+            Change::Claim(_) => Purpose::Claim,
+            Change::Release => Purpose::Release,
+            Change::RewindsOnly => Purpose::RewindsOnly,
+        };
+        self.in_flight = Some(InFlight { purpose, timing, sent });
         // Only a sitting leader's cursor is newer than the Lease's.
         let cursor = if self.election.holds_lease() { self.pulse.cursor.clone() } else { None };
-        let over = self.election.lease().map(|lease| lease.version);
-        LeaseWrite { over, claim, cursor, timeout: self.write_timeout }
+        let lease = self.election.lease();
+        let (over, rewinds) = (lease.map(|lease| lease.version), self.rewinds.owed_to(lease));
+        LeaseWrite { over, change, cursor, rewinds, timeout: timing.write_timeout }
     }
 
-    /// The cursor goes first: the last leader's must be in before this replica moves it.
+    /// The term goes last, since the engine must have the count of rewinds and the last leader's cursor by then.
     fn announce(&mut self, now: Instant) {
-        if let Some(cursor) = self.election.lease().and_then(|lease| lease.cursor.as_ref())
-            && self.announced_cursor.as_ref() != Some(cursor)
+        let impairment = self.fitness(now).impairment();
+        let extra_patience = self.timing.at(now).write_timeout.saturating_sub(self.timing.shortest().write_timeout);
+        let Self { election, rewinds, announced, news, .. } = self;
+        if is_news(&mut announced.rewinds, rewinds.count()) {
+            news.extend(rewinds.count().map(News::Rewinds));
+        }
+        if let Some(cursor) = election.lease().and_then(|lease| lease.cursor.clone())
+            && is_news(&mut announced.cursor, Some(cursor.clone()))
         {
-            self.announced_cursor = Some(cursor.clone());
-            self.news.push(News::Cursor(cursor.clone()));
+            news.push(News::Cursor(cursor));
         }
-        let leadership = self.election.leadership(now).cloned();
-        let term = leadership.as_ref().map(|leadership| leadership.term.clone());
-        if term == self.announced_term {
-            return;
+        if let Some(duration) = election.lease().filter(|lease| lease.holder.is_some()).and_then(|it| it.duration)
+            && is_news(&mut announced.duration, Some(duration))
+        {
+            news.push(News::LeaseLasts(duration));
         }
-        self.announced_term = term;
-        self.news.push(match leadership {
-            Some(leadership) => News::TermBegan { leadership, gap: self.election.take_gap(now) },
-            None => News::TermEnded,
-        });
+        if is_news(&mut announced.impairment, impairment) {
+            news.push(News::Impaired(impairment));
+        }
+        if is_news(&mut announced.extra_patience, extra_patience) {
+            news.push(News::ExtraPatience(extra_patience));
+        }
+        let leadership = election.leadership(now).cloned();
+        if is_news(&mut announced.term, leadership.as_ref().map(|leadership| leadership.term.clone())) {
+            news.push(match leadership {
+                Some(leadership) => News::TermBegan { leadership, gap: election.take_gap(now) },
+                None => News::TermEnded,
+            });
+        }
     }
+}
+
+/// Notes `present` as announced, and returns whether it was not before.
+fn is_news<T: PartialEq>(announced: &mut T, present: T) -> bool {
+    let earlier = std::mem::replace(announced, present);
+    earlier != *announced
 }
 
 #[cfg(test)]

@@ -45,6 +45,10 @@ impl Fence {
         self.update(|deadline| (deadline > now).then_some(enforced(to)));
     }
 
+    pub fn shorten(&self, to: Instant) {
+        self.update(|deadline| Some(deadline.min(enforced(to))));
+    }
+
     pub fn shut(&self) {
         self.update(|_| None);
     }

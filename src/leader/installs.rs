@@ -14,7 +14,7 @@ use crate::{
     cluster::{
         feeds::Health,
         lease::{Lease, NOT_OF_NODES},
-        watch::{Event, Watch},
+        watch::{Event, Rewinds, Watch},
     },
     config::{Config, LeaseTrust, Scope},
     model::{Instant, Now, ObjectKey, Timestamp},
@@ -154,7 +154,8 @@ impl Register {
             }
             Event::Deleted(key, _) => self.deleted(&key, now.mono),
             Event::Live => self.resume(now.mono),
-            Event::Failed => self.health = Health::Down,
+            Event::Failed | Event::Rewound(_) => self.health = Health::Down,
+            Event::Withholding | Event::Delivering => {}
             Event::Forbidden => {
                 self.health = Health::Forbidden;
                 self.answer = Some(Health::Forbidden);
@@ -246,10 +247,17 @@ impl Register {
 
 /// Follows the Leases of all namespaces for as long as the process runs. No label could narrow
 /// that down, since the Leases of earlier releases have none.
-pub async fn follow(client: kube::Client, config: Arc<Config>, own: ObjectKey, census: watch::Sender<Census>) {
+pub async fn follow(
+    client: kube::Client,
+    rewinds: Rewinds,
+    config: Arc<Config>,
+    own: ObjectKey,
+    census: watch::Sender<Census>,
+) {
     let lifetime = *config.kubernetes.watch_timeout;
     let (sink, mut events) = mpsc::channel(64);
-    let watch = Watch { client, source: source(None, NOT_OF_NODES.into()), page_size: 500, sink, wrap: |event| event };
+    let watch =
+        Watch { client, rewinds, source: source(None, NOT_OF_NODES.into()), page_size: 500, sink, wrap: |event| event };
     let mut watch = std::pin::pin!(watch.run_once_allowed::<Lease>(lifetime.min(LONGEST_WATCH)));
     let mut register = Register::new(config.lease_trust(&own), own);
     loop {
@@ -281,8 +289,14 @@ mod tests {
     /// Made so many seconds ago, and renewed just now.
     fn lease(now: Now, age: u32) -> Lease {
         let since = now.wall - SECOND * age;
-        let profile =
-            Profile { holder: "a".into(), since, scope: Scope::default(), assists: false, warnings: Vec::new() };
+        let profile = Profile {
+            holder: "a".into(),
+            since,
+            scope: Scope::default(),
+            assists: false,
+            warnings: Vec::new(),
+            post: None,
+        };
         Lease {
             holder: Some("a".into()),
             duration: Some(SECOND * 6),

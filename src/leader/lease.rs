@@ -4,26 +4,31 @@ use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::OptionFuture;
 use k8s_openapi::api::coordination::v1 as api;
-use kube::{Resource, api::Patch, core::Request};
+use kube::{
+    Resource,
+    api::{GetParams, Patch},
+    core::Request,
+};
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
 
 use super::{
     Leadership,
-    election::Fitness,
-    elector::{Action, Claim, Elector, LeaseWrite, News, Pulse, WriteOutcome},
+    elector::{
+        Action, Change, Claim, Elector, LINK_PROBE_INTERVAL, LINK_PROBE_TIMEOUT, LeaseWrite, News, Pulse, WriteOutcome,
+    },
     installs::{self, Holders},
 };
 use crate::{
     cluster::{
         Error,
-        lease::{Lease, PROFILE, Profile},
+        lease::{Lease, PROFILE, Profile, REWINDS},
         requests::{Requests, patch_params, post_params},
-        watch::{Event, Source, Watch},
+        watch::{Event, Rewinds, Source, Watch},
     },
     config::Scope,
-    model::{Cursor, Instant, Name, Now, ObjectKey, Timestamp},
+    model::{Cursor, Instant, Name, Now, ObjectKey, RewindCount, Timestamp},
 };
 
 const CURSOR: &str = "tgsync.dev/audit-cursor";
@@ -39,6 +44,13 @@ pub(super) fn source(namespace: Option<&Name>, fields: String) -> Source {
     Source { path: api::Lease::url_path(&(), namespace.map(Name::as_str)), fields: Some(fields), labels: None }
 }
 
+/// What the Lease keeps for the engine.
+#[derive(Clone, Debug, Default)]
+pub struct LeaseNotes {
+    pub cursor: Option<Cursor>,
+    pub rewinds: Option<RewindCount>,
+}
+
 /// What the election and the rest of the process tell each other.
 pub struct Signals {
     /// In: the engine's latest sign of life.
@@ -50,16 +62,19 @@ pub struct Signals {
     /// Out: the replicas of this install that have led.
     pub holders: watch::Sender<Holders>,
     pub leadership: watch::Sender<Option<Leadership>>,
-    pub lease_cursor: watch::Sender<Option<Cursor>>,
+    pub notes: watch::Sender<LeaseNotes>,
     /// Out: the Lease is being watched.
     pub watching: watch::Sender<bool>,
-    /// Out: a term has begun, after so long with no leader in sight.
-    pub took_over: Box<dyn Fn(Option<Duration>) + Send + Sync>,
+    /// Out: how much longer than usual a request to the API server may take.
+    pub extra_patience: watch::Sender<Duration>,
+    /// Out: all news, for the metrics.
+    pub observe: Box<dyn Fn(&News) + Send + Sync>,
 }
 
 pub struct LeaseTask {
     pub elector: Elector,
     pub client: kube::Client,
+    pub rewinds: Rewinds,
     pub key: ObjectKey,
     pub signals: Signals,
     pub scope: Scope,
@@ -73,20 +88,24 @@ impl LeaseTask {
     pub async fn run(mut self, watch_lifetime: Duration) {
         let (sink, events) = mpsc::channel(64);
         let source = source(Some(&self.key.namespace), format!("metadata.name={}", self.key.name));
-        let watch = Watch { client: self.client.clone(), source, page_size: 10, sink, wrap: |event| event };
+        let (client, rewinds) = (self.client.clone(), self.rewinds.clone());
+        let watch = Watch { client, rewinds, source, page_size: 10, sink, wrap: |event| event };
+        let (measured, link) = watch::channel(Duration::ZERO);
         tokio::select! {
             () = watch.run::<Lease>(watch_lifetime) => {}
-            () = self.campaign(events) => {}
+            () = measure_link(self.client.clone(), self.key.clone(), measured) => {}
+            () = self.campaign(events, link) => {}
         }
     }
 
-    async fn campaign(&mut self, mut events: mpsc::Receiver<Event<Lease>>) {
+    async fn campaign(&mut self, mut events: mpsc::Receiver<Event<Lease>>, mut link: watch::Receiver<Duration>) {
         let mut was_failing = false;
         loop {
             while let Ok(event) = events.try_recv() {
                 self.watched(event);
             }
             self.elector.pulsed(self.signals.pulse.borrow_and_update().clone());
+            self.elector.link_measured(*link.borrow_and_update());
             if *self.signals.stop.borrow_and_update() {
                 self.elector.stop();
             }
@@ -96,7 +115,7 @@ impl LeaseTask {
             }
             match action {
                 Action::Write(write) => {
-                    let is_release = write.claim.is_none();
+                    let is_release = matches!(write.change, Change::Release);
                     let result = self.write(write).await;
                     match &result {
                         Err(error) if is_release => {
@@ -108,12 +127,18 @@ impl LeaseTask {
                         _ => {}
                     }
                     was_failing = result.is_err();
-                    self.elector.written(result.unwrap_or(WriteOutcome::Unanswered), Instant::now());
+                    let outcome = match result {
+                        Ok(outcome) => outcome,
+                        Err(Error::TimedOut) => WriteOutcome::TimedOut,
+                        Err(_) => WriteOutcome::Failed,
+                    };
+                    self.elector.written(outcome, Instant::now());
                 }
                 Action::Wait(until) => tokio::select! {
                     _ = self.signals.stop.changed() => self.elector.stop(),
                     Some(event) = events.recv() => self.watched(event),
                     Ok(()) = self.signals.pulse.changed() => {}
+                    Ok(()) = link.changed() => {}
                     Some(()) = OptionFuture::from(until.map(tokio::time::sleep_until)) => {}
                 },
                 Action::Exit => return,
@@ -144,12 +169,11 @@ impl LeaseTask {
     }
 
     fn publish(&self, news: News) {
+        (self.signals.observe)(&news);
         match news {
-            News::Cursor(cursor) => {
-                self.signals.lease_cursor.send_replace(Some(cursor));
-            }
+            News::Cursor(cursor) => self.signals.notes.send_modify(|notes| notes.cursor = Some(cursor)),
+            News::Rewinds(count) => self.signals.notes.send_modify(|notes| notes.rewinds = Some(count)),
             News::TermBegan { leadership, gap } => {
-                (self.signals.took_over)(gap);
                 info!(term = leadership.term.to_string(), gap = gap.map(tracing::field::debug), "leading");
                 self.signals.leadership.send_replace(Some(leadership));
             }
@@ -157,15 +181,21 @@ impl LeaseTask {
                 warn!("no longer leading; standing by");
                 self.signals.leadership.send_replace(None);
             }
-            News::GaveWay(Fitness::Stuck) => warn!("the engine has stopped making progress; giving way"),
-            News::GaveWay(_) => warn!("a watch has been down for leader.staleAfter; giving way"),
+            News::GaveWay(why) => warn!(reason = <&str>::from(why), "{}; giving way", why.meaning()),
             News::Released => info!("released the Lease"),
+            News::Impaired(_) => {}
+            News::LeaseLasts(duration) => info!(seconds = duration.as_secs(), "the Lease has a new duration"),
+            News::ExtraPatience(extra) => {
+                self.signals.extra_patience.send_replace(extra);
+            }
+            News::Rewound(epoch) => self.rewinds.noticed_in(epoch),
         }
     }
 
     fn profile(&mut self, claim: &Claim) -> Profile {
         Profile {
-            holder: claim.holder.clone(),
+            holder: claim.holder.identity.clone(),
+            post: claim.holder.post.clone(),
             since: *self.since.get_or_insert(claim.renewed_at),
             scope: self.scope.clone(),
             assists: self.assists,
@@ -175,22 +205,26 @@ impl LeaseTask {
 
     async fn write(&mut self, write: LeaseWrite) -> Result<WriteOutcome, Error> {
         let mut annotations = BTreeMap::new();
-        if let Some(claim) = &write.claim {
-            self.note_holder(&claim.holder);
+        if let Some(claim) = write.change.claim() {
+            self.note_holder(&claim.holder.identity);
             annotations.insert(PROFILE, serde_json::to_string(&self.profile(claim))?);
         }
         if let Some(cursor) = write.cursor {
             annotations.insert(CURSOR, cursor.to_string());
         }
-        let spec = match write.claim {
-            Some(claim) => json!({
-                "holderIdentity": claim.holder,
+        if let Some(count) = write.rewinds {
+            annotations.insert(REWINDS, count.0.to_string());
+        }
+        let spec = match write.change {
+            Change::Claim(claim) => json!({
+                "holderIdentity": claim.holder.identity,
                 "leaseDurationSeconds": claim.duration.as_secs_f64().ceil() as u64,
                 "acquireTime": format!("{:.6}", claim.acquired_at),
                 "renewTime": format!("{:.6}", claim.renewed_at),
                 "leaseTransitions": claim.transitions,
             }),
-            None => json!({"holderIdentity": "", "leaseDurationSeconds": 1}),
+            Change::Release => json!({"holderIdentity": "", "leaseDurationSeconds": 1}),
+            Change::RewindsOnly => json!({}),
         };
         let leases = collection(&self.key);
         let name = &self.key.name;
@@ -209,5 +243,16 @@ impl LeaseTask {
             (true, Some(lease)) => WriteOutcome::Stored(lease),
             (_, current) => WriteOutcome::Lost(current),
         })
+    }
+}
+
+/// Times a read of the Lease, again and again. That also keeps a connection open for a standby's claim.
+async fn measure_link(client: kube::Client, key: ObjectKey, measured: watch::Sender<Duration>) {
+    while let Ok(request) = collection(&key).get(key.name.as_str(), &GetParams::default()) {
+        let sent = Instant::now();
+        // Any answer will do, and an error is the watch's to report.
+        let _ = tokio::time::timeout(LINK_PROBE_TIMEOUT, client.request_text(request)).await;
+        measured.send_replace(sent.elapsed());
+        tokio::time::sleep_until(sent + LINK_PROBE_INTERVAL).await;
     }
 }

@@ -4,10 +4,14 @@
 pub mod election;
 pub mod elector;
 mod fence;
+mod fitness;
 pub mod installs;
 pub mod lbc;
 mod lease;
+pub mod post;
+mod rewinds;
+mod timing;
 
-pub use election::Fitness;
 pub use fence::{Fence, Leadership};
-pub use lease::{LeaseTask, Signals};
+pub use fitness::{Fitness, Impairment};
+pub use lease::{LeaseNotes, LeaseTask, Signals};

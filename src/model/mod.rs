@@ -17,7 +17,7 @@ pub use group::{Arn, Family, GroupInfo, GroupName, GroupRef, TargetType};
 pub use health::Health;
 pub use iam_role::{Access, AccountId, IamRole};
 pub use k8s_openapi::jiff::Timestamp;
-pub use names::{Name, ObjectKey, Term, Uid, Version};
+pub use names::{Name, ObjectKey, RewindCount, Term, Uid, Version};
 pub use problem::{Problem, Reason};
 pub use relation::Relation;
 pub use safeguard::Safeguard;

@@ -95,6 +95,20 @@ impl From<Version> for String {
     }
 }
 
+/// How often an install has seen etcd restored from a snapshot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RewindCount(pub u32);
+
+impl RewindCount {
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.0 == 0
+    }
+}
+
 /// One unbroken stretch of leadership. Unlike `leaseTransitions`, it never repeats.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Term(Arc<str>);

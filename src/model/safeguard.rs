@@ -15,6 +15,10 @@ pub enum Safeguard {
     ForeignTargets,
     /// Without it, a live target goes at once, and a move empties the old group at once.
     LastWorkingTargets,
+    /// Without it, the deadline of a shorter Lease counts only from the reply to its write.
+    EarlyShortening,
+    /// Without it, the records that a restore of etcd brings back are trusted.
+    RestoredRecords,
 }
 
 #[cfg(not(test))]

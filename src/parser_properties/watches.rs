@@ -41,7 +41,14 @@ fn events(page: String, lines: String) -> Vec<String> {
     runtime.block_on(async {
         let (sink, mut events) = mpsc::channel(1000);
         let source = Source { path: "/api/v1/services".into(), ..Source::default() };
-        let watch = Watch { client: kube::Client::new(server, "default"), source, page_size: 10, sink, wrap };
+        let watch = Watch {
+            client: kube::Client::new(server, "default"),
+            rewinds: Default::default(),
+            source,
+            page_size: 10,
+            sink,
+            wrap,
+        };
         let ended = tokio::time::timeout(Duration::from_secs(1), watch.run(Duration::from_secs(60))).await;
         assert!(ended.is_err(), "a watch never gives up");
         std::iter::from_fn(|| events.try_recv().ok()).collect()

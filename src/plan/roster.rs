@@ -153,6 +153,11 @@ impl Roster {
 
     pub fn sharing_changed(&mut self, is_shared: bool) {
         self.foreign.clear();
+        self.distrust_ledgers(is_shared);
+    }
+
+    /// No ledger can be counted on to list what is ours.
+    pub fn distrust_ledgers(&mut self, is_shared: bool) {
         for own in &mut self.own {
             own.lacks_a_ledger = is_shared && own.may_be_registered;
         }
@@ -181,6 +186,7 @@ impl Roster {
         self.foreign.clear();
         for own in &mut self.own {
             own.may_be_registered = false;
+            own.lacks_a_ledger = false;
         }
     }
 

@@ -21,7 +21,9 @@ use crate::{
 
 #[derive(Default)]
 pub struct Api {
-    version: u64,
+    pub version: Version,
+    /// A request that was under way at a restore of etcd dies with its server.
+    pub restores: u32,
     uids: u128,
     pub bindings: Store<Binding>,
     pub records: Store<StoredRecord>,
@@ -36,8 +38,8 @@ pub struct Api {
 
 impl Api {
     pub fn next_version(&mut self) -> Version {
-        self.version += 1;
-        Version(self.version)
+        self.version.0 += 1;
+        self.version
     }
 
     pub fn next_uid(&mut self) -> Uid {

@@ -51,6 +51,8 @@ pub enum Promise {
     LastWorking,
     #[strum(to_string = "a stuck engine keeps no Lease")]
     Progress,
+    #[strum(to_string = "a replica that can do the work leads soon, on a short Lease")]
+    Takeover,
     #[strum(to_string = "an open gate stays open")]
     OpenGate,
     #[strum(to_string = "a rollout's replaced pods go within seconds")]
@@ -104,7 +106,7 @@ pub struct Checker {
 
 impl Checker {
     /// The API server stored a claim that allows writes during `allowed`, or a release.
-    pub fn lease_written(&mut self, id: Id, allowed: Option<Range<Time>>) {
+    pub fn lease_written(&mut self, id: Id, allowed: Option<Range<Time>>, is_new_lease: bool) {
         if let Some(holder) = self.holder
             && holder != id
         {
@@ -114,14 +116,19 @@ impl Checker {
         self.holder = Some(id);
         let earlier = self.terms.remove(&id);
         if let Some(allowed) = allowed {
-            // A claim that lands late can be older than the last.
-            let joined = earlier.filter(|it| it.end >= allowed.start).map(|it| it.start..it.end.max(allowed.end));
+            // A claim that makes the Lease anew can land after later ones. Any other is the latest.
+            let end = earlier.as_ref().filter(|_| is_new_lease).map_or(allowed.end, |it| it.end.max(allowed.end));
+            let joined = earlier.filter(|it| it.end >= allowed.start).map(|it| it.start..end);
             self.terms.insert(id, joined.unwrap_or(allowed));
         }
     }
 
     pub fn lease_deleted(&mut self) {
         self.holder = None;
+    }
+
+    pub fn last_deadline(&self) -> Time {
+        self.terms.values().map(|term| term.end).max().unwrap_or_default()
     }
 
     pub fn leader(&self, now: Time) -> Option<Id> {

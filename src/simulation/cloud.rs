@@ -75,6 +75,7 @@ fn request(call: &Call) -> Request {
             describe(GroupFilter::Arns(groups.iter().map(|group| group.as_str().to_owned()).collect()), None)
         }
         Call::Page(Source::Describe, marker) => describe(GroupFilter::All, marker.clone()),
+        Call::Probe => Request::DescribeTargetGroups { filter: GroupFilter::All, marker: None, page_size: Some(1) },
         Call::Page(Source::Tagging, token) => {
             Request::GetResources(ResourceQuery { token: token.clone(), ..ResourceQuery::default() })
         }
@@ -158,14 +159,15 @@ impl Sim {
         let trip = Trip {
             from: id,
             to: Peer::Aws,
-            timeout: *self.config.aws.call_timeout * if group.is_some() { 1 } else { 5 },
+            timeout: *self.config.aws.call_timeout * if group.is_some() || job.call == Call::Probe { 1 } else { 5 },
             fence: if is_aws_write { job.role.fence().cloned() } else { None },
-            is_aws_write,
+            is_write: is_aws_write,
             hangs: flaw == Some(Flaw::Hangs),
         };
         let leaving = job.call.clone();
         let served = job.call.clone();
         let decided = self.now;
+        let is_unauthorized = self.link(id, Peer::Aws).unauthorized > self.now;
         let leave = move |sim: &mut Self| {
             note!(sim, "{id} sends {}", describe(&leaving));
             if let Some(objections) = objections {
@@ -177,6 +179,9 @@ impl Sim {
             }
         };
         let serve = move |sim: &mut Self| {
+            if is_unauthorized {
+                return Err(Error { kind: ErrorKind::Credentials, message: "the token has expired".into() });
+            }
             if flaw == Some(Flaw::Denied) {
                 return Err(Error { kind: ErrorKind::Denied, message: "not authorized".into() });
             }

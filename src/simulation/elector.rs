@@ -3,15 +3,15 @@
 use super::{
     Sim,
     clock::Time,
-    network::{Peer, Trip},
+    network::{Lost, Peer, Trip},
     process::Id,
     tally::Count,
 };
 use crate::{
-    cluster::lease::Lease,
+    cluster::lease::{Lease, Profile},
     leader::{
         Leadership,
-        elector::{Action, LeaseWrite, News, WriteOutcome},
+        elector::{Action, Change, Claim, LINK_PROBE_INTERVAL, LINK_PROBE_TIMEOUT, LeaseWrite, News, WriteOutcome},
     },
     model::ObjectKey,
     sync::Input,
@@ -53,6 +53,7 @@ impl Sim {
     fn publish(&mut self, id: Id, news: News) {
         match news {
             News::Cursor(cursor) => self.in_engine(id, move |sim| sim.give(id, Input::Cursor(cursor))),
+            News::Rewinds(count) => self.in_engine(id, move |sim| sim.give(id, Input::Rewinds(count))),
             News::TermBegan { leadership, .. } => {
                 note!(self, "{id} leads, in term {}", leadership.term);
                 self.tally.count(Count::Terms);
@@ -62,8 +63,13 @@ impl Sim {
                 note!(self, "{id} stands by");
                 self.tell_engine(id, None);
             }
-            News::GaveWay(fitness) => note!(self, "{id} gives way, being {fitness:?}"),
-            News::Released => {}
+            News::GaveWay(impairment) => {
+                note!(self, "{id} gives way: {impairment:?}");
+                self.tally.count(Count::GaveWay);
+            }
+            News::ExtraPatience(extra) => self.process_mut(id).extra_patience = extra,
+            News::Rewound(epoch) => self.notice_rewind(id, epoch),
+            News::Released | News::Impaired(_) | News::LeaseLasts(_) => {}
         }
     }
 
@@ -79,12 +85,32 @@ impl Sim {
         });
     }
 
+    pub(super) fn keep_measuring_link(&mut self, id: Id) {
+        let sent = self.reading(id).mono;
+        let end = move |sim: &mut Self, _| {
+            let took = sim.reading(id).mono - sent;
+            sim.process_mut(id).elector.link_measured(took);
+            sim.campaign(id);
+            let next = sim.process(id).clock.shows(sent + LINK_PROBE_INTERVAL);
+            sim.in_process(id, next, move |sim| sim.keep_measuring_link(id));
+        };
+        let timeout = LINK_PROBE_TIMEOUT;
+        let trip = Trip { from: id, to: Peer::Kubernetes, timeout, fence: None, is_write: false, hangs: false };
+        self.call(trip, |_| {}, |_| {}, end);
+    }
+
+    /// Until when a claim that leaves now allows writes, by the duration that it names.
+    fn deadline_of(&self, id: Id, claim: &Claim) -> Time {
+        let share = self.config.leader.renew_deadline.div_duration_f64(*self.config.leader.lease_duration);
+        self.now + self.process(id).clock.takes(claim.duration.mul_f64(share) + Time::from_micros(1))
+    }
+
     fn write_lease(&mut self, id: Id, write: LeaseWrite) {
-        let LeaseWrite { over, claim, cursor, timeout } = write;
-        let deadline = self.now + self.process(id).clock.takes(*self.config.leader.renew_deadline);
-        let allowed = claim.is_some().then_some(self.now..deadline);
-        if claim.is_some() {
+        let LeaseWrite { over, change, cursor, rewinds, timeout } = write;
+        let allowed = change.claim().map(|claim| self.now..self.deadline_of(id, claim));
+        if let Some(claim) = change.claim() {
             self.check_claim(id);
+            self.spring_shrink_trap(id, claim);
         }
         let serve = move |sim: &mut Self| {
             let current = sim.api.leases.get(&lease_key()).cloned();
@@ -92,27 +118,58 @@ impl Sim {
                 return WriteOutcome::Lost(current);
             }
             let earlier = current.unwrap_or_default();
+            let rewinds = rewinds.unwrap_or(earlier.rewinds);
+            if matches!(change, Change::RewindsOnly) {
+                let lease = Lease { version: sim.api.next_version(), rewinds, ..earlier };
+                sim.commit(&lease_key(), lease.version, Some(lease.clone()));
+                return WriteOutcome::Stored(lease);
+            }
+            let claim = change.claim();
             let lease = Lease {
                 version: sim.api.next_version(),
-                holder: claim.as_ref().map(|claim| claim.holder.clone()),
-                duration: claim.as_ref().map(|claim| claim.duration),
-                renewed_at: claim.as_ref().map(|claim| claim.renewed_at),
+                holder: claim.map(|claim| claim.holder.identity.clone()),
+                duration: claim.map(|claim| claim.duration),
+                renewed_at: claim.map(|claim| claim.renewed_at),
                 cursor: cursor.or(earlier.cursor),
+                rewinds,
+                profile: claim.map(profile),
                 ..Lease::default()
             };
             if earlier.holder != lease.holder {
                 note!(sim, "the Lease names {:?}", lease.holder);
             }
-            sim.checker.lease_written(id, allowed);
+            if lease.duration.zip(earlier.duration).is_some_and(|(new, old)| new != old) {
+                note!(sim, "the Lease lasts {:?}", lease.duration);
+                sim.tally.count(Count::ChangedDurations);
+            }
+            sim.checker.lease_written(id, allowed, over.is_none());
             sim.commit(&lease_key(), lease.version, Some(lease.clone()));
             WriteOutcome::Stored(lease)
         };
+        let is_reply_lost = self.weather.lease_replies_lost.is_some_and(|(of, until)| of == id && until > self.now);
         let end = move |sim: &mut Self, outcome: Result<WriteOutcome, _>| {
             let now = sim.reading(id).mono;
-            sim.process_mut(id).elector.written(outcome.unwrap_or(WriteOutcome::Unanswered), now);
+            let outcome = match outcome {
+                Ok(_) if is_reply_lost => WriteOutcome::Failed,
+                Ok(outcome) => outcome,
+                Err(Lost::TimedOut) => WriteOutcome::TimedOut,
+                Err(Lost::Broken | Lost::Fenced) => WriteOutcome::Failed,
+            };
+            sim.process_mut(id).elector.written(outcome, now);
             sim.campaign(id);
         };
-        let trip = Trip { from: id, to: Peer::Kubernetes, timeout, fence: None, is_aws_write: false, hangs: false };
+        let trip = Trip { from: id, to: Peer::Kubernetes, timeout, fence: None, is_write: true, hangs: false };
         self.call(trip, |_| {}, serve, end);
     }
+}
+
+fn profile(claim: &Claim) -> Box<Profile> {
+    Box::new(Profile {
+        holder: claim.holder.identity.clone(),
+        post: claim.holder.post.clone(),
+        since: claim.acquired_at,
+        scope: Default::default(),
+        assists: false,
+        warnings: Vec::new(),
+    })
 }

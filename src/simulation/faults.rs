@@ -10,6 +10,7 @@ use super::{
     elector::lease_key,
     network::{Link, Peer, Trip},
     process::Id,
+    restore::Restored,
     tally::Item,
     watches::Feed,
     world::{Kind, node_target, pod_target},
@@ -33,6 +34,12 @@ pub enum Fault {
     /// Lost requests and replies, resets and server errors.
     FlakyNetwork,
     SlowNetwork,
+    /// Every write to the API server takes seconds.
+    SlowWrites,
+    /// One process is 1.6 s away from the API server.
+    SlowLink,
+    /// AWS refuses one process's credentials.
+    ExpiredCredentials,
     Throttling,
     LaggingWatch,
     SilentWatch,
@@ -43,6 +50,8 @@ pub enum Fault {
     KillAll,
     StalledSlices,
     DeletedLease,
+    /// etcd is restored from a snapshot of a moment ago.
+    Rewind,
     DeletedRecords,
     RefusedTarget,
     /// Someone else changes a group.
@@ -60,6 +69,10 @@ pub struct Weather {
     pub api_is_distant: bool,
     pub refused: BTreeSet<TargetId>,
     pub trap: Option<Trap>,
+    /// The next leader to shorten its Lease hears nothing more of it for a while.
+    pub deafens_at_a_shrink: bool,
+    /// Whose writes of the Lease go unanswered, and until when.
+    pub lease_replies_lost: Option<(Id, Time)>,
     /// When the last fault so far is over.
     pub clears_at: Time,
 }
@@ -102,7 +115,12 @@ impl Sim {
 
     /// A call has been decided on, has left, has taken effect or has been answered.
     pub(super) fn pass_await(&mut self, trip: &Trip) {
-        let Some(trap) = self.weather.trap.as_mut().filter(|it| trip.is_aws_write || !it.aws_writes_only) else {
+        // The probes of the link would spring most traps, at a moment of no interest.
+        if !trip.is_write && trip.fence.is_none() && trip.to == Peer::Kubernetes {
+            return;
+        }
+        let is_aws_write = trip.is_write && trip.to == Peer::Aws;
+        let Some(trap) = self.weather.trap.as_mut().filter(|it| is_aws_write || !it.aws_writes_only) else {
             return;
         };
         let fault = trap.fault;
@@ -172,6 +190,15 @@ impl Sim {
                 for peer in peers {
                     prolong(&mut self.weather.links[peer as usize].slow, until);
                 }
+            }
+            Fault::SlowWrites => prolong(&mut self.weather.links[Peer::Kubernetes as usize].slow_writes, until),
+            Fault::SlowLink => prolong(&mut self.process_mut(victim).links[Peer::Kubernetes as usize].far, until),
+            Fault::ExpiredCredentials => {
+                prolong(&mut self.process_mut(victim).links[Peer::Aws as usize].unauthorized, until);
+            }
+            Fault::Rewind => {
+                let backup = self.back_up();
+                self.at(until, move |sim| sim.restore(backup, Restored::LeaseOnly));
             }
             Fault::Throttling => prolong(&mut self.weather.throttled, until),
             Fault::LaggingWatch | Fault::SilentWatch | Fault::BrokenWatch | Fault::ExpiredWatch => {

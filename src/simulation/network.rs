@@ -27,6 +27,12 @@ pub struct Link {
     pub deaf: Time,
     pub flaky: Time,
     pub slow: Time,
+    /// Each way takes 0.8 s.
+    pub far: Time,
+    /// The server takes 2 to 5 s over each write.
+    pub slow_writes: Time,
+    /// The server refuses the process's credentials.
+    pub unauthorized: Time,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,8 +47,7 @@ pub struct Trip {
     pub to: Peer,
     pub timeout: Duration,
     pub fence: Option<Fence>,
-    /// Traps can be set for these alone.
-    pub is_aws_write: bool,
+    pub is_write: bool,
     /// The server takes it and never answers.
     pub hangs: bool,
 }
@@ -67,6 +72,9 @@ impl Sim {
             deaf: all.deaf.max(own.deaf),
             flaky: all.flaky.max(own.flaky),
             slow: all.slow.max(own.slow),
+            far: all.far.max(own.far),
+            slow_writes: all.slow_writes.max(own.slow_writes),
+            unauthorized: all.unauthorized.max(own.unauthorized),
         }
     }
 
@@ -105,6 +113,7 @@ impl Sim {
         let link = self.link(id, peer);
         let now = self.now;
         let (usual, latest) = match peer {
+            Peer::Kubernetes if link.far > now => (790..810, 9000),
             Peer::Kubernetes if self.weather.api_is_distant => (70..80, 9000),
             Peer::Kubernetes => (1..15, 9000),
             Peer::Aws if self.setup.beyond_limits => (10..60, 12_000),
@@ -126,12 +135,17 @@ impl Sim {
         }
         let out = if reset || (link.slow > now && self.chance(60)) { 0..latest } else { usual.clone() };
         let back = if late_reply || (link.slow > now && self.chance(30)) { 0..5000 } else { usual };
-        let arrival = self.soon(out);
+        let is_held_up = call.trip.is_write && link.slow_writes > now;
+        let arrival = self.soon(if is_held_up { 2000..5000 } else { out });
         let way_back = self.soon(back) - now;
-        if reset || link.slow > now || late_reply {
+        if reset || link.slow > now || late_reply || is_held_up || link.far > now {
             self.weather.lasts_until(arrival + way_back);
         }
+        let restores = self.api.restores;
         self.at(arrival, move |sim| {
+            if peer == Peer::Kubernetes && sim.api.restores != restores {
+                return sim.tally.count(Count::LostRequests);
+            }
             if call.ended.get() || !sim.is_alive(id) {
                 sim.tally.count(Count::LateRequests);
             }

@@ -1,5 +1,7 @@
 //! One process from start to death. It drives its engine as `daemon::driver` does.
 
+use std::time::Duration;
+
 use super::{
     Sim, Task,
     clock::{Clock, Time, ms},
@@ -8,7 +10,12 @@ use super::{
     watches::Watches,
 };
 use crate::{
-    leader::elector::{Elector, PULSE_INTERVAL, Pulse},
+    cluster::{lease::Post, watch::Epoch},
+    daemon::TIME_TO_CLOSE_INTENTS,
+    leader::{
+        election::Candidate,
+        elector::{Elector, PULSE_INTERVAL, Pulse},
+    },
     model::{Now, Term},
     sync::{Engine, Input, Policy},
 };
@@ -36,6 +43,10 @@ pub struct Process {
     pub clock: Clock,
     pub engine: Engine,
     pub elector: Elector,
+    post: Post,
+    /// How many rewinds it has noticed.
+    pub epoch: Epoch,
+    pub extra_patience: Duration,
     pub next_campaign: Option<Time>,
     /// The term that the elector last announced.
     pub term: Option<Term>,
@@ -115,6 +126,10 @@ impl Sim {
     }
 
     pub(super) fn start_process(&mut self) {
+        self.start_process_at(Post(format!("pod {}", self.processes.len()).into()));
+    }
+
+    fn start_process_at(&mut self, post: Post) {
         let id = Id(self.processes.len());
         let (rate, skew) = if self.setup.skewed_clocks {
             (self.random.u32(950..=1050), self.random.i64(-600..=600))
@@ -128,11 +143,15 @@ impl Sim {
         }
         let clock = Clock::new(rate, skew);
         let now = clock.read(self.now).mono;
+        let candidate = Candidate { identity: id.to_string(), post: Some(post.clone()) };
         self.processes.push(Some(Box::new(Process {
             id,
             clock,
             engine: Engine::new(self.config.clone(), Policy::of(self.config.mode), clock.read(self.now)),
-            elector: Elector::new(id.to_string(), &self.config.leader, now),
+            elector: Elector::new(candidate, &self.config.leader, now),
+            post,
+            epoch: Epoch::default(),
+            extra_patience: Duration::ZERO,
             next_campaign: None,
             term: None,
             pulse: Pulse::starting(now),
@@ -150,6 +169,7 @@ impl Sim {
         }
         self.step(id);
         self.keep_pulsing(id);
+        self.keep_measuring_link(id);
     }
 
     /// Unlike the daemon, an idle engine here is not stepped for this, which could hide a timer that it lacks.
@@ -162,7 +182,12 @@ impl Sim {
     fn give_pulse(&mut self, id: Id) {
         let at = self.reading(id).mono;
         let process = self.process_mut(id);
-        let pulse = Pulse { at, fitness: process.engine.fitness(), cursor: process.engine.cursor().cloned() };
+        let pulse = Pulse {
+            at,
+            fitness: process.engine.fitness(),
+            cursor: process.engine.cursor().cloned(),
+            epoch: process.engine.epoch(),
+        };
         let is_news = pulse.is_news_after(&process.pulse);
         process.pulse = pulse.clone();
         process.elector.pulsed(pulse);
@@ -171,13 +196,16 @@ impl Sim {
         }
     }
 
-    /// Ends the process, and has another started in its place.
+    /// Ends the process, and has another started in its place: in the same pod, or in a new one.
     pub(super) fn bury(&mut self, id: Id) {
         note!(self, "{id} is gone");
-        self.processes[id.0] = None;
+        let post = self.processes[id.0].take().map(|process| process.post).filter(|_| self.random.bool());
         let restart = self.soon(200..8000);
         self.weather.lasts_until(restart);
-        self.at(restart, Self::start_process);
+        self.at(restart, move |sim| match post {
+            Some(post) => sim.start_process_at(post),
+            None => sim.start_process(),
+        });
     }
 
     pub(super) fn pause(&mut self, id: Id, until: Time) {
@@ -199,7 +227,7 @@ impl Sim {
                 return;
             }
             sim.process_mut(id).stage = Stage::Draining;
-            let patience = *sim.config.aws.call_timeout + *sim.config.leader.renew_interval;
+            let patience = *sim.config.aws.call_timeout + TIME_TO_CLOSE_INTENTS;
             let limit = sim.now + sim.process(id).clock.takes(patience);
             sim.in_engine_at(id, limit, move |sim| sim.end_drain(id));
             sim.give(id, Input::Stop);

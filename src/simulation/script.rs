@@ -36,6 +36,9 @@ impl Sim {
             Self::held_swap,
             Self::held_move,
             Self::frozen_binding,
+            Self::restored_etcd,
+            Self::impaired_leader,
+            Self::slow_writes,
         ];
         if self.setup.brake {
             closings.extend([Self::failed_probes, Self::missing_service]);
@@ -77,6 +80,7 @@ impl Sim {
 
     fn calm(&mut self) {
         self.await_clear_weather();
+        self.await_a_leader();
         note!(self, "=== calm");
         let now = self.cloud.instant(self.now);
         self.cloud.model.configure(now, |settings| settings.read_lag = settings.read_lag.min(LONGEST_READ_LAG));
@@ -99,6 +103,7 @@ impl Sim {
     }
 
     fn rest(&mut self) {
+        self.await_a_short_lease();
         note!(self, "=== rest");
         self.hand_addresses_to_other_owners();
         self.checker.at_rest = true;

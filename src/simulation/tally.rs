@@ -9,6 +9,11 @@ pub enum Count {
     Seconds,
     Processes,
     Terms,
+    /// Terms that an impaired leader ended.
+    GaveWay,
+    /// Claims that made the Lease longer or shorter.
+    ChangedDurations,
+    NoticedRewinds,
     AwsWrites,
     RemovedTargets,
     KubernetesWrites,

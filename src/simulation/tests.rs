@@ -135,6 +135,16 @@ fn without_the_hold_the_last_working_targets_are_removed() {
 }
 
 #[test]
+fn if_a_shorter_deadline_counts_only_from_its_reply_a_deposed_leader_writes() {
+    assert_needed(Safeguard::EarlyShortening, Promise::OneLeader);
+}
+
+#[test]
+fn if_restored_records_are_trusted_a_group_stays_wrong() {
+    assert_needed(Safeguard::RestoredRecords, Promise::Convergence);
+}
+
+#[test]
 fn an_engine_that_lives_long_does_not_grow() {
     let mut sim = (0..).map(|seed| Sim::new(seed, false)).find(|sim| sim.setup.brake).unwrap();
     let sizes = sim.wear(4);

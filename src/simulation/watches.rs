@@ -20,9 +20,9 @@ use crate::{
         node::Node,
         objects::{Service, Slice, StoredRecord},
         pod::Pod,
-        watch::Event,
+        watch::{Epoch, Event},
     },
-    model::ObjectKey,
+    model::{ObjectKey, Version},
     sync::Input,
 };
 
@@ -118,6 +118,8 @@ pub struct Watch {
     pub strained: Time,
     /// This connection delivers nothing more.
     silent: bool,
+    /// It had come this far when etcd was restored.
+    lost_position: Option<Version>,
 }
 
 impl Sim {
@@ -160,6 +162,39 @@ impl Sim {
         });
     }
 
+    /// The server is gone, with all that it knew after its snapshot.
+    pub(super) fn lose_watch(&mut self, id: Id, feed: Feed, position: Version) {
+        let watch = self.watch(id, feed);
+        watch.silent = true;
+        watch.lost_position = Some(position);
+        self.break_watch(id, feed, self.now, false);
+    }
+
+    /// Has every watch start over, as `cluster::watch::Rewinds` does.
+    pub(super) fn notice_rewind(&mut self, id: Id, epoch: Epoch) {
+        if self.process(id).epoch != epoch {
+            return;
+        }
+        note!(self, "{id} notices a rewind");
+        self.tally.count(Count::NoticedRewinds);
+        self.process_mut(id).epoch = epoch.next();
+        for feed in Feed::iter() {
+            self.watch(id, feed).connection += 1;
+            self.watch(id, feed).following = false;
+            let time = self.soon(0..3);
+            self.in_reader_at(id, feed, time, move |sim| for_feed!(feed, sim.start_over(id)));
+        }
+    }
+
+    fn start_over<T: Watched>(&mut self, id: Id) {
+        let watch = self.watch(id, T::FEED);
+        watch.resumable = false;
+        watch.lost_position = None;
+        watch.failures = 0;
+        self.reconnect::<T>(id);
+        self.tell::<T>(id, Event::Rewound(self.process(id).epoch));
+    }
+
     /// Nothing arrives until the watch has outlived its term.
     pub(super) fn silence_watch(&mut self, id: Id, feed: Feed) {
         let noticed = self.end_of_term();
@@ -189,9 +224,9 @@ impl Sim {
         let watch = self.watch(id, T::FEED);
         let was_live = watch.is_live;
         match event {
-            Event::Relisting | Event::Failed | Event::Forbidden => watch.is_live = false,
+            Event::Relisting | Event::Failed | Event::Forbidden | Event::Rewound(_) => watch.is_live = false,
             Event::Relisted | Event::Live => watch.is_live = true,
-            Event::Listed(..) | Event::Applied(..) | Event::Deleted(..) => {}
+            Event::Listed(..) | Event::Applied(..) | Event::Deleted(..) | Event::Withholding | Event::Delivering => {}
         }
         let is_live = watch.is_live;
         if is_live != was_live {
@@ -223,6 +258,12 @@ impl Sim {
         }
         if link.cut.max(link.deaf) > self.now {
             return self.break_watch(id, T::FEED, self.now + ms(4000), false);
+        }
+        if let Some(position) = self.watch(id, T::FEED).lost_position.take() {
+            let would_resume = std::mem::take(&mut self.watch(id, T::FEED).resumable);
+            if would_resume && position > self.api.version {
+                return self.notice_rewind(id, self.process(id).epoch);
+            }
         }
         if self.watch(id, T::FEED).resumable {
             return self.follow::<T>(id);

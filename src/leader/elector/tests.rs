@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::ObjectKey;
+use crate::{cluster::watch::Epoch, model::ObjectKey};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -8,6 +8,7 @@ struct Rig {
     elector: Elector,
     now: Now,
     version: u64,
+    epoch: Epoch,
     holder: Option<String>,
     news: Vec<News>,
 }
@@ -15,9 +16,10 @@ struct Rig {
 impl Rig {
     fn leading() -> Self {
         let now = Now::read();
-        let mut elector = Elector::new("me".into(), &config::Leader::default(), now.mono);
+        let mut elector =
+            Elector::new(Candidate { identity: "me".into(), post: None }, &config::Leader::default(), now.mono);
         elector.watched(Event::Relisted);
-        let mut rig = Self { elector, now, version: 0, holder: None, news: Vec::new() };
+        let mut rig = Self { elector, now, version: 0, epoch: Epoch::default(), holder: None, news: Vec::new() };
         rig.pulse();
         rig.run_for(Duration::ZERO);
         assert!(matches!(rig.news[..], [News::TermBegan { .. }]));
@@ -25,7 +27,7 @@ impl Rig {
     }
 
     fn pulse(&mut self) {
-        self.elector.pulsed(Pulse { at: self.now.mono, fitness: Fitness::Warm, cursor: None });
+        self.elector.pulsed(Pulse { at: self.now.mono, fitness: Fitness::Warm, cursor: None, epoch: self.epoch });
     }
 
     fn store(&mut self, holder: Option<String>) -> Lease {
@@ -38,10 +40,10 @@ impl Rig {
         let end = self.now.mono + span;
         loop {
             let (news, action) = self.elector.step(self.now);
-            self.news.extend(news);
+            self.news.extend(news.into_iter().filter(|it| !matches!(it, News::Impaired(_) | News::Rewinds(_))));
             match action {
                 Action::Write(write) => {
-                    let stored = self.store(write.claim.map(|claim| claim.holder));
+                    let stored = self.store(write.change.claim().map(|claim| claim.holder.identity.clone()));
                     self.elector.written(WriteOutcome::Stored(stored), self.now.mono);
                 }
                 Action::Wait(Some(until)) if until <= end => self.now.mono = until,
@@ -74,7 +76,7 @@ fn a_stuck_engine_costs_the_lease_until_it_pulses_again() {
     let mut rig = Rig::leading();
     let Some(News::TermBegan { leadership, .. }) = rig.news.pop() else { unreachable!() };
     rig.run_for(STUCK_AFTER);
-    assert!(matches!(rig.news[..], [News::GaveWay(Fitness::Stuck), News::TermEnded, News::Released]));
+    assert!(matches!(rig.news[..], [News::GaveWay(Impairment::Stuck), News::TermEnded, News::Released]));
     assert!(!leadership.fence.is_open(rig.now.mono));
 
     rig.run_for(SECOND * 60);
@@ -94,7 +96,7 @@ fn a_rival_seen_during_a_renewal_outranks_its_late_reply() {
     rig.elector.watched(Event::Applied(ObjectKey::new("kube-system", "tgsync"), taken));
     rig.run_for(Duration::ZERO);
     rig.elector.written(WriteOutcome::Stored(renewed), rig.now.mono);
-    rig.run_for(SECOND * 2);
+    rig.run_for(SECOND);
     assert!(matches!(rig.news[..], [News::TermBegan { .. }, News::TermEnded]));
     assert_eq!(rig.holder.as_deref(), Some("rival"));
 }
@@ -107,7 +109,70 @@ fn a_release_that_loses_to_its_own_renewal_is_made_again() {
     rig.expect_write();
     rig.elector.written(WriteOutcome::Lost(Some(unseen_renewal)), rig.now.mono);
     let again = rig.expect_write();
-    assert_eq!((again.over, again.claim.is_some()), (Some(Version(2)), false));
-    rig.elector.written(WriteOutcome::Unanswered, rig.now.mono);
+    assert_eq!((again.over, again.change.claim().is_some()), (Some(Version(2)), false));
+    rig.elector.written(WriteOutcome::Failed, rig.now.mono);
     assert!(matches!(rig.elector.step(rig.now).1, Action::Exit));
+}
+
+#[test]
+fn a_renewal_that_times_out_is_made_again_at_once_for_a_longer_lease_and_with_more_time() {
+    let mut rig = Rig::leading();
+    rig.now.mono += SECOND / 2;
+    let first = rig.expect_write();
+    rig.now.mono += first.timeout;
+    rig.elector.written(WriteOutcome::TimedOut, rig.now.mono);
+    let (news, Action::Write(second)) = rig.elector.step(rig.now) else { panic!("no write") };
+    assert_eq!((second.change.claim().unwrap().duration, second.timeout), (SECOND * 6, first.timeout * 3));
+    assert!(matches!(news[..], [News::ExtraPatience(extra)] if extra == first.timeout * 2));
+}
+
+#[test]
+fn a_leader_with_a_slow_link_gives_way_and_takes_the_lease_again_if_nobody_does() {
+    let mut rig = Rig::leading();
+    rig.elector.link_measured(SECOND * 16 / 10);
+    for _ in 0..6 {
+        rig.run_for(PULSE_INTERVAL);
+        rig.pulse();
+    }
+    assert!(matches!(
+        rig.news[1..],
+        [News::GaveWay(Impairment::SlowLink), News::TermEnded, News::Released, News::TermBegan { .. }]
+    ));
+}
+
+#[test]
+fn a_lease_that_went_back_ends_the_term_until_the_engine_has_heard_and_the_others_are_told() {
+    let mut rig = Rig::leading();
+    rig.run_for(SECOND);
+    rig.now.mono += SECOND / 2;
+    rig.expect_write();
+    let restored = Lease { version: Version(1), holder: Some("me".into()), ..Lease::default() };
+    rig.elector.written(WriteOutcome::Lost(Some(restored.clone())), rig.now.mono);
+    rig.run_for(SECOND);
+    assert!(matches!(rig.news[1..], [News::Rewound(_), News::TermEnded]));
+
+    let epoch = rig.epoch.next();
+    let key = ObjectKey::new("kube-system", "tgsync");
+    for event in [Event::Rewound(epoch), Event::Relisting, Event::Listed(key, restored), Event::Relisted] {
+        rig.elector.watched(event);
+    }
+    rig.pulse();
+    let told = rig.expect_write();
+    assert!(matches!((told.change, told.rewinds), (Change::RewindsOnly, Some(RewindCount(1)))));
+    rig.elector.written(WriteOutcome::Failed, rig.now.mono);
+    assert!(matches!(rig.elector.step(rig.now).1, Action::Wait(_)));
+
+    rig.epoch = epoch;
+    rig.pulse();
+    let write = rig.expect_write();
+    assert!(matches!((write.change, write.over, write.rewinds), (Change::Claim(_), Some(Version(1)), Some(_))));
+}
+
+#[test]
+fn a_replica_that_missed_a_rewind_hears_of_it_from_the_count_in_the_lease() {
+    let mut rig = Rig::leading();
+    let theirs = Lease { rewinds: RewindCount(1), ..rig.store(Some("rival".into())) };
+    rig.elector.watched(Event::Applied(ObjectKey::new("kube-system", "tgsync"), theirs));
+    rig.run_for(SECOND);
+    assert!(matches!(rig.news[1..], [News::Rewound(_), News::TermEnded]));
 }

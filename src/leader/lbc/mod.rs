@@ -12,7 +12,10 @@ use tracing::{info, warn};
 
 use super::lease::{LONGEST_WATCH, source};
 use crate::{
-    cluster::{lease::Lease, watch::Watch},
+    cluster::{
+        lease::Lease,
+        watch::{Rewinds, Watch},
+    },
     config::Config,
     model::{Name, Now, ObjectKey},
 };
@@ -58,14 +61,27 @@ pub struct Presence {
 /// Follows every Lease of LBC's name for as long as the process runs.
 ///
 /// `own` is tgsync's Lease.
-pub async fn follow(client: kube::Client, config: Arc<Config>, own: ObjectKey, presence: watch::Sender<Presence>) {
+pub async fn follow(
+    client: kube::Client,
+    rewinds: Rewinds,
+    config: Arc<Config>,
+    own: ObjectKey,
+    presence: watch::Sender<Presence>,
+) {
     let (places, lifetime) = (config.lbc.places(&own), *config.kubernetes.watch_timeout);
     let (sink, mut events) = mpsc::channel(16);
     let name = places.name.clone();
     let start_watch = |namespace: Option<Name>| {
         let source = source(namespace.as_ref(), format!("metadata.name={name}"));
         let wrap = move |event| (namespace.clone(), event);
-        let watch = Watch { client: client.clone(), source, page_size: 500, sink: sink.clone(), wrap };
+        let watch = Watch {
+            client: client.clone(),
+            rewinds: rewinds.clone(),
+            source,
+            page_size: 500,
+            sink: sink.clone(),
+            wrap,
+        };
         watch.run_once_allowed::<Lease>(lifetime.min(LONGEST_WATCH))
     };
     let mut search = Search::new(places);

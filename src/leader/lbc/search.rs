@@ -68,7 +68,8 @@ impl Search {
                 }
             }
             Event::Live => self.resume(place, now.mono),
-            Event::Failed => watch.health = Health::Down,
+            Event::Failed | Event::Rewound(_) => watch.health = Health::Down,
+            Event::Withholding | Event::Delivering => {}
             Event::Forbidden => {
                 watch.health = Health::Forbidden;
                 self.fall_back();

@@ -1,11 +1,13 @@
 //! What is known of AWS apart from the members of groups: which groups exist, their tags and their VPCs.
 
 mod lookups;
+mod reach;
 mod vpcs;
 
 use std::sync::Arc;
 
 pub use lookups::{Lookup, Lookups};
+pub use reach::Reach;
 use tracing::warn;
 pub use vpcs::Vpcs;
 
@@ -15,7 +17,7 @@ use super::{
     worklist::Worklist,
 };
 use crate::{
-    aws::{Action, Cache, Call, Error, Reply, Source, Tags, Topic, Warmer},
+    aws::{Action, Cache, Call, Error, ErrorKind, Reply, Source, Tags, Topic, Warmer},
     config,
     model::{Access, AccountId, Arn, GroupInfo, GroupRef, Instant, ObjectKey},
     schedule::ReadRank,
@@ -36,6 +38,7 @@ pub struct Catalog {
     warmer: Warmer,
     lookups: Lookups,
     vpcs: Vpcs,
+    reach: Reach,
     /// Learned from the first group that tgsync's own identity describes.
     own_account: Option<AccountId>,
 }
@@ -47,6 +50,7 @@ impl Catalog {
             warmer: Warmer::new(config, now),
             lookups: Lookups::default(),
             vpcs: Vpcs::default(),
+            reach: Reach::default(),
             own_account: None,
         }
     }
@@ -65,6 +69,10 @@ impl Catalog {
 
     pub fn vpcs(&self) -> &Vpcs {
         &self.vpcs
+    }
+
+    pub fn reach(&self) -> &Reach {
+        &self.reach
     }
 
     /// Finds a binding's group in the cache, and counts the hit or miss.
@@ -117,6 +125,21 @@ impl Catalog {
     pub fn start_vpc(&mut self, vpc: Box<str>) -> Call {
         self.vpcs.started(&vpc);
         Call::Vpc(vpc)
+    }
+
+    pub fn start_probe(&mut self, now: Instant) -> Call {
+        self.reach.probe_sent(now);
+        Call::Probe
+    }
+
+    /// Comes first, whatever the call.
+    pub fn call_ended(&mut self, call: &Call, error: Option<ErrorKind>, cx: &Context) {
+        match call {
+            Call::Probe => self.reach.probe_ended(error, &cx.config.retry, cx.now),
+            // No target waits for these other services.
+            Call::Page(Source::Tagging, _) | Call::Vpc(_) => {}
+            _ => self.reach.call_ended(error, cx.now),
+        }
     }
 
     pub fn vpc_answered(&mut self, vpc: &str, result: Result<Reply, Error>, now: Instant) -> Vec<GroupNews> {

@@ -15,8 +15,8 @@ use crate::{
     api::record::Record,
     cluster::index::Index,
     config::{self, Config},
-    leader::Fitness,
-    model::{Instant, Now, ObjectKey, Problem, Reason, Timestamp},
+    leader::{Fitness, Impairment},
+    model::{Instant, Now, ObjectKey, Problem, Reason, RewindCount, Safeguard, Timestamp},
     plan::TargetRules,
 };
 
@@ -26,6 +26,8 @@ pub struct Context {
     pub role: Role,
     pub index: Index,
     pub installs: OtherInstalls,
+    /// `None` until the Lease has been seen.
+    pub rewinds: Option<RewindCount>,
     /// The time of the input or step that is being handled. No part reads a clock.
     pub now: Instant,
     /// The same moment, for dating records.
@@ -39,16 +41,17 @@ impl Context {
         let role = if policy.is_dry() { Role::DryRun } else { Role::Standby };
         let index = Index::new(policy.feeds(&config));
         let installs = OtherInstalls::default();
-        Self { config, policy, role, index, installs, now: now.mono, wall: now.wall, stopping: false }
+        Self { config, policy, role, index, installs, rewinds: None, now: now.mono, wall: now.wall, stopping: false }
     }
 
+    /// As far as its view of the cluster goes.
     pub fn fitness(&self) -> Fitness {
-        if self.stopping || !self.index.feeds.is_synced() {
+        if self.stopping || !self.index.feeds.is_synced() || self.index.feeds.is_rewinding() {
             Fitness::Unfit
         } else if self.index.feeds.is_warm() {
             Fitness::Warm
         } else {
-            Fitness::Stale
+            Fitness::Impaired(Impairment::StaleView)
         }
     }
 
@@ -89,6 +92,12 @@ impl Context {
     pub fn own_record(&self, key: &ObjectKey) -> Option<&Record> {
         let binding = self.index.binding(key)?;
         self.index.record(key).filter(|record| record.spec.binding_uid == binding.uid)
+    }
+
+    /// Whether a restore of etcd may have brought the record back, so that its group has moved on without it.
+    pub fn is_restored(&self, record: &Record) -> bool {
+        let is_from_before = self.rewinds.is_some_and(|count| count != record.holdings().rewinds);
+        (is_from_before || self.index.feeds.is_rewinding()) && !Safeguard::RestoredRecords.is_removed()
     }
 
     /// Whether the `Ready` condition of the binding's record gives this reason.

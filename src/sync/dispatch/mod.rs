@@ -162,6 +162,10 @@ impl Scheduler {
         for (key, account) in &mut self.accounts {
             account.begin_round();
             let mut round = Round { parts, key, account };
+            // Only an election has any use for the answer.
+            if key.is_none() && !cx.policy.is_dry() {
+                round.send_probe();
+            }
             if is_active {
                 prerequisites.extend(round.send_writes());
                 let spare_time_check = round.send_due_checks();

@@ -76,6 +76,18 @@ impl Round<'_, '_> {
         }
     }
 
+    pub fn send_probe(&mut self) {
+        let now = self.parts.cx.now;
+        let Some(due) = self.parts.catalog.reach().next_probe() else { return };
+        if due > now {
+            return self.parts.out.wake_at(due);
+        }
+        if let Some(ticket) = self.admit(Lane::Read, Urgency::Foreground) {
+            let call = self.parts.catalog.start_probe(now);
+            self.send(call, None, Purpose::Probe, ticket);
+        }
+    }
+
     pub fn send_vpc_lookups(&mut self) {
         while let Some(vpc) = self.parts.catalog.vpcs().next_to_fetch() {
             let Some(ticket) = self.admit(Lane::Ec2, Urgency::Foreground) else { return };

@@ -24,14 +24,19 @@ use super::{
 };
 use crate::{
     aws,
-    cluster::{self, index::Change, requests::Answer, watch::Event},
+    cluster::{
+        self,
+        index::Change,
+        requests::Answer,
+        watch::{Epoch, Event},
+    },
     config::Config,
     leader::{
-        Fitness, Leadership,
+        Fitness, Impairment, Leadership,
         installs::{Census, Holders},
         lbc::LbcLease,
     },
-    model::{Cursor, Instant, Name, Now, ObjectKey},
+    model::{Cursor, Instant, Name, Now, ObjectKey, RewindCount},
     security_groups::RuleReply,
 };
 
@@ -42,6 +47,8 @@ pub enum Input {
     Leadership(Option<Leadership>),
     /// The audit's place, as the Lease shows it.
     Cursor(Cursor),
+    /// The count of rewinds, as the election knows it.
+    Rewinds(RewindCount),
     Lbc(LbcLease),
     /// Whether LBC counts as running, which outlasts a lapse of its Lease.
     LbcRuns(bool),
@@ -111,6 +118,11 @@ impl Engine {
             }
             Input::Cursor(cursor) if !self.cx.role.is_active() => self.scheduler.cursor_moved(cursor, self.cx.now),
             Input::Cursor(_) => {}
+            Input::Rewinds(count) => {
+                if self.cx.rewinds.replace(count) != Some(count) {
+                    self.groups.refresh_all(&mut self.work);
+                }
+            }
             Input::Lbc(lease) => self.lbc_lease_changed(lease),
             Input::LbcRuns(runs) => self.lbc_came_or_went(runs),
             Input::Census(census) => self.census_changed(census),
@@ -146,7 +158,13 @@ impl Engine {
     }
 
     pub fn fitness(&self) -> Fitness {
-        self.cx.fitness()
+        let fitness = self.cx.fitness();
+        if self.catalog.reach().is_lost() { fitness.with(Impairment::NoAws) } else { fitness }
+    }
+
+    /// How many rewinds of the cluster it has heard of.
+    pub fn epoch(&self) -> Epoch {
+        self.cx.index.feeds.epoch()
     }
 
     /// After [`Input::Stop`]: no write is in flight, and no intent is left that could be closed.
@@ -186,6 +204,14 @@ impl Engine {
         }
     }
 
+    /// The calls in flight are dropped. The elector begins the next term, which is as safe as a failover.
+    fn end_term(&mut self) {
+        if let Some(fence) = self.cx.role.fence() {
+            fence.shut();
+        }
+        self.stand_by();
+    }
+
     fn stand_by(&mut self) {
         if self.cx.role.leadership().is_none() {
             return;
@@ -214,7 +240,16 @@ impl Engine {
             Change::Record(Event::Relisting) => self.bindings.records_relisting(),
             _ => {}
         }
+        let (epoch, was_rewinding) = (self.epoch(), self.cx.index.feeds.is_rewinding());
         self.cx.index.apply(namespace, change);
+        if self.epoch() != epoch {
+            self.end_term();
+            self.groups.rewound(&mut self.work);
+        }
+        // The lists may have brought records that another replica has written since.
+        if was_rewinding && !self.cx.index.feeds.is_rewinding() {
+            self.groups.refresh_all(&mut self.work);
+        }
     }
 
     /// It may now be tgsync's turn to open some gates.

@@ -43,14 +43,10 @@ impl Engine {
         counts
     }
 
-    /// A change of policy ends the term, so that it is as safe as a failover: the calls in flight are
-    /// dropped, and the next term goes by the records and their intents. The elector begins that term.
+    /// A change of policy ends the term, so that the next goes by the records and their intents.
     pub(super) fn lbc_came_or_went(&mut self, lbc_runs: bool) {
         let Some(policy) = self.cx.policy.changed_for_lbc(&self.cx.config, lbc_runs) else { return };
-        if let Some(fence) = self.cx.role.fence() {
-            fence.shut();
-        }
-        self.stand_by();
+        self.end_term();
         self.cx.policy = policy;
         self.bindings.policy_changed(&mut self.work);
         for tracked in self.bindings.iter() {
@@ -70,7 +66,8 @@ impl Engine {
 
     /// `None` unless the input can show another install at work.
     pub(super) fn traces_before(&self, input: &Input) -> Option<Traces> {
-        if !self.cx.installs.must_watch_writes() || !self.cx.index.feeds.is_synced() {
+        let feeds = &self.cx.index.feeds;
+        if !self.cx.installs.must_watch_writes() || !feeds.is_synced() || feeds.is_rewinding() {
             return None;
         }
         let key = match input {

@@ -23,6 +23,7 @@ impl Engine {
         let error = result.as_ref().err().map(|error| error.kind);
         let action = job.call.action();
         scheduler.call_ended(&job, error, cx.now);
+        catalog.call_ended(&job.call, error, cx);
         out.measure(Measurement::AwsAnswered { action, purpose: job.purpose, error, took: cx.now - job.ticket.sent });
         let news = match &job.call {
             Call::Members(arn) | Call::Write(arn, ..) => return self.group_call_answered(arn, &job, result),
@@ -33,6 +34,7 @@ impl Engine {
             }
             Call::Page(source, _) => catalog.page_answered(*source, result, cx, work),
             Call::Vpc(vpc) => catalog.vpc_answered(vpc, result, cx.now),
+            Call::Probe => return,
         };
         for item in news {
             groups.catalog_changed(item, work);

@@ -192,6 +192,21 @@ impl Groups {
         }
     }
 
+    /// etcd has been restored, so only a read can say what a group holds. The rosters keep what the records have lost.
+    pub fn rewound(&mut self, work: &mut Worklist) {
+        for group in self.all.values_mut() {
+            group.members.disown();
+            group.roster.distrust_ledgers(group.is_shared);
+            work.refresh(&group.arn);
+        }
+    }
+
+    pub fn refresh_all(&self, work: &mut Worklist) {
+        for arn in self.all.keys() {
+            work.refresh(arn);
+        }
+    }
+
     /// The process is stopping, so no intent waits out its quiet period.
     pub fn close_intents(&mut self, work: &mut Worklist) {
         for group in self.all.values_mut() {

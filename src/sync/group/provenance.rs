@@ -45,7 +45,7 @@ impl Group {
 
     /// Those of every binding here, so that an heir inherits the targets of the one that leaves.
     fn take_in_records(&mut self, owner: &ObjectKey, cx: &Context) {
-        if !cx.role.is_active() && cx.own_record(owner).is_some() {
+        if !cx.role.is_active() && cx.own_record(owner).is_some_and(|record| !cx.is_restored(record)) {
             self.roster.forget_records();
         }
         for key in &self.bindings {

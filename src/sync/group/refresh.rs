@@ -74,11 +74,11 @@ fn is_of_this_mode(record: &Record, cx: &Context) -> bool {
     record.spec.assisted == (cx.policy.targets == TargetRules::Lbc)
 }
 
-/// Whether no other controller has changed the group behind the record's back.
+/// Whether the group has not been changed behind the record's back.
 pub(super) fn is_sound(record: &Record, binding: &Binding, cx: &Context) -> bool {
     // A checkpoint means that LBC has been at work since the record.
     let is_overtaken = binding.checkpointed && cx.policy.targets == TargetRules::Own;
-    !is_overtaken && is_of_this_mode(record, cx)
+    !is_overtaken && is_of_this_mode(record, cx) && !cx.is_restored(record)
 }
 
 impl Group {

@@ -25,7 +25,8 @@ pub fn of(subject: BindingInGroup, listed: &[Target]) -> Option<Box<Holdings>> {
     });
     let (backend, role) = (assignment.backend.clone(), role_of(&assignment.access));
     let here = GroupHoldings { backend, role, ..in_group(subject, subject.group, listed) };
-    let holdings = Holdings { here, second_group, has_rules: rules::has_rules(subject) };
+    let rewinds = subject.cx.rewinds.unwrap_or_default();
+    let holdings = Holdings { here, second_group, has_rules: rules::has_rules(subject), rewinds };
     (holdings != Holdings::default()).then(|| Box::new(holdings))
 }
 

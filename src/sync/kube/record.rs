@@ -25,7 +25,10 @@ pub fn update(subject: BindingInGroup, rules: &RuleRequests) -> Option<Record> {
     let intent = intent(subject, &term);
     let problem = problem(subject, rules);
     let known_group = subject.managed_group().filter(|group| group.members.known().is_some());
-    if known_group.is_none() && intent.is_none() && problem.is_none() && subject.second_group.is_none() {
+    // A restored record is replaced even before its group is read, so that it does not go on saying `Synced`.
+    let is_restored = cx.own_record(key).is_some_and(|record| cx.is_restored(record));
+    let has_news = known_group.is_some() || intent.is_some() || problem.is_some() || subject.second_group.is_some();
+    if !has_news && !is_restored {
         return None;
     }
     let is_synced = intent.is_none()
@@ -65,6 +68,7 @@ pub fn update(subject: BindingInGroup, rules: &RuleRequests) -> Option<Record> {
         },
     };
     let is_needed = tracked.term.record.in_doubt
+        || is_restored
         || stored.is_none_or(|stored| is_outdated(stored, &wanted) || holdings::are_outdated(stored, &wanted, subject));
     is_needed.then_some(wanted)
 }

@@ -33,6 +33,7 @@ pub enum Purpose {
     Audit,
     Inventory,
     Networking,
+    Probe,
 }
 
 #[derive(Debug)]

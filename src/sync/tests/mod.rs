@@ -177,7 +177,7 @@ impl Rig {
         let outbox = self.engine.step(self.now);
         self.wake = outbox.wake;
         self.decisions.extend(outbox.decisions.into_iter().map(|decision| decision.action));
-        self.calls.extend(outbox.aws.into_iter().filter(|job| !matches!(job.call, Call::Page(..))));
+        self.calls.extend(outbox.aws.into_iter().filter(|job| !matches!(job.call, Call::Page(..) | Call::Probe)));
         for update in outbox.rules {
             if let Update::Request { request: RuleRequest::Rules(access), .. } = update {
                 self.hosts = access.hosts.len();
