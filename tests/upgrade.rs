@@ -14,7 +14,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use testbed::{
-    App, Crds, Daemon, DaemonOptions, Options, Testbed,
+    App, Crds, Daemon, DaemonOptions, Options, Process, Testbed,
     aws::{Action, Effect, Fault, GroupSpec, InterfaceSpec},
     wait::until,
 };
@@ -27,6 +27,8 @@ const RULE_WRITES: [Action; 3] = [
     Action::RevokeSecurityGroupIngress,
     Action::UpdateSecurityGroupRuleDescriptionsIngress,
 ];
+
+type End = fn(&Process) -> Result<()>;
 
 fn run(command: &mut Command) -> Result<()> {
     let output = command.output()?;
@@ -137,12 +139,13 @@ impl Estate {
         Ok(writes.map(|it| format!("{} {} {}", it.verb, it.resource, it.name)).collect())
     }
 
-    async fn hand_over(&self, leader: Daemon, name: &str, binary: Option<PathBuf>) -> Result<Daemon> {
+    async fn hand_over(&self, leader: Daemon, end: End, name: &str, binary: Option<PathBuf>) -> Result<Daemon> {
         leader.wait_settled().await?;
         let (mark, written) = (self.bed.aws.journal_len(), self.kubernetes_writes()?);
         assert!(!written.is_empty(), "the audit log shows no write at all");
         let next = self.replica(name, binary).await?;
-        leader.terminate()?;
+        assert!(leader.is_leader().await && !next.is_leader().await);
+        end(&leader)?;
         next.wait_leader().await?;
         next.wait_settled().await?;
         assert_eq!(self.aws_writes(mark), [], "{name}");
@@ -168,12 +171,14 @@ async fn the_last_release_and_this_build_take_over_from_each_other_with_no_write
 
     let mut leader = estate.replica("old-1", old()).await?;
     estate.bind_each_kind(80).await?;
-    leader = estate.hand_over(leader, "new-1", None).await?;
+    leader = estate.hand_over(leader, Process::terminate, "new-1", None).await?;
     estate.bind_each_kind(81).await?;
     estate.replace_a_pod_of_each().await?;
-    leader = estate.hand_over(leader, "old-2", old()).await?;
+    leader = estate.hand_over(leader, Process::terminate, "old-2", old()).await?;
     estate.replace_a_pod_of_each().await?;
-    let _leader = estate.hand_over(leader, "new-2", None).await?;
+    leader = estate.hand_over(leader, Process::kill, "new-2", None).await?;
+    leader = estate.hand_over(leader, Process::kill, "old-3", old()).await?;
+    let _leader = estate.hand_over(leader, Process::terminate, "new-3", None).await?;
 
     for (app, group) in &estate.apps {
         app.bindings().delete(app.name(), &Default::default()).await?;

@@ -41,6 +41,10 @@ pub async fn run_all(options: &Options, contenders: &[Contender], peers: &Peers,
         Scenario::Refusals,
         Scenario::AwsOutage,
         Scenario::Stuck,
+        Scenario::SlowWrites,
+        Scenario::SlowLink,
+        Scenario::Credentials,
+        Scenario::Withheld,
         Scenario::Assist,
         Scenario::AssistOld,
         Scenario::Migration,
@@ -99,15 +103,22 @@ impl Schedule<'_> {
 
     /// The scenarios that share one fleet. All of them need its first start.
     async fn fleet(&self, contender: &Contender) -> Option<Rig> {
-        let shared =
-            [Scenario::FirstStart, Scenario::Failover, Scenario::Footprint, Scenario::Leak, Scenario::FleetDrift];
-        if !shared.iter().any(|scenario| self.runs(*scenario, contender)) {
+        let in_turn = [
+            Scenario::Failover,
+            Scenario::Footprint,
+            Scenario::Leak,
+            Scenario::ShortLease,
+            Scenario::Starved,
+            Scenario::Restore,
+        ];
+        let mut shared = in_turn.into_iter().chain([Scenario::FirstStart, Scenario::FleetDrift]);
+        if !shared.any(|scenario| self.runs(scenario, contender)) {
             return None;
         }
         let first = self.begin(Scenario::FirstStart, contender);
         let rig = first.prepare().await?;
         let mut rig = first.measure(rig).await?;
-        for scenario in [Scenario::Failover, Scenario::Footprint, Scenario::Leak] {
+        for scenario in in_turn {
             if self.runs(scenario, contender) {
                 rig = self.begin(scenario, contender).measure(rig).await?;
             }

@@ -60,6 +60,7 @@ pub struct Lease {
     pub created_at: Timestamp,
     pub profile: Option<Box<Profile>>,
     pub rewinds: RewindCount,
+    pub has_annotations: bool,
 }
 
 impl Lease {
@@ -99,6 +100,7 @@ impl Compact for Lease {
             cursor: meta.annotations.audit_cursor.as_deref().and_then(Cursor::parse),
             written_by_tgsync: writers.iter().any(|writer| writer.manager.as_deref() == Some(FIELD_MANAGER)),
             created_at: meta.creation_timestamp.unwrap_or_default(),
+            has_annotations: !annotations.is_empty(),
             profile: annotations.get(PROFILE).and_then(|text| serde_json::from_str(text).ok()),
             rewinds: RewindCount(annotations.get(REWINDS).and_then(|text| text.parse().ok()).unwrap_or_default()),
         })

@@ -20,18 +20,18 @@ use crate::{
 pub struct Calls {
     aws: aws::Client,
     kube: Requests,
-    usual_timeout: Duration,
+    extra_patience: Duration,
     in_flight: JoinSet<Input>,
 }
 
 impl Calls {
     pub fn new(aws: aws::Client, kube: Requests) -> Self {
-        Self { aws, usual_timeout: kube.timeout, kube, in_flight: JoinSet::new() }
+        Self { aws, kube, extra_patience: Duration::ZERO, in_flight: JoinSet::new() }
     }
 
     /// Further requests to Kubernetes may take so much longer than usual.
     pub fn allow_extra(&mut self, extra: Duration) {
-        self.kube.timeout = self.usual_timeout + extra;
+        self.extra_patience = extra;
     }
 
     pub fn is_idle(&self) -> bool {
@@ -47,9 +47,9 @@ impl Calls {
             });
         }
         for (job, ask) in kube {
-            let client = self.kube.clone();
+            let (client, extra) = (self.kube.clone(), self.extra_patience);
             self.in_flight.spawn(async move {
-                let result = call_kube(&client, &job, ask).await;
+                let result = call_kube(&client, &job, ask, extra).await;
                 Input::Kube(job, result.unwrap_or(Err(cluster::Error::Fenced)))
             });
         }
@@ -72,9 +72,14 @@ async fn call_aws(client: &aws::Client, job: &AwsJob) -> Option<Result<aws::Repl
 }
 
 /// `None` if the fence stopped it.
-async fn call_kube(client: &Requests, job: &KubeJob, ask: Ask) -> Option<Result<Answer, cluster::Error>> {
+async fn call_kube(
+    client: &Requests,
+    job: &KubeJob,
+    ask: Ask,
+    extra: Duration,
+) -> Option<Result<Answer, cluster::Error>> {
     let is_write = ask.is_write();
-    let call = Box::pin(client.send(&job.key, job.uid, ask, Now::read().wall));
+    let call = Box::pin(client.send(&job.key, job.uid, ask, Now::read().wall, extra));
     match &job.role {
         // A leader's reads end with its term too, since their replies would be of no use.
         Role::Leader(leadership) => leadership.fence.guard(call).await,

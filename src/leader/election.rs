@@ -123,11 +123,6 @@ impl Election {
         self.seen = None;
     }
 
-    /// A claim has been stored over a Lease that this replica never saw, and that may last so long.
-    pub fn wrote_over_unseen_lease(&mut self, longest: Duration, now: Instant) {
-        self.unsafe_until = now + longest;
-    }
-
     /// The Lease's duration, if another replica holds it. This process's former self needs no time.
     fn held_by_rival_for(&self, lease: &Lease) -> Option<Duration> {
         if *lease.holder.as_ref()? == self.candidate.identity {

@@ -128,11 +128,10 @@ impl Elector {
             self.election.claim_failed(sent);
         }
         match outcome {
-            // After a restore versions repeat, so that the one we wrote over may have been another's Lease.
-            WriteOutcome::Stored(lease) if self.notices_rewind(&lease, false) => {
-                self.election.wrote_over_unseen_lease(self.timing.longest(), now);
+            WriteOutcome::Stored(lease) if purpose == Purpose::Claim => {
+                self.rewinds.claimed(&lease);
+                self.election.claimed(lease, timing, sent, now);
             }
-            WriteOutcome::Stored(lease) if purpose == Purpose::Claim => self.election.claimed(lease, timing, sent, now),
             WriteOutcome::Stored(lease) => {
                 self.election.observe(Some(lease), now);
                 self.news.extend((purpose == Purpose::Release).then_some(News::Released));
@@ -144,24 +143,17 @@ impl Elector {
 
     /// `lease` was read after everything that is known, so it can be older only through a rewind.
     fn take_in(&mut self, lease: Option<Lease>, now: Instant) {
-        let is_rewound =
-            lease.as_ref().is_some_and(|lease| self.notices_rewind(lease, self.is_outdated(lease.version)));
-        if !is_rewound {
-            self.election.observe(lease, now);
+        if let Some(lease) = &lease
+            && self.rewinds.is_shown_by(lease, self.is_outdated(lease.version))
+        {
+            self.election.rewound();
+            return self.news.push(News::Rewound(self.rewinds.epoch()));
         }
+        self.election.observe(lease, now);
     }
 
     fn is_outdated(&self, version: Version) -> bool {
         self.election.lease().is_some_and(|known| version < known.version)
-    }
-
-    fn notices_rewind(&mut self, lease: &Lease, went_back: bool) -> bool {
-        let is_rewound = self.rewinds.is_shown_by(lease, went_back);
-        if is_rewound {
-            self.election.rewound();
-            self.news.push(News::Rewound(self.rewinds.epoch()));
-        }
-        is_rewound
     }
 
     /// Acts on every input so far. The news must be passed on before the action is taken.
@@ -245,7 +237,7 @@ impl Elector {
         }
     }
 
-    fn claim(&mut self, now: Now) -> LeaseWrite {
+    fn claim(&mut self, now: Now) -> Box<LeaseWrite> {
         let (acquired_at, transitions) = match self.election.lease() {
             Some(lease) if self.election.holds_lease() => (lease.acquired_at.unwrap_or(now.wall), lease.transitions),
             Some(lease) => (now.wall, lease.transitions.saturating_add(1)),
@@ -259,7 +251,7 @@ impl Elector {
     }
 
     /// The next attempt of a release that is under way, if the Lease still names this replica.
-    fn release(&mut self, now: Instant) -> Option<LeaseWrite> {
+    fn release(&mut self, now: Instant) -> Option<Box<LeaseWrite>> {
         if self.releases_left == 0 {
             return None;
         }
@@ -273,7 +265,7 @@ impl Elector {
         Some(self.write(Change::Release, timing, now))
     }
 
-    fn write(&mut self, change: Change, timing: Timing, sent: Instant) -> LeaseWrite {
+    fn write(&mut self, change: Change, timing: Timing, sent: Instant) -> Box<LeaseWrite> {
         let purpose = match change {
             Change::Claim(_) => Purpose::Claim,
             Change::Release => Purpose::Release,
@@ -283,8 +275,8 @@ impl Elector {
         // Only a sitting leader's cursor is newer than the Lease's.
         let cursor = if self.election.holds_lease() { self.pulse.cursor.clone() } else { None };
         let lease = self.election.lease();
-        let (over, rewinds) = (lease.map(|lease| lease.version), self.rewinds.owed_to(lease));
-        LeaseWrite { over, change, cursor, rewinds, timeout: timing.write_timeout }
+        let (over, rewinds) = (lease.cloned(), self.rewinds.owed_to(lease));
+        Box::new(LeaseWrite { over, change, cursor, rewinds, timeout: timing.write_timeout })
     }
 
     /// The term goes last, since the engine must have the count of rewinds and the last leader's cursor by then.

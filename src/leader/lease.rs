@@ -1,15 +1,10 @@
 //! Runs the [`Elector`] against the API server.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use futures::future::OptionFuture;
 use k8s_openapi::api::coordination::v1 as api;
-use kube::{
-    Resource,
-    api::{GetParams, Patch},
-    core::Request,
-};
-use serde_json::json;
+use kube::{Resource, api::GetParams};
 use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
 
@@ -19,25 +14,20 @@ use super::{
         Action, Change, Claim, Elector, LINK_PROBE_INTERVAL, LINK_PROBE_TIMEOUT, LeaseWrite, News, Pulse, WriteOutcome,
     },
     installs::{self, Holders},
+    write::{self, collection},
 };
 use crate::{
     cluster::{
         Error,
-        lease::{Lease, PROFILE, Profile, REWINDS},
-        requests::{Requests, patch_params, post_params},
+        lease::{Lease, Profile},
         watch::{Event, Rewinds, Source, Watch},
     },
     config::Scope,
     model::{Cursor, Instant, Name, Now, ObjectKey, RewindCount, Timestamp},
 };
 
-const CURSOR: &str = "tgsync.dev/audit-cursor";
 /// For the Leases of others: a silent watch must be noticed before it could be taken for their end.
 pub(super) const LONGEST_WATCH: Duration = Duration::from_secs(5);
-
-fn collection(key: &ObjectKey) -> Request {
-    Request::new(api::Lease::url_path(&(), Some(key.namespace.as_str())))
-}
 
 /// The Leases of one namespace, or of all. A role that is limited to a name allows `fields` that select it.
 pub(super) fn source(namespace: Option<&Name>, fields: String) -> Source {
@@ -116,7 +106,7 @@ impl LeaseTask {
             match action {
                 Action::Write(write) => {
                     let is_release = matches!(write.change, Change::Release);
-                    let result = self.write(write).await;
+                    let result = self.write(*write).await;
                     match &result {
                         Err(error) if is_release => {
                             warn!(error = error.to_string(), "cannot release the Lease; it will expire")
@@ -204,45 +194,11 @@ impl LeaseTask {
     }
 
     async fn write(&mut self, write: LeaseWrite) -> Result<WriteOutcome, Error> {
-        let mut annotations = BTreeMap::new();
-        if let Some(claim) = write.change.claim() {
+        let profile = write.change.claim().map(|claim| {
             self.note_holder(&claim.holder.identity);
-            annotations.insert(PROFILE, serde_json::to_string(&self.profile(claim))?);
-        }
-        if let Some(cursor) = write.cursor {
-            annotations.insert(CURSOR, cursor.to_string());
-        }
-        if let Some(count) = write.rewinds {
-            annotations.insert(REWINDS, count.0.to_string());
-        }
-        let spec = match write.change {
-            Change::Claim(claim) => json!({
-                "holderIdentity": claim.holder.identity,
-                "leaseDurationSeconds": claim.duration.as_secs_f64().ceil() as u64,
-                "acquireTime": format!("{:.6}", claim.acquired_at),
-                "renewTime": format!("{:.6}", claim.renewed_at),
-                "leaseTransitions": claim.transitions,
-            }),
-            Change::Release => json!({"holderIdentity": "", "leaseDurationSeconds": 1}),
-            Change::RewindsOnly => json!({}),
-        };
-        let leases = collection(&self.key);
-        let name = &self.key.name;
-        let metadata = json!({"name": name, "annotations": annotations});
-        let mut body =
-            json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
-        let request = match write.over {
-            Some(version) => {
-                body["metadata"]["resourceVersion"] = json!(version);
-                leases.patch(name.as_str(), &patch_params(), &Patch::Merge(body))?
-            }
-            None => leases.create(&post_params(), serde_json::to_vec(&body)?)?,
-        };
-        let requests = Requests { client: self.client.clone(), timeout: write.timeout };
-        Ok(match tokio::time::timeout(write.timeout, requests.swap(&leases, name, request)).await?? {
-            (true, Some(lease)) => WriteOutcome::Stored(lease),
-            (_, current) => WriteOutcome::Lost(current),
-        })
+            self.profile(claim)
+        });
+        write::send(self.client.clone(), &self.key, &write, profile).await
     }
 }
 

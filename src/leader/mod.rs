@@ -11,6 +11,7 @@ mod lease;
 pub mod post;
 mod rewinds;
 mod timing;
+mod write;
 
 pub use fence::{Fence, Leadership};
 pub use fitness::{Fitness, Impairment};

@@ -43,6 +43,11 @@ impl RewindTracker {
         true
     }
 
+    /// This replica may have made the Lease itself, and so never have seen another.
+    pub fn claimed(&mut self, lease: &Lease) {
+        self.count.get_or_insert(lease.rewinds);
+    }
+
     pub fn epoch_began(&mut self, epoch: Epoch) {
         let was_noticed_by_a_watch = !std::mem::take(&mut self.awaits_epoch);
         if was_noticed_by_a_watch {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::{config, model::Instant};
 
-/// However long a Lease is configured, a connection that hangs is given up after this, unless writes prove slow.
-const LONGEST_FIRST_TIMEOUT: Duration = Duration::from_secs(3);
+/// However long the Lease, a connection that hangs is given up after this.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// Two timeouts in a row take the defaults from 0.6 s for a write to over 5 s.
 const GROWTH_AT_A_TIMEOUT: u32 = 3;
 /// A write should have this much of the time that the last one took, in percent.
@@ -37,17 +37,13 @@ impl AdaptiveTiming {
     pub fn new(config: &config::Leader, now: Instant) -> Self {
         let (duration, deadline, interval) = (*config.lease_duration, *config.renew_deadline, *config.renew_interval);
         // One hanging renewal must leave time for another.
-        let write_timeout = ((deadline - interval) / 2).min(LONGEST_FIRST_TIMEOUT);
+        let write_timeout = ((deadline - interval) / 2).min(LONGEST_TIMEOUT);
         let shortest = Timing { duration, deadline, interval, write_timeout };
         Self { shortest, longest: *config.max_lease_duration, duration, calm_since: now }
     }
 
     pub fn shortest(&self) -> Timing {
         self.shortest
-    }
-
-    pub fn longest(&self) -> Duration {
-        self.longest
     }
 
     /// The times for a write that leaves now.
@@ -61,7 +57,7 @@ impl AdaptiveTiming {
             duration: self.duration,
             deadline: self.shortest.deadline.mul_f64(factor),
             interval: self.shortest.interval.mul_f64(factor),
-            write_timeout: self.shortest.write_timeout.mul_f64(factor),
+            write_timeout: self.shortest.write_timeout.mul_f64(factor).min(LONGEST_TIMEOUT),
         }
     }
 

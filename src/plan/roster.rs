@@ -153,13 +153,16 @@ impl Roster {
 
     pub fn sharing_changed(&mut self, is_shared: bool) {
         self.foreign.clear();
-        self.distrust_ledgers(is_shared);
-    }
-
-    /// No ledger can be counted on to list what is ours.
-    pub fn distrust_ledgers(&mut self, is_shared: bool) {
         for own in &mut self.own {
             own.lacks_a_ledger = is_shared && own.may_be_registered;
+        }
+    }
+
+    /// Neither the records nor the ledgers can be counted on to list what has been registered.
+    pub fn rewound(&mut self, is_shared: bool) {
+        for own in &mut self.own {
+            own.may_be_registered = true;
+            own.lacks_a_ledger = is_shared;
         }
     }
 

@@ -30,7 +30,7 @@ impl Sim {
             self.publish(id, item);
         }
         match action {
-            Action::Write(write) => self.write_lease(id, write),
+            Action::Write(write) => self.write_lease(id, *write),
             Action::Wait(Some(until)) => self.campaign_at(id, self.process(id).clock.shows(until)),
             Action::Wait(None) => {}
             Action::Exit => self.in_process(id, self.now, move |sim| sim.bury(id)),
@@ -114,7 +114,8 @@ impl Sim {
         }
         let serve = move |sim: &mut Self| {
             let current = sim.api.leases.get(&lease_key()).cloned();
-            if current.as_ref().map(|lease| lease.version) != over {
+            let state = |lease: &Lease| (lease.version, lease.renewed_at);
+            if current.as_ref().map(state) != over.as_ref().map(state) {
                 return WriteOutcome::Lost(current);
             }
             let earlier = current.unwrap_or_default();

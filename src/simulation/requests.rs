@@ -59,7 +59,7 @@ impl Sim {
         let is_write = ask.is_write();
         let is_snapshot = matches!(ask, Ask::Snapshot { .. });
         let patience = if matches!(ask, Ask::Snapshot { nodes: NodeChoice::All, .. }) { 6 } else { 1 };
-        let timeout = (*self.config.kubernetes.request_timeout + self.process(id).extra_patience) * patience;
+        let timeout = *self.config.kubernetes.request_timeout * patience + self.process(id).extra_patience;
         let trip = Trip { from: id, to: Peer::Kubernetes, timeout, fence: Some(fence.clone()), is_write, hangs: false };
         if self.setup.assists && is_write && !matches!(ask, Ask::PutRecord { .. } | Ask::SetGate { .. }) {
             self.broken(Promise::Assist, format!("{id} asks for {ask:?}"));

@@ -61,7 +61,7 @@ async fn a_frozen_leader_with_a_backlog_writes_nothing_when_woken_and_stands_by(
     assert!(apps.iter().all(App::is_in_sync));
     assert!(writes(&bed, mark).iter().all(|call| call.caller == "b"));
     let late = bed.cluster.writes_by(first.user())?.split_off(written);
-    assert!(late.iter().all(|write| write.resource == "leases" && write.code == 409), "{late:?}");
+    assert!(late.iter().all(|write| write.resource == "leases" && [409, 422].contains(&write.code)), "{late:?}");
 
     // It is a standby in deed too.
     stop(&second).await?;
@@ -79,7 +79,7 @@ async fn a_leader_cut_off_from_the_api_server_stands_by_and_stays_alive() -> Res
     first.proxy().hold();
     second.wait_leader().await?;
     assert_eq!(metric(&first, "tgsync_leader", &[]).await, 0.0);
-    assert!(metric(&second, "tgsync_takeover_seconds", &[]).await >= 6.0);
+    assert!(metric(&second, "tgsync_takeover_seconds", &[]).await >= 2.0);
     let gap = |log: String| Some(log.split_once(" gap=")?.1.starts_with(|c: char| c.is_ascii_digit()));
     assert_eq!((gap(first.log()), gap(second.log())), (None, Some(true)), "only a takeover logs a gap, as a time");
 
@@ -158,5 +158,15 @@ async fn a_leader_that_loses_a_watch_gives_way_to_a_standby_that_has_it() -> Res
     swap_pod(&app).await?;
     app.wait_in_sync().await?;
     assert_eq!(first.get("/readyz").await?, (503, "waiting for the pod watch\n".to_owned()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_lease_that_was_made_by_hand_with_nothing_in_it_is_taken() -> Result<()> {
+    let bed = bed().await?;
+    let empty = serde_json::from_value(json!({"metadata": {"name": "tgsync"}}))?;
+    leases(&bed).create(&Default::default(), &empty).await?;
+    let daemon = leader(&bed, "a").await?;
+    assert_eq!(metric(&daemon, "tgsync_lease_duration_seconds", &[]).await, 2.0);
     Ok(())
 }

@@ -4,6 +4,7 @@ mod generated;
 mod lifecycle;
 mod monitoring;
 mod placement;
+mod priority;
 mod reference;
 mod rights;
 mod support;

@@ -13,7 +13,7 @@ use crate::support::*;
 
 const OTHER_ACCOUNT: &str = "210987654321";
 /// Rights that only a lost race or a repeated failure calls for.
-const RARELY_USED: [&str; 3] = ["get leases", "get targetgroupsyncs", "patch events"];
+const RARELY_USED: [&str; 2] = ["get targetgroupsyncs", "patch events"];
 
 #[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]

@@ -184,6 +184,19 @@ impl Rig {
         self.replicas.fill(&self.bed, rates).await
     }
 
+    /// Replaces the replicas, one at a time, with ones that are deployed in another way.
+    pub async fn redeploy(&mut self, setup: Setup) -> anyhow::Result<()> {
+        self.replicas.set_up(setup);
+        for _ in 0..self.replicas.all().len() {
+            let leader = self.replicas.take_leader().await?;
+            leader.signal(Stop::Sigterm)?;
+            leader.exited().await?;
+            self.start_replicas(Rates::Default).await?;
+            self.rest().await?;
+        }
+        Ok(())
+    }
+
     /// Creates a pod for each mention of a group. As in a real cluster, a controller has then
     /// seen the pod before a slice lists it.
     pub async fn stage(&self, groups: impl IntoIterator<Item = usize>) -> anyhow::Result<Vec<PodRef>> {

@@ -16,6 +16,8 @@ use super::lbc::LbcProcess;
 pub enum Stop {
     Sigterm,
     Sigkill,
+    /// As when its node is lost: no connection is closed.
+    Sigstop,
 }
 
 #[derive(Clone, Copy)]
@@ -32,11 +34,21 @@ pub enum Setup {
     Plain,
     /// Each reaches the API server through a proxy of its own.
     Proxied,
+    /// Each reaches it through a filter of its own, which can withhold events.
+    Filtered,
     Assisting,
+    OneSecondLease,
+}
+
+impl Setup {
+    /// In seconds.
+    pub fn shortest_lease(self) -> f64 {
+        if self == Self::OneSecondLease { 1.0 } else { 2.0 }
+    }
 }
 
 pub enum Replica {
-    Tgsync(Daemon),
+    Tgsync(Box<Daemon>),
     Lbc(LbcProcess),
 }
 
@@ -60,9 +72,13 @@ impl Replica {
         if setup == Setup::Assisting {
             config["mode"] = json!("assist");
         }
-        let options = DaemonOptions { proxy: setup == Setup::Proxied, ..DaemonOptions::default() };
+        if setup == Setup::OneSecondLease {
+            config["leader"] = json!({"leaseDuration": "1s"});
+        }
+        let (proxy, watch_filter) = (setup == Setup::Proxied, setup == Setup::Filtered);
+        let options = DaemonOptions { proxy, watch_filter, ..DaemonOptions::default() };
         Ok(match contender {
-            Contender::Tgsync(_) => Self::Tgsync(bed.daemon_with(name, config, options).await?),
+            Contender::Tgsync(_) => Self::Tgsync(Box::new(bed.daemon_with(name, config, options).await?)),
             Contender::Lbc(lbc) => Self::Lbc(lbc.start(bed, name).await?),
         })
     }
@@ -71,7 +87,20 @@ impl Replica {
         match signal {
             Stop::Sigterm => self.terminate(),
             Stop::Sigkill => self.kill(),
+            Stop::Sigstop => self.freeze(),
         }
+    }
+
+    pub fn daemon(&self) -> anyhow::Result<&Daemon> {
+        match self {
+            Self::Tgsync(daemon) => Ok(daemon),
+            Self::Lbc(_) => anyhow::bail!("this replica is not tgsync"),
+        }
+    }
+
+    /// In seconds. `None` for the peer.
+    pub async fn lease_duration(&self) -> Option<f64> {
+        Some(self.daemon().ok()?.metrics().await.ok()?.sum("tgsync_lease_duration_seconds", &[]))
     }
 
     /// Its link to the API server. Only for [`Setup::Proxied`].

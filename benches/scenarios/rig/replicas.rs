@@ -87,6 +87,22 @@ impl Replicas {
         }
     }
 
+    /// Waits until the Lease is at its shortest. Returns whether it was longer.
+    pub async fn until_lease_is_short(&self) -> anyhow::Result<bool> {
+        let patience = Patience::new("a short Lease");
+        let mut was_longer = false;
+        while self.leader().await?.lease_duration().await.is_some_and(|it| it > self.setup.shortest_lease()) {
+            was_longer = true;
+            self.pause(&patience).await?;
+        }
+        Ok(was_longer)
+    }
+
+    /// Later replicas are deployed in this way.
+    pub fn set_up(&mut self, setup: Setup) {
+        self.setup = setup;
+    }
+
     /// The most CPU time that any replica uses in the coming `period`.
     pub async fn busiest(&self, period: Duration) -> anyhow::Result<Duration> {
         let before = self.cpu_times()?;

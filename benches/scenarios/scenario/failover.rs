@@ -8,7 +8,7 @@ use tokio::time::{interval, sleep};
 
 use crate::lag::{self, Window};
 use crate::report::{Figure, Point, Trace};
-use crate::rig::{Edit, Rates, Replica, Rig, Stop};
+use crate::rig::{Edit, Rates, Replica, Rig, Setup, Stop};
 use crate::run::Run;
 use crate::stream::Stream;
 use crate::wait::Patience;
@@ -17,7 +17,7 @@ const CHANGE_EVERY: Duration = Duration::from_millis(500);
 /// Changes before the signal, and again after the successor has caught up.
 const CALM_CHANGES: usize = 4;
 /// tgsync is judged by its worst round. The peer, whose rounds are long, runs the risk only once.
-const TGSYNC_ROUNDS: usize = 3;
+const TGSYNC_ROUNDS: usize = 5;
 /// Longer than a call takes to be answered and counted.
 const CALL_ENDED: Duration = Duration::from_millis(100);
 
@@ -38,6 +38,7 @@ pub async fn measure(run: &Run, rig: &mut Rig) -> anyhow::Result<()> {
     let mut tally = Tally::default();
     run.record(Figure::SigtermLag, worst_lag(run, rig, Stop::Sigterm, &mut tally).await?);
     run.record(Figure::SigkillLag, worst_lag(run, rig, Stop::Sigkill, &mut tally).await?);
+    run.record(Figure::SigstopLag, worst_lag(run, rig, Stop::Sigstop, &mut tally).await?);
 
     // On the wire an audit is a read like any other, so only the controller can tell them apart.
     let audits = tally.purposes.get("audit").copied().unwrap_or_default();
@@ -50,12 +51,23 @@ pub async fn measure(run: &Run, rig: &mut Rig) -> anyhow::Result<()> {
     Ok(())
 }
 
+pub async fn measure_with_a_short_lease(run: &Run, rig: &mut Rig) -> anyhow::Result<()> {
+    rig.redeploy(Setup::OneSecondLease).await?;
+    let mut tally = Tally::default();
+    run.record(Figure::ShortSigkillLag, worst_lag(run, rig, Stop::Sigkill, &mut tally).await?);
+    run.record(Figure::ShortSigstopLag, worst_lag(run, rig, Stop::Sigstop, &mut tally).await?);
+    rig.redeploy(Setup::Plain).await
+}
+
 /// In seconds. Each round leaves two warm replicas and full buckets behind.
 pub async fn worst_lag(run: &Run, rig: &mut Rig, signal: Stop, tally: &mut Tally) -> anyhow::Result<f64> {
     let rounds = if run.contender.is_tgsync() { run.scaled(TGSYNC_ROUNDS) } else { 1 };
     let mut worst = 0.0;
     for number in 1..=rounds {
         run.status(format!("{signal}, round {number} of {rounds}"));
+        if rig.replicas.until_lease_is_short().await? {
+            run.note(format!("{signal}, round {number}: waited for the Lease to shrink"));
+        }
         let trace = round(rig, signal, tally).await?;
         worst = trace.worst().max(worst);
         run.trace(trace);
@@ -93,6 +105,9 @@ async fn round(rig: &mut Rig, signal: Stop, tally: &mut Tally) -> anyhow::Result
         rig.replicas.check_alive()?;
     }
     let lags = whole.served(&stream.changes).await?;
+    if signal == Stop::Sigstop {
+        leader.signal(Stop::Sigkill)?;
+    }
     leader.exited().await?;
 
     let successor = rig.replicas.only()?;

@@ -8,6 +8,7 @@ mod failover;
 mod first_start;
 mod footprint;
 mod gates;
+mod impaired;
 mod large;
 mod latency;
 mod leak;
@@ -16,14 +17,16 @@ mod neighbour;
 mod outage;
 mod refusals;
 mod reread;
+mod restore;
 mod rolling;
 mod soak;
+mod starved;
 mod stuck;
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use crate::rig::{Contender, Release, Rig};
+use crate::rig::{Contender, Release, Rig, Setup};
 use crate::run::Run;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize, strum::Display)]
@@ -32,14 +35,20 @@ use crate::run::Run;
 pub enum Scenario {
     /// One pod is added at a time, in a quiet account
     Latency,
-    /// 1,500 bindings, never seen before; builds the fleet that the next four use
+    /// 1,500 bindings, never seen before; builds the fleet that the next seven use
     FirstStart,
-    /// The fleet's leader is stopped, then killed
+    /// The fleet's leader is stopped, killed and frozen
     Failover,
     /// The fleet's peak memory and idle CPU
     Footprint,
     /// The fleet's leader is killed before it hears that it registered a target; tgsync only
     Leak,
+    /// The fleet's leader is killed and frozen, with a Lease of 1 s; tgsync only
+    ShortLease,
+    /// Eight busy processes share the cores with the fleet; tgsync only
+    Starved,
+    /// The fleet's etcd is restored from a snapshot; tgsync only
+    Restore,
     /// Targets of the fleet are removed from outside; takes up to 15 minutes
     FleetDrift,
     /// 200 groups swap a pod at once, then another loses every target
@@ -60,6 +69,14 @@ pub enum Scenario {
     AwsOutage,
     /// The leader's engine stops while the rest of it runs; tgsync only
     Stuck,
+    /// Every write to the API server takes 2 to 5 s; tgsync only
+    SlowWrites,
+    /// The leader is 1.6 s away from the API server; tgsync only
+    SlowLink,
+    /// The leader's AWS credentials expire; tgsync only
+    Credentials,
+    /// The leader's API server withholds events; tgsync only
+    Withheld,
     /// 1,000 pods swap ten a second through a takeover, with the API server 150 ms away; tgsync only
     BusyTakeover,
     /// tgsync assists a healthy LBC, which is then killed; needs --lbc
@@ -85,6 +102,13 @@ impl Scenario {
                 | Self::ApiOutage
                 | Self::AwsOutage
                 | Self::Stuck
+                | Self::ShortLease
+                | Self::Starved
+                | Self::Restore
+                | Self::SlowWrites
+                | Self::SlowLink
+                | Self::Credentials
+                | Self::Withheld
                 | Self::BusyTakeover
                 | Self::Large
                 | Self::Soak
@@ -104,9 +128,14 @@ impl Scenario {
     pub async fn prepare(self, run: &Run) -> anyhow::Result<Rig> {
         match self {
             Self::Latency => latency::prepare(run).await,
-            Self::FirstStart | Self::Failover | Self::Footprint | Self::Leak | Self::FleetDrift => {
-                first_start::prepare(run).await
-            }
+            Self::FirstStart
+            | Self::Failover
+            | Self::Footprint
+            | Self::Leak
+            | Self::ShortLease
+            | Self::Starved
+            | Self::Restore
+            | Self::FleetDrift => first_start::prepare(run).await,
             Self::Burst => burst::prepare(run).await,
             Self::Rolling => rolling::prepare(run).await,
             Self::Neighbour => neighbour::prepare(run).await,
@@ -115,6 +144,9 @@ impl Scenario {
             Self::Refusals => refusals::prepare(run).await,
             Self::ApiOutage | Self::AwsOutage => outage::prepare(run).await,
             Self::Stuck => stuck::prepare(run).await,
+            Self::SlowWrites | Self::Credentials => impaired::prepare(run, Setup::Plain).await,
+            Self::SlowLink => impaired::prepare(run, Setup::Proxied).await,
+            Self::Withheld => impaired::prepare(run, Setup::Filtered).await,
             Self::BusyTakeover => busy_takeover::prepare(run).await,
             Self::Assist | Self::AssistOld => assist::prepare(run).await,
             Self::Reread => reread::prepare(run).await,
@@ -141,6 +173,13 @@ impl Scenario {
             Self::ApiOutage => outage::measure(run, rig, outage::API_SERVER).await,
             Self::AwsOutage => outage::measure(run, rig, outage::AWS).await,
             Self::Stuck => stuck::measure(run, rig).await,
+            Self::ShortLease => failover::measure_with_a_short_lease(run, rig).await,
+            Self::Starved => starved::measure(run, rig).await,
+            Self::Restore => restore::measure(run, rig).await,
+            Self::SlowWrites => impaired::slow_writes(run, rig).await,
+            Self::SlowLink => impaired::slow_link(run, rig).await,
+            Self::Credentials => impaired::expired_credentials(run, rig).await,
+            Self::Withheld => impaired::withheld_events(run, rig).await,
             Self::BusyTakeover => busy_takeover::measure(run, rig).await,
             Self::Assist => assist::measure(run, rig, assist::CURRENT).await,
             Self::AssistOld => assist::measure(run, rig, assist::OLD).await,

@@ -35,6 +35,9 @@ replicas: null
 antiAffinity: true
 podDisruptionBudget:
   enabled: true
+# Gives the Lease's writes the API server's priority level for elections, so that no list holds them up.
+flowSchema:
+  enabled: true
 # Unset means system-cluster-critical, or none in observe. Empty means none.
 priorityClassName: null
 

@@ -417,3 +417,27 @@ spec:
             matchLabels:
               app.kubernetes.io/name: tgsync
               app.kubernetes.io/instance: "tgsync"
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: tgsync-lease
+  labels:
+    app.kubernetes.io/name: tgsync
+    app.kubernetes.io/instance: "tgsync"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 250
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount:
+            name: "tgsync"
+            namespace: "kube-system"
+      resourceRules:
+        - apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          verbs: [get, create, patch]
+          namespaces: ["kube-system"]

@@ -1,5 +1,7 @@
 //! Routes each `Ask` to the function that makes its request, under one timeout.
 
+use std::time::Duration;
+
 use super::{
     events, ledger,
     protocol::{Answer, Ask, NodeChoice},
@@ -13,9 +15,17 @@ use crate::{
 };
 
 impl Requests {
-    pub async fn send(&self, key: &ObjectKey, uid: Uid, ask: Ask, now: Timestamp) -> Result<Answer, Error> {
+    /// `extra` is added to the timeout.
+    pub async fn send(
+        &self,
+        key: &ObjectKey,
+        uid: Uid,
+        ask: Ask,
+        now: Timestamp,
+        extra: Duration,
+    ) -> Result<Answer, Error> {
         let patience = if matches!(ask, Ask::Snapshot { nodes: NodeChoice::All, .. }) { LIST_PATIENCE } else { 1 };
-        tokio::time::timeout(self.timeout * patience, self.answer(key, uid, ask, now)).await?
+        tokio::time::timeout(self.timeout * patience + extra, self.answer(key, uid, ask, now)).await?
     }
 
     async fn answer(&self, key: &ObjectKey, uid: Uid, ask: Ask, now: Timestamp) -> Result<Answer, Error> {

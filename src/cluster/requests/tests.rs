@@ -40,7 +40,10 @@ async fn a_patch_from_an_old_view_does_not_close_an_open_gate() -> Result<()> {
     let set = async |status, over| {
         let gate = Gate { status, reason: "".into(), message: "".into() };
         let ask = Ask::SetGate { pod: "pod".into(), gate, is_transition: true, over };
-        match requests(&cluster).send(&ObjectKey::new("default", "web"), uid, ask, Now::read().wall).await {
+        match requests(&cluster)
+            .send(&ObjectKey::new("default", "web"), uid, ask, Now::read().wall, Duration::ZERO)
+            .await
+        {
             Ok(Answer::Gate { stored_at }) => stored_at,
             other => panic!("{other:?}"),
         }
@@ -67,7 +70,9 @@ async fn a_snapshot_reads_just_the_nodes_that_it_names() -> Result<()> {
     }
     let nodes = NodeChoice::Named(vec!["b".into(), "gone".into()]);
     let ask = Ask::Snapshot { service: None, pods: Vec::new(), nodes };
-    let answer = requests(&cluster).send(&ObjectKey::new("default", "web"), Uid::nil(), ask, Now::read().wall).await?;
+    let answer = requests(&cluster)
+        .send(&ObjectKey::new("default", "web"), Uid::nil(), ask, Now::read().wall, Duration::ZERO)
+        .await?;
     let Answer::Snapshot(snapshot) = answer else { panic!("{answer:?}") };
     let read: Vec<_> =
         snapshot.named_nodes.iter().map(|(name, node)| (name.as_str(), node.as_ref().map(|it| it.ready))).collect();

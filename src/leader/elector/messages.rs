@@ -6,7 +6,7 @@ use super::PULSE_INTERVAL;
 use crate::{
     cluster::{lease::Lease, watch::Epoch},
     leader::{Fitness, Impairment, Leadership, election::Candidate},
-    model::{Cursor, Instant, RewindCount, Timestamp, Version},
+    model::{Cursor, Instant, RewindCount, Timestamp},
 };
 
 /// The engine's sign of life. The Lease is renewed only while these keep coming.
@@ -34,8 +34,8 @@ impl Pulse {
 /// A compare-and-swap on the Lease. The caller must answer it with `Elector::written`.
 #[derive(Debug)]
 pub struct LeaseWrite {
-    /// The version to write over. Without one, the Lease is created.
-    pub over: Option<Version>,
+    /// The Lease to write over. Without one, it is created.
+    pub over: Option<Lease>,
     pub change: Change,
     pub cursor: Option<Cursor>,
     /// The count of rewinds, if the Lease is behind in that.
@@ -106,7 +106,7 @@ pub enum News {
 /// What the caller does after a step.
 #[derive(Debug)]
 pub enum Action {
-    Write(LeaseWrite),
+    Write(Box<LeaseWrite>),
     /// Step again at this time, or at the next input.
     Wait(Option<Instant>),
     Exit,

@@ -55,7 +55,7 @@ impl Rig {
 
     fn expect_write(&mut self) -> LeaseWrite {
         match self.elector.step(self.now).1 {
-            Action::Write(write) => write,
+            Action::Write(write) => *write,
             other => panic!("{other:?} is no write"),
         }
     }
@@ -109,7 +109,7 @@ fn a_release_that_loses_to_its_own_renewal_is_made_again() {
     rig.expect_write();
     rig.elector.written(WriteOutcome::Lost(Some(unseen_renewal)), rig.now.mono);
     let again = rig.expect_write();
-    assert_eq!((again.over, again.change.claim().is_some()), (Some(Version(2)), false));
+    assert_eq!((again.over.map(|it| it.version), again.change.claim().is_some()), (Some(Version(2)), false));
     rig.elector.written(WriteOutcome::Failed, rig.now.mono);
     assert!(matches!(rig.elector.step(rig.now).1, Action::Exit));
 }
@@ -165,7 +165,10 @@ fn a_lease_that_went_back_ends_the_term_until_the_engine_has_heard_and_the_other
     rig.epoch = epoch;
     rig.pulse();
     let write = rig.expect_write();
-    assert!(matches!((write.change, write.over, write.rewinds), (Change::Claim(_), Some(Version(1)), Some(_))));
+    assert!(matches!(
+        (write.change, write.over.map(|it| it.version), write.rewinds),
+        (Change::Claim(_), Some(Version(1)), Some(_))
+    ));
 }
 
 #[test]

@@ -196,7 +196,7 @@ impl Groups {
     pub fn rewound(&mut self, work: &mut Worklist) {
         for group in self.all.values_mut() {
             group.members.disown();
-            group.roster.distrust_ledgers(group.is_shared);
+            group.roster.rewound(group.is_shared);
             work.refresh(&group.arn);
         }
     }

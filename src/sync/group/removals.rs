@@ -80,7 +80,7 @@ impl Group {
         let mut cues = Vec::new();
         let mut orders = Vec::new();
         for seat in seats {
-            orders.push(if seat.say() != Say::Full {
+            let order = if seat.say() != Say::Full {
                 Order::Freeze
             } else if seat.is_leaving() {
                 Order::Leave
@@ -89,16 +89,21 @@ impl Group {
                 || live.iter().any(|it| is_yet_to_be_listed(it, *seat, cx))
             {
                 Order::None
-            } else if let Some(pod) = newly_selected_pod(*seat, &live, cx) {
-                cues.push(Cue::Pod(pod));
-                Order::None
             } else {
                 Order::NoReplacement
-            });
+            };
+            let successor = if order == Order::NoReplacement { newly_selected_pod(*seat, &live, cx) } else { None };
+            orders.push((order, successor.is_some()));
+            cues.extend(successor.map(Cue::Pod));
         }
         for it in unwanted {
+            let order_of = |index: usize| {
+                let (order, has_a_successor) = orders[index];
+                let is_left_behind = it.target.address().is_some() && !is_selected(&it.target, seats[index], cx);
+                if has_a_successor && is_left_behind { Order::None } else { order }
+            };
             let speakers = self.speakers_for(&it.target, seats, cx);
-            it.order = speakers.into_iter().map(|index| orders[index]).min().unwrap_or(Order::Freeze);
+            it.order = speakers.into_iter().map(order_of).min().unwrap_or(Order::Freeze);
         }
         cues
     }
@@ -151,12 +156,12 @@ fn is_yet_to_be_listed(target: &Target, seat: Seat, cx: &Context) -> bool {
     !desired.backend.is_missing() && !is_listed && is_selected(target, seat, cx)
 }
 
-/// A pod that the Service selects, if its selector has moved away from all of `live`. No slice lists
+/// A pod that the Service selects, if its selector has moved away from some of `live`. No slice lists
 /// a pod before it has an address.
 fn newly_selected_pod(seat: Seat, live: &[Target], cx: &Context) -> Option<ObjectKey> {
     let key = service_of(seat, cx).filter(|_| !seat.desired().backend.is_missing())?;
     let service = cx.index.service(&key)?;
-    if live.iter().any(|target| target.address().is_none() || cx.index.selected_pod(&key, target).is_some()) {
+    if live.iter().all(|target| target.address().is_none() || cx.index.selected_pod(&key, target).is_some()) {
         return None;
     }
     let selected = cx.index.pods_in(&key.namespace).filter(|(_, pod)| !pod.is_ending && service.selects(&pod.labels));

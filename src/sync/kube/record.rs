@@ -100,7 +100,12 @@ fn conditions(subject: BindingInGroup, state: Problem, knows_its_group: bool) ->
         let message = "something else keeps changing this group's targets: find it in CloudTrail and stop it";
         add(ConditionKind::Contested, Problem::new(Reason::RepeatedDrift, message));
     }
-    if knows_its_group && let Some(problem) = tracked.brake_problem() {
+    // At first contact nothing is kept, whatever one replica's brake remembers.
+    let is_at_first_contact = subject.group.is_some_and(|group| group.is_first_contact);
+    if knows_its_group
+        && !is_at_first_contact
+        && let Some(problem) = tracked.brake_problem()
+    {
         add(ConditionKind::Braked, problem);
     }
     if let Some(problem) = waits::for_replacements(subject) {

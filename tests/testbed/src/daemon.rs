@@ -12,12 +12,14 @@ use serde_json::{Value, json};
 
 use crate::pipe::UnreadPipe;
 use crate::wait::{self, Patience};
-use crate::{Metrics, Port, Process, Proxy, Testbed, loopback};
+use crate::{Metrics, Port, Process, Proxy, Testbed, WatchFilter, loopback};
 
 #[derive(Clone, Debug, Default)]
 pub struct DaemonOptions {
     /// Reach the API server through a [`Proxy`] of its own.
     pub proxy: bool,
+    /// Reach it through a [`WatchFilter`] instead.
+    pub watch_filter: bool,
     /// Log to a pipe that nobody reads, for [`Daemon::block_log`]. [`Process::log`] then stays empty.
     pub log_to_pipe: bool,
     /// Set last, so these override the testbed's variables.
@@ -31,9 +33,11 @@ pub struct DaemonOptions {
 #[derive(Debug)]
 pub struct Daemon {
     process: Process,
+    command: Command,
     user: String,
     config: PathBuf,
     proxy: Option<Proxy>,
+    watch_filter: Option<WatchFilter>,
     log_pipe: Option<UnreadPipe>,
     admin: Port,
 }
@@ -52,27 +56,37 @@ impl Daemon {
         let config = bed.cluster.dir().join(format!("{user}.yaml"));
         fs::write(&config, format!("{settings:#}"))?;
 
-        let (kubeconfig, proxy) = if options.proxy {
-            let (kubeconfig, proxy) = bed.cluster.proxied_kubeconfig_for(&user).await?;
-            (kubeconfig, Some(proxy))
+        let (mut proxy, mut watch_filter) = (None, None);
+        let kubeconfig = if options.watch_filter {
+            watch_filter.insert(bed.cluster.watch_filter_for(&user).await?).kubeconfig().to_owned()
+        } else if options.proxy {
+            let (kubeconfig, started) = bed.cluster.proxied_kubeconfig_for(&user).await?;
+            proxy = Some(started);
+            kubeconfig
         } else {
-            (bed.cluster.kubeconfig_for(&user).await?, None)
+            bed.cluster.kubeconfig_for(&user).await?
         };
         let (log_pipe, stderr) = options.log_to_pipe.then(UnreadPipe::new).transpose()?.unzip();
-        let process = Process::spawn_with_stderr(
-            name,
-            Command::new(options.binary.as_deref().unwrap_or(bed.binary()))
-                .args(["run", "--config"])
-                .arg(&config)
-                .env_clear()
-                .env("KUBECONFIG", kubeconfig)
-                .env("POD_NAME", name)
-                .env("AWS_EC2_METADATA_DISABLED", "true")
-                .envs(bed.aws.env(name))
-                .envs(options.env),
-            stderr,
-        )?;
-        Ok(Self { process, user, config, proxy, log_pipe, admin })
+        let mut command = Command::new(options.binary.as_deref().unwrap_or(bed.binary()));
+        command
+            .args(["run", "--config"])
+            .arg(&config)
+            .env_clear()
+            .env("KUBECONFIG", kubeconfig)
+            .env("POD_NAME", name)
+            .env("AWS_EC2_METADATA_DISABLED", "true")
+            .envs(bed.aws.env(name))
+            .envs(options.env);
+        let process = Process::spawn_with_stderr(name, &mut command, stderr)?;
+        Ok(Self { process, command, user, config, proxy, watch_filter, log_pipe, admin })
+    }
+
+    /// Kills it and starts it again with the same name and ports, as a kubelet does with a container.
+    pub async fn restart(&mut self) -> Result<()> {
+        self.kill()?;
+        self.exited().await?;
+        self.process = Process::spawn(self.process.name(), &mut self.command)?;
+        Ok(())
     }
 
     /// Its Kubernetes user, for [`crate::ControlPlane::writes_by`].
@@ -94,6 +108,12 @@ impl Daemon {
     /// Unless it was started with [`DaemonOptions::proxy`].
     pub fn proxy(&self) -> &Proxy {
         self.proxy.as_ref().expect("the daemon was started without `proxy: true`")
+    }
+
+    /// # Panics
+    /// Unless it was started with [`DaemonOptions::watch_filter`].
+    pub fn watch_filter(&self) -> &WatchFilter {
+        self.watch_filter.as_ref().expect("the daemon was started without `watch_filter: true`")
     }
 
     /// Fills its log's pipe, so that every further write to standard error blocks for ever. Linux only.

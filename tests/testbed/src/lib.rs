@@ -24,7 +24,7 @@ pub mod wait;
 pub mod workload;
 
 pub use bed::{Crds, Options, Testbed};
-pub use cluster::{AuditEntry, ControlPlane};
+pub use cluster::{AuditEntry, Backup, ControlPlane, DeadWebhook, Versions, WatchFilter};
 pub use daemon::{Daemon, DaemonOptions};
 pub use metrics::Metrics;
 pub use moto::Moto;

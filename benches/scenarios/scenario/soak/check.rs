@@ -13,8 +13,10 @@ use super::history::{History, Object, Write};
 use super::truth::Truth;
 use crate::rig::{Rig, foreign_target};
 
-/// The default of `leader.renewDeadline`.
-const DEADLINE: Duration = Duration::from_secs(4);
+/// The default of `leader.renewDeadline`, as a share of the Lease's duration.
+const DEADLINE_SHARE: f64 = 0.8;
+/// The default of `leader.maxLeaseDuration`.
+const LONGEST_LEASE: Duration = Duration::from_secs(30);
 /// What a request may take from the process to the simulator, on a busy machine.
 const TRANSIT: Duration = Duration::from_millis(250);
 /// A leader that is cut off works from what it last saw, until its deadline.
@@ -80,7 +82,7 @@ impl Checker<'_> {
         let live = self.rig.app(still).wanted().pop_first().context("a still group has no pod")?;
         let forgeries = [
             (Promise::NoLiveRemoval, forge(Action::DeregisterTargets, still, live.clone())),
-            (Promise::Fenced, Call { arrived: Instant::now() + DEADLINE + 2 * TRANSIT, ..real.clone() }),
+            (Promise::Fenced, Call { arrived: Instant::now() + LONGEST_LEASE, ..real.clone() }),
             (Promise::Ownership, forge(Action::DeregisterTargets, shared, foreign_target())),
             (Promise::Ownership, forge(Action::RegisterTargets, shared, live.clone())),
             (Promise::NoNeedlessWrite, forge(Action::RegisterTargets, still, live)),
@@ -90,7 +92,12 @@ impl Checker<'_> {
             ensure!(caught, "the checker let a forged breach of {promise:?} pass: {call:?}");
         }
         let object = Object { resource: "targetgroupsyncs".to_owned(), name: self.rig.app(still).name().to_owned() };
-        let write = Write { replica: real.caller.clone(), received: self.diary.wall_time(real.arrived), object };
+        let write = Write {
+            replica: real.caller.clone(),
+            received: self.diary.wall_time(real.arrived),
+            object,
+            lasts: Duration::ZERO,
+        };
         ensure!(self.check_kubernetes(&write).is_some(), "the checker let a forged write of a record pass");
         Ok(())
     }
@@ -135,7 +142,7 @@ impl Checker<'_> {
             return Some("it had never held the Lease".to_owned());
         };
         let renewed = earlier[own].received;
-        if renewed + DEADLINE + TRANSIT < at {
+        if renewed + earlier[own].lasts.mul_f64(DEADLINE_SHARE) + TRANSIT < at {
             return Some(format!("its last renewal was at {renewed:.3}"));
         }
         let rival = earlier.get(own + 1).filter(|rival| rival.received + TRANSIT < at)?;
@@ -144,7 +151,7 @@ impl Checker<'_> {
         (!excused).then(|| format!("{} had taken the Lease at {:.3}", rival.replica, rival.received))
     }
 
-    fn check_kubernetes(&self, Write { replica, received, object }: &Write) -> Option<Breach> {
+    fn check_kubernetes(&self, Write { replica, received, object, .. }: &Write) -> Option<Breach> {
         // An event is named after its binding and a suffix, and a ledger after a prefix and its binding.
         let name = object.name.split('.').next().unwrap_or_default().trim_start_matches("aws-lbc-targets-");
         let group = (0..GROUPS).find(|group| self.rig.app(*group).name() == name)?;

@@ -78,6 +78,7 @@ impl<'a> Crew<'a> {
         match signal {
             Stop::Sigterm => replica.terminate()?,
             Stop::Sigkill => replica.kill()?,
+            Stop::Sigstop => anyhow::bail!("a frozen replica never goes"),
         }
         {
             let mut roll = self.roll();

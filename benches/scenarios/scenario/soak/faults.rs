@@ -17,7 +17,7 @@ use crate::rig::Stop;
 
 /// While kills come slower than this, leaders get short terms and no gentler faults.
 const KILL_EVERY: Duration = Duration::from_secs(10);
-/// A little more than the Lease lasts.
+/// A little more than the Lease lasts, even after one of its writes has timed out.
 pub const DEPOSING: Duration = Duration::from_millis(6500);
 const SAMPLE_EVERY: Duration = Duration::from_secs(5);
 

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use k8s_openapi::jiff::Timestamp;
 use kube::config::Kubeconfig;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::crew::Crew;
 use crate::rig::Rig;
@@ -23,6 +25,8 @@ pub struct Write {
     pub replica: String,
     pub received: Timestamp,
     pub object: Object,
+    /// For a write of the Lease, the duration that it names.
+    pub lasts: Duration,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -37,6 +41,8 @@ pub struct Object {
 struct Event {
     user: User,
     object_ref: Object,
+    #[serde(default)]
+    request_object: Value,
     response_status: Status,
     request_received_timestamp: String,
 }
@@ -67,7 +73,8 @@ impl History {
         for event in log.lines().filter_map(|line| serde_json::from_str::<Event>(line).ok()) {
             if let Some(replica) = replicas.get(&event.user.username).filter(|_| event.response_status.code < 300) {
                 let received = event.request_received_timestamp.parse()?;
-                writes.push(Write { replica: replica.clone(), received, object: event.object_ref });
+                let lasts = Duration::from_secs(lease_seconds(&event.request_object).unwrap_or_default());
+                writes.push(Write { replica: replica.clone(), received, object: event.object_ref, lasts });
             }
         }
         writes.sort_by_key(|write| write.received);
@@ -75,5 +82,13 @@ impl History {
             writes.into_iter().partition(|write| write.object.resource == "leases");
         ensure!(!lease_writes.is_empty() && !other_writes.is_empty(), "the audit log lacks the replicas' writes");
         Ok(Self { lease_writes, other_writes })
+    }
+}
+
+/// The duration in a new Lease, or in a JSON Patch of one.
+fn lease_seconds(body: &Value) -> Option<u64> {
+    match body.as_array() {
+        Some(steps) => steps.iter().find(|step| step["path"] == "/spec/leaseDurationSeconds")?["value"].as_u64(),
+        None => body["spec"]["leaseDurationSeconds"].as_u64(),
     }
 }

@@ -24,13 +24,16 @@ leader:
   namespace: null
   # Each install needs its own. Where scopes overlap, the install that was there first has the binding.
   leaseName: tgsync
-  # How long standbys wait after the last renewal. This is the failover time after a crash.
-  leaseDuration: 6s
-  # How often the leader renews.
-  renewInterval: 1s
-  # A leader that has not renewed for this long stops writing and stands by.
-  renewDeadline: 4s
-  # A leader with a watch that has been down for this long hands the Lease to a standby.
+  # How long standbys wait after the last renewal, while the API server is quick. This is the failover
+  # time after a crash. Left out, it is 2s, or as much more as the other times need.
+  leaseDuration: 2s
+  # While its writes are slow, the Lease lasts longer, up to this. The next two times grow in step.
+  maxLeaseDuration: 30s
+  # A leader that has not renewed for this long stops writing and stands by. Unset means 80% of leaseDuration.
+  renewDeadline: null
+  # How often the leader renews. Unset means a quarter of renewDeadline, kept between 350ms and 1s.
+  renewInterval: null
+  # A leader with a watch that has been down, or has withheld events, for this long hands the Lease to a standby.
   staleAfter: 10s
 
 admin:
@@ -192,7 +195,7 @@ aws:
   batchSize: 200
 
 kubernetes:
-  # The limit for one request about a binding.
+  # The limit for one request about a binding. It grows with the Lease while the API server is slow.
   requestTimeout: 5s
   # Each watch is renewed about this often, which bounds how long a silent one goes unnoticed.
   watchTimeout: 15s

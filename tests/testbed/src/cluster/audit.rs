@@ -36,6 +36,12 @@ impl AuditLog {
             "kind": "Policy",
             "omitStages": ["RequestReceived"],
             "rules": [{
+                // With the body, which has the Lease's duration.
+                "level": "Request",
+                "userGroups": [AUDITED_GROUP],
+                "verbs": ["create", "patch"],
+                "resources": [{"group": "coordination.k8s.io", "resources": ["leases"]}],
+            }, {
                 "level": "Metadata",
                 "userGroups": [AUDITED_GROUP],
                 "verbs": ["create", "update", "patch", "delete", "deletecollection"],

@@ -1,12 +1,14 @@
 //! The etcd behind the API server.
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::sync::Mutex;
 
 use crate::tools::{self, Tool};
 use crate::wait::{self, Patience};
@@ -18,22 +20,53 @@ const PUTS_PER_TRANSACTION: usize = 100;
 
 #[derive(Debug)]
 pub struct Etcd {
-    _process: Process,
+    process: Mutex<Option<Process>>,
+    data: PathBuf,
     client_port: Port,
-    _peer_port: Port,
+    peer_port: Port,
 }
+
+/// A copy of etcd's data at one moment.
+#[derive(Debug)]
+pub struct Backup(TempDir);
 
 impl Etcd {
     pub async fn start(dir: &Path) -> Result<Self> {
         let (client_port, peer_port) = (Port::reserve()?, Port::reserve()?);
-        let client = format!("http://{}", client_port.address());
-        let peer = format!("http://{}", peer_port.address());
+        let etcd = Self { process: Mutex::default(), data: dir.join("etcd"), client_port, peer_port };
+        *etcd.process.lock().await = Some(etcd.launch().await?);
+        Ok(etcd)
+    }
+
+    pub async fn back_up(&self) -> Result<Backup> {
+        let backup = Backup(TempDir::new_in(self.data.parent().context("the data has no parent")?)?);
+        let process = self.process.lock().await;
+        let process = process.as_ref().context("etcd is not running")?;
+        process.freeze()?;
+        let copied = copy(&self.data, &backup.0.path().join("etcd")).await;
+        process.thaw()?;
+        copied.map(|()| backup)
+    }
+
+    /// Restarts etcd with the data and the revision of `backup`.
+    pub async fn restore(&self, backup: &Backup) -> Result<()> {
+        let mut process = self.process.lock().await;
+        *process = None;
+        tokio::fs::remove_dir_all(&self.data).await?;
+        copy(&backup.0.path().join("etcd"), &self.data).await?;
+        *process = Some(self.launch().await?);
+        Ok(())
+    }
+
+    async fn launch(&self) -> Result<Process> {
+        let client = format!("http://{}", self.address());
+        let peer = format!("http://{}", self.peer_port.address());
         let process = Process::spawn(
             "etcd",
             Command::new(tools::find(Tool::Etcd).await?)
                 .env_clear()
                 .arg("--data-dir")
-                .arg(dir.join("etcd"))
+                .arg(&self.data)
                 .arg(format!("--listen-client-urls={client}"))
                 .arg(format!("--advertise-client-urls={client}"))
                 .arg(format!("--listen-peer-urls={peer}"))
@@ -47,10 +80,10 @@ impl Etcd {
                 .env("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "5s"),
         )?;
         let patience = Patience::new(wait::TIMEOUT, "etcd is healthy");
-        while !matches!(loopback::get(client_port.address(), "/health").await, Ok((200, _))) {
+        while !matches!(loopback::get(self.address(), "/health").await, Ok((200, _))) {
             process.pause(&patience).await?;
         }
-        Ok(Self { _process: process, client_port, _peer_port: peer_port })
+        Ok(process)
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -65,6 +98,19 @@ impl Etcd {
                 .map(|(key, value)| json!({"requestPut": {"key": bytes(key), "value": bytes(value)}}))
                 .collect();
             self.call("txn", json!({"success": puts})).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn revision(&self) -> Result<u64> {
+        let reply = self.call("range", json!({"key": bytes("/testbed/none")})).await?;
+        Ok(reply["header"]["revision"].as_str().context("etcd gave no revision")?.parse()?)
+    }
+
+    /// Moves on to at least this revision.
+    pub async fn advance_to(&self, revision: u64) -> Result<()> {
+        for _ in self.revision().await?..revision {
+            self.call("put", json!({"key": bytes("/testbed/padding"), "value": bytes("")})).await?;
         }
         Ok(())
     }
@@ -86,6 +132,12 @@ impl Etcd {
         ensure!(status == 200, "etcd answered {method} with {status}: {reply}");
         Ok(serde_json::from_str(&reply)?)
     }
+}
+
+async fn copy(from: &Path, to: &Path) -> Result<()> {
+    let status = tokio::process::Command::new("cp").arg("-Rp").arg(from).arg(to).status().await?;
+    ensure!(status.success(), "copying {} ended with {status}", from.display());
+    Ok(())
 }
 
 /// Serializes as base64, as etcd's JSON gateway wants.

@@ -3,7 +3,9 @@
 mod access;
 mod apply;
 mod audit;
+mod dead_webhook;
 mod etcd;
+mod watch_filter;
 
 use std::fs::Permissions;
 use std::net::SocketAddr;
@@ -22,7 +24,10 @@ use tokio::sync::Mutex;
 use self::access::Access;
 pub use self::audit::AuditEntry;
 use self::audit::AuditLog;
+pub use self::dead_webhook::DeadWebhook;
+pub use self::etcd::Backup;
 use self::etcd::Etcd;
+pub use self::watch_filter::WatchFilter;
 use crate::tools::{self, Tool};
 use crate::wait::Patience;
 use crate::{Port, Process, Proxy};
@@ -34,7 +39,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(300);
 const START_PROBES: [&str; 3] =
     ["/readyz", "/api/v1/namespaces/kube-system", "/api/v1/namespaces/default/services/kubernetes"];
 
-const API_SERVER_FLAGS: [&str; 10] = [
+const API_SERVER_FLAGS: [&str; 9] = [
     "--bind-address=127.0.0.1",
     "--advertise-address=127.0.0.1",
     // The reconciler refuses to publish a loopback address.
@@ -44,10 +49,18 @@ const API_SERVER_FLAGS: [&str; 10] = [
     "--service-cluster-ip-range=172.20.0.0/16",
     // No controller runs to create service accounts or to lift a new node's taint.
     "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-    "--enable-priority-and-fairness=false",
     "--profiling=false",
     "--anonymous-auth=false",
 ];
+
+/// Where the resource versions go on after a restore of etcd.
+#[derive(Clone, Copy, Debug)]
+pub enum Versions {
+    /// From those of the backup.
+    RunBackwards,
+    /// From beyond any that a client has seen, as with etcdutl's `--bump-revision` and `--mark-compacted`.
+    Bumped,
+}
 
 /// A Kubernetes control plane on loopback, removed with all its data on drop.
 pub struct ControlPlane {
@@ -59,11 +72,21 @@ pub struct ControlPlane {
     audit: AuditLog,
     kubeconfig: PathBuf,
     client: Client,
+    has_priority_and_fairness: bool,
     dir: TempDir,
 }
 
 impl ControlPlane {
+    /// Priority and Fairness is off, so that no test waits for a seat.
     pub async fn start() -> Result<Self> {
+        Self::launch(false).await
+    }
+
+    pub async fn start_with_priority_and_fairness() -> Result<Self> {
+        Self::launch(true).await
+    }
+
+    async fn launch(has_priority_and_fairness: bool) -> Result<Self> {
         // Fails only if a provider is already installed.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let dir =
@@ -79,6 +102,7 @@ impl ControlPlane {
             port,
             access,
             kubeconfig,
+            has_priority_and_fairness,
             dir,
         };
         cluster.start_api_server().await?;
@@ -104,6 +128,13 @@ impl ControlPlane {
     pub async fn proxied_kubeconfig_for(&self, user: &str) -> Result<(PathBuf, Proxy)> {
         let proxy = Proxy::start(self.address()).await?;
         Ok((self.access.user_kubeconfig(user, proxy.address())?, proxy))
+    }
+
+    /// Stands between `user` and the API server.
+    pub async fn watch_filter_for(&self, user: &str) -> Result<WatchFilter> {
+        let mut config = client_config(&self.kubeconfig_for(user).await?).await?;
+        config.default_retry = false;
+        WatchFilter::start(Client::try_from(config)?, self.dir()).await
     }
 
     /// Where the API server listens.
@@ -189,6 +220,7 @@ impl ControlPlane {
                 // Trades memory for less time spent collecting garbage.
                 .env("GOGC", "200")
                 .args(API_SERVER_FLAGS)
+                .arg(format!("--enable-priority-and-fairness={}", self.has_priority_and_fairness))
                 .args(self.access.server_flags())
                 .args(self.audit.server_flags())
                 .arg(format!("--secure-port={}", self.port.number()))
@@ -213,6 +245,22 @@ impl ControlPlane {
     pub async fn compact_and_restart(&self) -> Result<()> {
         self.stop_api_server()?;
         self.etcd.compact().await?;
+        self.start_api_server().await
+    }
+
+    pub async fn back_up(&self) -> Result<Backup> {
+        self.etcd.back_up().await
+    }
+
+    /// Takes the cluster back to `backup`. The API server is stopped meanwhile.
+    pub async fn restore(&self, backup: &Backup, versions: Versions) -> Result<()> {
+        self.stop_api_server()?;
+        let newest = self.etcd.revision().await?;
+        self.etcd.restore(backup).await?;
+        if let Versions::Bumped = versions {
+            self.etcd.advance_to(newest).await?;
+            self.etcd.compact().await?;
+        }
         self.start_api_server().await
     }
 

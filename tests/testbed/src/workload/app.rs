@@ -216,6 +216,11 @@ impl App {
         self.delete_pods(&dropped).await
     }
 
+    /// Makes these count as published, after something else has changed the slice.
+    pub fn assume_published(&self, pods: Vec<PodRef>) {
+        *self.published.lock().expect("no holder panics") = pods;
+    }
+
     /// The pods last published.
     pub fn pods(&self) -> Vec<PodRef> {
         self.published.lock().expect("no holder panics").clone()

@@ -1,0 +1,64 @@
+//! An admission webhook that never answers and fails open, so that every write is slow.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
+use kube::Api;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::task::{JoinHandle, JoinSet};
+
+use super::ControlPlane;
+use crate::Port;
+
+const NAME: &str = "dead.testbed.tgsync.dev";
+
+/// Holds up the writes of every user but the admin.
+pub struct DeadWebhook {
+    configurations: Api<ValidatingWebhookConfiguration>,
+    task: JoinHandle<()>,
+    _port: Port,
+}
+
+impl DeadWebhook {
+    /// Each write waits for some number of `milliseconds`.
+    pub async fn install(cluster: &ControlPlane, milliseconds: Range<u64>) -> Result<Self> {
+        let port = Port::reserve()?;
+        let task = tokio::spawn(hang_up_late(TcpListener::bind(port.address()).await?, milliseconds));
+        let configuration = json!({"metadata": {"name": NAME}, "webhooks": [{
+            "name": NAME,
+            "clientConfig": {"url": format!("https://{}", port.address())},
+            "rules": [{"operations": ["*"], "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"]}],
+            "matchConditions": [{"name": "users", "expression": "request.userInfo.username.startsWith('user-')"}],
+            "failurePolicy": "Ignore", "timeoutSeconds": 30, "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        }]});
+        let webhook = Self { configurations: Api::all(cluster.client()), task, _port: port };
+        webhook.configurations.create(&Default::default(), &serde_json::from_value(configuration)?).await?;
+        Ok(webhook)
+    }
+
+    pub async fn remove(self) -> Result<()> {
+        self.configurations.delete(NAME, &Default::default()).await?;
+        Ok(())
+    }
+}
+
+impl Drop for DeadWebhook {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn hang_up_late(listener: TcpListener, milliseconds: Range<u64>) {
+    let mut connections = JoinSet::new();
+    while let Ok((connection, _)) = listener.accept().await {
+        let delay = Duration::from_millis(fastrand::u64(milliseconds.clone()));
+        connections.spawn(async move {
+            tokio::time::sleep(delay).await;
+            drop(connection);
+        });
+        while connections.try_join_next().is_some() {}
+    }
+}
