@@ -19,6 +19,8 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(200);
+/// A short Lease goes unrenewed for a while when the API server turns slow, until a longer one is stored.
+const SHORTEST_WATCH: Duration = Duration::from_secs(6);
 /// No Lease is watched for longer, whatever its duration.
 const LONGEST_WATCH: Duration = Duration::from_secs(30);
 /// Time for a standby to pick up a Lease that has been released or has run out.
@@ -166,9 +168,10 @@ impl Session {
         };
         let watch = match held {
             Some(lease) if care == Care::Quick && is_long_past(lease) => Duration::ZERO,
-            Some(lease) => duration(lease).min(LONGEST_WATCH) + HANDOVER,
+            Some(lease) => duration(lease).clamp(SHORTEST_WATCH, LONGEST_WATCH) + HANDOVER,
             None if care == Care::Quick => Duration::ZERO,
-            None => HANDOVER,
+            // A leader that has given way says how long a successor may take.
+            None => first.as_ref().and_then(|lease| lease.duration).unwrap_or_default().clamp(HANDOVER, LONGEST_WATCH),
         };
         let until = Instant::now() + watch;
         let mut last = first.clone();

@@ -109,8 +109,8 @@ impl Feeds {
         self.set(feed, Health::Down);
         if let Some(state) = self.state_mut(feed) {
             state.epoch = epoch;
-            state.is_withheld = false;
         }
+        self.is_rewinding |= epoch > self.epoch;
         self.epoch = self.epoch.max(epoch);
         self.sum_up();
     }
@@ -127,7 +127,7 @@ impl Feeds {
         let states = || usable.clone().flat_map(|(_, kinds)| kinds);
         let covers_bindings = states().any(|(kind, _)| *kind == Kind::Binding) || self.scopes.len() == 1;
         self.synced |= covers_bindings && states().all(|(_, state)| state.listed_once);
-        self.is_rewinding = states().any(|(_, state)| state.listed_in < self.epoch);
+        self.is_rewinding &= states().any(|(_, state)| state.listed_in < self.epoch);
         self.warm = covers_bindings && !self.is_rewinding && states().all(|(_, state)| state.is_prompt());
     }
 

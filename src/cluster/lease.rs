@@ -38,12 +38,12 @@ pub struct Profile {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Box<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub post: Option<Post>,
+    pub listener: Option<ListenerId>,
 }
 
-/// Something that only one living process can have at a time. So whoever has it knows that its last owner is dead.
+/// An address in one network namespace of one kernel. Whoever listens there knows that the last to do so is dead.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Post(pub Box<str>);
+pub struct ListenerId(pub Box<str>);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lease {
@@ -64,6 +64,9 @@ pub struct Lease {
 }
 
 impl Lease {
+    /// The duration in a Lease that a stopping replica has released, and that any standby takes at once.
+    pub const CLEAN_RELEASE: Duration = Duration::from_secs(1);
+
     /// The time since its last renewal, if the holder's clock agrees with this one.
     pub fn age(&self, now: Timestamp) -> Duration {
         Duration::try_from(now.duration_since(self.renewed_at.unwrap_or(self.created_at))).unwrap_or_default()

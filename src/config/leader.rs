@@ -122,6 +122,11 @@ impl Leader {
         Ok(ObjectKey { namespace, name: self.lease_name.0.clone() })
     }
 
+    /// The deadline that goes with the longest Lease, if none is set.
+    pub fn longest_deadline(&self) -> Duration {
+        *self.max_lease_duration * DEADLINE_PERCENT / 100
+    }
+
     pub(super) fn contradiction(&self) -> Option<Contradiction> {
         let Self { lease_duration: duration, renew_interval: interval, renew_deadline: deadline, .. } = self;
         if **interval * 2 >= **duration {

@@ -11,27 +11,23 @@ use crate::{
     aws::{self, Call},
     cluster::{
         self,
-        requests::{Answer, Ask, Requests},
+        requests::{Answer, Ask, Requests, Slowness},
     },
-    model::Now,
+    model::{Instant, Now},
     sync::{AwsJob, Input, KubeJob, Role},
 };
 
 pub struct Calls {
     aws: aws::Client,
     kube: Requests,
-    extra_patience: Duration,
-    in_flight: JoinSet<Input>,
+    slowness: Slowness,
+    /// Each gives its reply, and how long it took.
+    in_flight: JoinSet<(Input, Duration)>,
 }
 
 impl Calls {
     pub fn new(aws: aws::Client, kube: Requests) -> Self {
-        Self { aws, kube, extra_patience: Duration::ZERO, in_flight: JoinSet::new() }
-    }
-
-    /// Further requests to Kubernetes may take so much longer than usual.
-    pub fn allow_extra(&mut self, extra: Duration) {
-        self.extra_patience = extra;
+        Self { aws, slowness: Slowness::new(kube.timeout), kube, in_flight: JoinSet::new() }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -39,18 +35,19 @@ impl Calls {
     }
 
     pub fn start(&mut self, aws: Vec<AwsJob>, kube: Vec<(KubeJob, Ask)>) {
+        let sent = Instant::now();
         for job in aws {
             let client = self.aws.clone();
             self.in_flight.spawn(async move {
                 let result = call_aws(&client, &job).await;
-                Input::Aws(job, result.unwrap_or_else(|| Err(aws::Error::fenced())))
+                (Input::Aws(job, result.unwrap_or_else(|| Err(aws::Error::fenced()))), sent.elapsed())
             });
         }
         for (job, ask) in kube {
-            let (client, extra) = (self.kube.clone(), self.extra_patience);
+            let (client, extra) = (self.kube.clone(), self.slowness.extra_time(sent));
             self.in_flight.spawn(async move {
                 let result = call_kube(&client, &job, ask, extra).await;
-                Input::Kube(job, result.unwrap_or(Err(cluster::Error::Fenced)))
+                (Input::Kube(job, result.unwrap_or(Err(cluster::Error::Fenced))), sent.elapsed())
             });
         }
     }
@@ -58,7 +55,10 @@ impl Calls {
     /// The next reply, or `None` at once if no call is in flight. Safe to cancel.
     pub async fn next_reply(&mut self) -> Option<anyhow::Result<Input>> {
         let joined = self.in_flight.join_next().await?;
-        Some(joined.context("a call failed unexpectedly"))
+        if let Ok((Input::Kube(..), took)) = &joined {
+            self.slowness.request_took(*took, Instant::now());
+        }
+        Some(joined.map(|(reply, _)| reply).context("a call failed unexpectedly"))
     }
 }
 

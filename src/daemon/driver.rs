@@ -36,7 +36,6 @@ pub struct Driver {
     pub questions: mpsc::Receiver<Question>,
     pub leadership: watch::Receiver<Option<Leadership>>,
     pub lease_notes: watch::Receiver<LeaseNotes>,
-    pub extra_patience: watch::Receiver<Duration>,
     pub neighbours: Neighbours,
     pub pulse: watch::Sender<Pulse>,
 }
@@ -93,7 +92,6 @@ impl Driver {
     /// Returns when to step again at the latest.
     fn step(&mut self) -> Option<Instant> {
         let Outbox { aws, kube, rules, decisions, measurements, wake } = self.engine.step(Now::read());
-        self.calls.allow_extra(*self.extra_patience.borrow());
         self.calls.start(aws, kube);
         for update in rules {
             // If the task is gone, the process is about to end.

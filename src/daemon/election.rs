@@ -56,12 +56,11 @@ mod tests {
             leadership,
             notes: Default::default(),
             watching: Default::default(),
-            extra_patience: Default::default(),
             observe: Box::new(|_| {}),
         };
         let config: config::Leader = serde_json::from_str(r#"{"leaseDuration": "1h"}"#).unwrap();
         let task = LeaseTask {
-            elector: Elector::new(Candidate { identity: "me".into(), post: None }, &config, Instant::now()),
+            elector: Elector::new(Candidate { identity: "me".into(), listener: None }, &config, Instant::now()),
             client,
             rewinds: Default::default(),
             key: ObjectKey::new("default", "tgsync"),

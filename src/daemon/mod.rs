@@ -32,7 +32,7 @@ use crate::{
         LeaseNotes, LeaseTask, Signals,
         election::Candidate,
         elector::{Elector, Pulse},
-        post,
+        former_self,
     },
     metrics::Metrics,
     model::{Instant, Now},
@@ -83,7 +83,6 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
     let (leadership, leadership_out) = watch::channel(None);
     let (notes, lease_notes) = watch::channel(LeaseNotes::default());
     let (watching, watching_lease) = watch::channel(is_dry);
-    let (extra_patience, extra_patience_out) = watch::channel(Duration::ZERO);
     let (neighbours, LeaseLink { holders, warnings }) =
         Neighbours::start(&config, &policy, &lease, &client, &rewinds, &mut tasks);
     let task = if is_dry {
@@ -91,10 +90,10 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
     } else {
         let counter = metrics.clone();
         let observe = Box::new(move |news: &_| counter.heard_from_election(news));
-        let signals = Signals { pulse, stop, warnings, holders, leadership, notes, watching, extra_patience, observe };
+        let signals = Signals { pulse, stop, warnings, holders, leadership, notes, watching, observe };
         // Its own client, so that a renewal never queues behind other requests.
         let client = cluster::connect().await?;
-        let candidate = Candidate { identity, post: post::of_listener(listener.local_addr()?) };
+        let candidate = Candidate { identity, listener: former_self::listener_id(listener.local_addr()?) };
         let elector = Elector::new(candidate, &config.leader, Instant::now());
         let (scope, assists) = (config.scope.clone(), policy.assists());
         let task = LeaseTask { elector, client, rewinds, key: lease, signals, scope, assists, since: None };
@@ -144,7 +143,6 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
         questions,
         leadership: leadership_out,
         lease_notes,
-        extra_patience: extra_patience_out,
         neighbours,
         pulse: pulse_in,
     };

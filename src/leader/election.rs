@@ -8,13 +8,16 @@ use super::{
     timing::Timing,
 };
 use crate::{
-    cluster::lease::{Lease, Post},
+    cluster::lease::{Lease, ListenerId},
     config,
     model::{Instant, Safeguard, Term},
 };
 
 /// After a claim that failed at once, or lost.
 const RETRY_AFTER: Duration = Duration::from_millis(200);
+/// So many claims in a row that are stored, with no reply that says so, keep the standbys out for nothing.
+const MOST_UNCONFIRMED: u32 = 4;
+const TIME_FOR_A_STANDBY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, PartialEq)]
 pub enum Next {
@@ -29,7 +32,7 @@ pub enum Next {
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub identity: String,
-    pub post: Option<Post>,
+    pub listener: Option<ListenerId>,
 }
 
 #[derive(Debug)]
@@ -40,10 +43,12 @@ pub struct Election {
     retry_after: Duration,
     /// `None` until the Lease has been looked for; then the Lease, if there is one.
     seen: Option<Option<Lease>>,
-    /// Until then, the Lease as it was last seen is another's.
-    taken_until: Instant,
-    /// Until then, another replica may believe that it leads, whatever the Lease says now.
-    unsafe_until: Instant,
+    /// When the Lease as it was last seen is free to claim. Each change of it sets this anew.
+    free_at: Instant,
+    /// When the Lease from before the last rewind would have run out. No change cuts this short.
+    undone_lease_ends: Instant,
+    /// Claims in a row that only the watch or a later read showed to be stored.
+    unconfirmed: u32,
     /// When another replica last showed life.
     rival_seen_at: Option<Instant>,
     /// Until then some term, another replica's or ours, may send writes.
@@ -63,8 +68,9 @@ impl Election {
             usual_duration: *config.lease_duration,
             retry_after: RETRY_AFTER.min(*config.renew_interval / 2),
             seen: None,
-            taken_until: now,
-            unsafe_until: now,
+            free_at: now,
+            undone_lease_ends: now,
+            unconfirmed: 0,
             rival_seen_at: None,
             writes_until: None,
             leadership: None,
@@ -107,8 +113,8 @@ impl Election {
             // Its holder may not know yet. If that is us, we put it back at once.
             None => {
                 if let Some(duration) = was_held_for {
-                    self.taken_until = now + duration;
-                    self.writes_until = self.writes_until.max(Some(self.taken_until));
+                    self.free_at = now + duration;
+                    self.writes_until = self.writes_until.max(Some(self.free_at));
                 }
                 self.next_write = now;
             }
@@ -119,7 +125,7 @@ impl Election {
     /// The cluster has gone back in time, and its Lease may name somebody else than the replica that leads.
     pub fn rewound(&mut self) {
         self.resign();
-        self.unsafe_until = self.unsafe_until.max(self.taken_until);
+        self.undone_lease_ends = self.undone_lease_ends.max(self.free_at);
         self.seen = None;
     }
 
@@ -128,18 +134,19 @@ impl Election {
         if *lease.holder.as_ref()? == self.candidate.identity {
             return None;
         }
-        let post = lease.holders_profile().and_then(|profile| profile.post.as_ref());
-        let is_former_self = post.is_some() && post == self.candidate.post.as_ref();
+        let listener = lease.holders_profile().and_then(|profile| profile.listener.as_ref());
+        let is_former_self = listener.is_some() && listener == self.candidate.listener.as_ref();
         Some(if is_former_self { Duration::ZERO } else { lease.duration.unwrap_or(self.usual_duration) })
     }
 
     fn lease_changed(&mut self, lease: &Lease, was_a_rivals: bool, now: Instant) {
-        self.taken_until = now;
+        self.free_at = now;
         if let Some(duration) = self.held_by_rival_for(lease) {
-            self.taken_until = now + duration;
-            self.writes_until = Some(self.taken_until);
+            self.free_at = now + duration;
+            self.writes_until = Some(self.free_at);
             self.rival_seen_at = Some(now);
             self.gave_way = false;
+            self.unconfirmed = 0;
             self.resign();
         } else if lease.holder.is_none() {
             self.writes_until = Some(now);
@@ -147,6 +154,11 @@ impl Election {
                 self.rival_seen_at = Some(now);
             }
             self.resign();
+        } else {
+            self.unconfirmed += 1;
+            if self.unconfirmed >= MOST_UNCONFIRMED {
+                self.free_at = now + lease.duration.unwrap_or(self.usual_duration) + TIME_FOR_A_STANDBY;
+            }
         }
     }
 
@@ -158,13 +170,15 @@ impl Election {
             self.resign();
             self.gave_way = true;
             // Should the release fail, the standbys wait this long.
-            self.taken_until = now + self.lease().and_then(|lease| lease.duration).unwrap_or_default();
+            self.free_at = now + self.lease().and_then(|lease| lease.duration).unwrap_or_default();
             return Next::Release(impairment);
         }
-        let write_at = match fitness.claim_delay(self.gave_way) {
-            _ if deadline.is_some() => self.next_write,
-            Some(delay) if self.seen.is_some() => self.next_write.max(self.taken_until + delay).max(self.unsafe_until),
-            _ => return Next::Wait(None),
+        let write_at = if deadline.is_some() {
+            self.next_write
+        } else if let Some(delay) = fitness.claim_delay(self.gave_way).filter(|_| self.seen.is_some()) {
+            self.next_write.max(self.free_at + delay).max(self.undone_lease_ends)
+        } else {
+            return Next::Wait(None);
         };
         if write_at <= now {
             return Next::Claim;
@@ -185,6 +199,7 @@ impl Election {
     /// cannot have seen the claim, and started their own count, any earlier.
     pub fn claimed(&mut self, lease: Lease, timing: Timing, sent: Instant, now: Instant) {
         self.observe(Some(lease), now);
+        (self.unconfirmed, self.free_at) = (0, now);
         self.next_write = sent + timing.interval;
         let deadline = sent + timing.deadline;
         let succeeds = self.writes_until.replace(deadline).map(|until| until.min(now));

@@ -12,6 +12,7 @@ pub use messages::{Action, Change, Claim, LeaseWrite, News, Pulse, WriteOutcome}
 use super::{
     Fitness, Impairment,
     election::{Candidate, Election, Next},
+    fitness::Link,
     rewinds::RewindTracker,
     timing::{AdaptiveTiming, Timing},
 };
@@ -24,11 +25,12 @@ use crate::{
 /// How often the link to the API server is measured, by a read. A write can be slow for every replica alike.
 pub const LINK_PROBE_INTERVAL: Duration = Duration::from_secs(2);
 pub const LINK_PROBE_TIMEOUT: Duration = Duration::from_secs(5);
-const SLOW_LINK: Duration = Duration::from_secs(1);
 /// How often an idle engine gives a [`Pulse`].
 pub const PULSE_INTERVAL: Duration = Duration::from_secs(1);
 /// An engine that has given no pulse for this long is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(5);
+/// Longer than any impaired replica leaves a free Lease to others.
+const PAUSE_AFTER_GIVING_WAY: Duration = Duration::from_secs(5);
 const TELL_INTERVAL: Duration = Duration::from_secs(1);
 /// A renewal whose reply was lost makes the first release lose, and shows the new version.
 const RELEASE_ATTEMPTS: u8 = 2;
@@ -55,7 +57,6 @@ struct Announced {
     rewinds: Option<RewindCount>,
     impairment: Option<Impairment>,
     duration: Option<Duration>,
-    extra_patience: Duration,
 }
 
 #[derive(Debug)]
@@ -64,7 +65,7 @@ pub struct Elector {
     timing: AdaptiveTiming,
     rewinds: RewindTracker,
     pulse: Pulse,
-    has_a_slow_link: bool,
+    link: Link,
     /// Watch events wait here while a write is in flight, since its reply may be older than they are.
     events: VecDeque<Event<Lease>>,
     /// What the list that is under way has shown.
@@ -85,7 +86,7 @@ impl Elector {
             timing: AdaptiveTiming::new(config, now),
             rewinds: RewindTracker::default(),
             pulse: Pulse::starting(now),
-            has_a_slow_link: false,
+            link: Link::default(),
             events: VecDeque::new(),
             listed: None,
             in_flight: None,
@@ -99,7 +100,7 @@ impl Elector {
 
     /// A read took so long to end, with whatever outcome.
     pub fn link_measured(&mut self, took: Duration) {
-        self.has_a_slow_link = took > SLOW_LINK;
+        self.link.measured(took);
     }
 
     pub fn watched(&mut self, event: Event<Lease>) {
@@ -129,7 +130,6 @@ impl Elector {
         }
         match outcome {
             WriteOutcome::Stored(lease) if purpose == Purpose::Claim => {
-                self.rewinds.claimed(&lease);
                 self.election.claimed(lease, timing, sent, now);
             }
             WriteOutcome::Stored(lease) => {
@@ -137,19 +137,26 @@ impl Elector {
                 self.news.extend((purpose == Purpose::Release).then_some(News::Released));
             }
             WriteOutcome::Lost(current) => self.take_in(current, now),
-            WriteOutcome::TimedOut | WriteOutcome::Failed => {}
+            WriteOutcome::TimedOut | WriteOutcome::Failed => return,
         }
+        self.confirm_lease();
     }
 
     /// `lease` was read after everything that is known, so it can be older only through a rewind.
     fn take_in(&mut self, lease: Option<Lease>, now: Instant) {
         if let Some(lease) = &lease
-            && self.rewinds.is_shown_by(lease, self.is_outdated(lease.version))
+            && self.rewinds.notice_in(lease, self.is_outdated(lease.version))
         {
             self.election.rewound();
             return self.news.push(News::Rewound(self.rewinds.epoch()));
         }
         self.election.observe(lease, now);
+    }
+
+    fn confirm_lease(&mut self) {
+        if let Some(lease) = self.election.lease() {
+            self.rewinds.confirmed(lease);
+        }
     }
 
     fn is_outdated(&self, version: Version) -> bool {
@@ -207,7 +214,7 @@ impl Elector {
             Fitness::Impaired(Impairment::Stuck)
         } else if self.pulse.epoch != self.rewinds.epoch() {
             Fitness::Unfit
-        } else if self.has_a_slow_link {
+        } else if self.link.is_slow() {
             self.pulse.fitness.with(Impairment::SlowLink)
         } else {
             self.pulse.fitness
@@ -231,7 +238,10 @@ impl Elector {
                     self.take_in(listed, now);
                 }
             }
-            Event::Applied(_, lease) if !self.is_outdated(lease.version) => self.take_in(Some(lease), now),
+            Event::Applied(_, lease) if !self.is_outdated(lease.version) => {
+                self.take_in(Some(lease), now);
+                self.confirm_lease();
+            }
             Event::Deleted(_, version) if !self.is_outdated(version) => self.take_in(None, now),
             _ => {}
         }
@@ -243,6 +253,9 @@ impl Elector {
             Some(lease) => (now.wall, lease.transitions.saturating_add(1)),
             None => (now.wall, 0),
         };
+        if let Some(lease) = self.election.lease() {
+            self.rewinds.about_to_claim(lease, now.wall);
+        }
         let timing = self.timing.at(now.mono);
         self.election.claiming(timing, now.mono);
         let holder = self.election.candidate().clone();
@@ -262,13 +275,16 @@ impl Elector {
         }
         self.releases_left -= 1;
         let timing = self.timing.at(now);
-        Some(self.write(Change::Release, timing, now))
+        let is_handed_over_at_once = self.stopping && timing == self.timing.shortest();
+        let pause =
+            if is_handed_over_at_once { Lease::CLEAN_RELEASE } else { timing.duration.max(PAUSE_AFTER_GIVING_WAY) };
+        Some(self.write(Change::Release { pause }, timing, now))
     }
 
     fn write(&mut self, change: Change, timing: Timing, sent: Instant) -> Box<LeaseWrite> {
         let purpose = match change {
             Change::Claim(_) => Purpose::Claim,
-            Change::Release => Purpose::Release,
+            Change::Release { .. } => Purpose::Release,
             Change::RewindsOnly => Purpose::RewindsOnly,
         };
         self.in_flight = Some(InFlight { purpose, timing, sent });
@@ -282,7 +298,6 @@ impl Elector {
     /// The term goes last, since the engine must have the count of rewinds and the last leader's cursor by then.
     fn announce(&mut self, now: Instant) {
         let impairment = self.fitness(now).impairment();
-        let extra_patience = self.timing.at(now).write_timeout.saturating_sub(self.timing.shortest().write_timeout);
         let Self { election, rewinds, announced, news, .. } = self;
         if is_news(&mut announced.rewinds, rewinds.count()) {
             news.extend(rewinds.count().map(News::Rewinds));
@@ -299,9 +314,6 @@ impl Elector {
         }
         if is_news(&mut announced.impairment, impairment) {
             news.push(News::Impaired(impairment));
-        }
-        if is_news(&mut announced.extra_patience, extra_patience) {
-            news.push(News::ExtraPatience(extra_patience));
         }
         let leadership = election.leadership(now).cloned();
         if is_news(&mut announced.term, leadership.as_ref().map(|leadership| leadership.term.clone())) {

@@ -7,6 +7,9 @@ use crate::model::Instant;
 /// How long a leader bears any impairment but a stale view, for which the config has a time.
 const PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(300);
+const SLOW_READ: Duration = Duration::from_secs(1);
+/// A replica that has been warm for this long starts afresh.
+const RECOVERED_AFTER: Duration = Duration::from_secs(60);
 /// Each step of impairment puts a claim off by this much.
 const CLAIM_STEP: Duration = Duration::from_secs(1);
 
@@ -75,6 +78,20 @@ impl Fitness {
     }
 }
 
+/// The link to the API server. It is slow while two of its last three reads were.
+#[derive(Debug, Default)]
+pub struct Link([bool; 3]);
+
+impl Link {
+    pub fn measured(&mut self, took: Duration) {
+        self.0 = [self.0[1], self.0[2], took > SLOW_READ];
+    }
+
+    pub fn is_slow(&self) -> bool {
+        self.0.iter().filter(|was_slow| **was_slow).count() >= 2
+    }
+}
+
 /// Decides when an impaired leader gives way. It cannot know whether a standby is better off, so it tries, and
 /// waits twice as long before each further try.
 #[derive(Debug)]
@@ -82,18 +99,21 @@ pub struct Patience {
     stale_after: Duration,
     /// Since when it has been leading while impaired.
     impaired_since: Option<Instant>,
-    /// How often it has given way since it was last warm.
+    last_impaired: Option<Instant>,
+    /// How often it has given way since it last recovered.
     tries: u32,
 }
 
 impl Patience {
     pub fn new(stale_after: Duration) -> Self {
-        Self { stale_after, impaired_since: None, tries: 0 }
+        Self { stale_after, impaired_since: None, last_impaired: None, tries: 0 }
     }
 
     /// Returns why it must give way now, if it must.
     pub fn runs_out(&mut self, fitness: Fitness, is_leading: bool, now: Instant) -> Option<Impairment> {
-        if fitness == Fitness::Warm {
+        if fitness.impairment().is_some() {
+            self.last_impaired = Some(now);
+        } else if self.last_impaired.is_some_and(|at| now - at >= RECOVERED_AFTER) {
             self.tries = 0;
         }
         let Some(impairment) = fitness.impairment().filter(|_| is_leading) else {
@@ -122,7 +142,7 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     #[test]
-    fn a_leader_that_nobody_relieves_gives_way_less_and_less_often_until_it_is_warm_again() {
+    fn a_leader_that_nobody_relieves_gives_way_less_and_less_often_until_it_has_recovered() {
         let (mut patience, start) = (Patience::new(SECOND * 10), Instant::now());
         let bears = |patience: &mut Patience, impairment| {
             (0..).find(|n| patience.runs_out(Fitness::Impaired(impairment), true, start + SECOND * *n).is_some())
@@ -130,7 +150,9 @@ mod tests {
         let stale = [(); 7].map(|()| bears(&mut patience, Impairment::StaleView).unwrap());
         assert_eq!(stale, [10, 20, 40, 80, 160, 300, 300]);
         assert_eq!(bears(&mut patience, Impairment::Stuck), Some(0));
-        patience.runs_out(Fitness::Warm, false, start);
+        patience.runs_out(Fitness::Warm, false, start + SECOND * 59);
+        assert_eq!(bears(&mut patience, Impairment::NoAws), Some(300));
+        patience.runs_out(Fitness::Warm, false, start + SECOND * 360);
         assert_eq!([(); 2].map(|()| bears(&mut patience, Impairment::NoAws).unwrap()), [5, 10]);
     }
 

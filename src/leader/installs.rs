@@ -95,10 +95,10 @@ impl Census {
 }
 
 fn patience(lease: &Lease) -> Duration {
-    match lease.holder {
-        Some(_) => GONE_AFTER.max(lease.believed_duration().unwrap_or_default() * 3),
-        None => PUT_BACK_WITHIN,
+    if lease.holder.is_none() && lease.duration == Some(Lease::CLEAN_RELEASE) {
+        return PUT_BACK_WITHIN;
     }
+    GONE_AFTER.max(lease.believed_duration().unwrap_or_default() * 3)
 }
 
 /// Whether the wall clock shows its install to be gone. If that clock is wrong, the next renewal says so.
@@ -125,13 +125,22 @@ struct Register {
     entries: BTreeMap<ObjectKey, Entry>,
     listed: BTreeSet<ObjectKey>,
     health: Health,
+    is_withheld: bool,
     /// What the watch's last answer was. A failure is none.
     answer: Option<Health>,
 }
 
 impl Register {
     fn new(trust: LeaseTrust, own: ObjectKey) -> Self {
-        Self { trust, own, entries: BTreeMap::new(), listed: BTreeSet::new(), health: Health::Down, answer: None }
+        Self {
+            trust,
+            own,
+            entries: BTreeMap::new(),
+            listed: BTreeSet::new(),
+            health: Health::Down,
+            is_withheld: false,
+            answer: None,
+        }
     }
 
     fn on(&mut self, event: Event<Lease>, now: Now) {
@@ -155,7 +164,8 @@ impl Register {
             Event::Deleted(key, _) => self.deleted(&key, now.mono),
             Event::Live => self.resume(now.mono),
             Event::Failed | Event::Rewound(_) => self.health = Health::Down,
-            Event::Withholding | Event::Delivering => {}
+            Event::Withholding => self.is_withheld = true,
+            Event::Delivering => self.is_withheld = false,
             Event::Forbidden => {
                 self.health = Health::Forbidden;
                 self.answer = Some(Health::Forbidden);
@@ -214,7 +224,7 @@ impl Register {
             Some(_) => {}
         }
         // Only a watch that works can show that nobody renews a Lease.
-        if self.health == Health::Live {
+        if self.health == Health::Live && !self.is_withheld {
             for entry in self.entries.values_mut() {
                 entry.gone_at.take_if(|at| *at <= now);
             }
@@ -295,7 +305,7 @@ mod tests {
             scope: Scope::default(),
             assists: false,
             warnings: Vec::new(),
-            post: None,
+            listener: None,
         };
         Lease {
             holder: Some("a".into()),
@@ -364,7 +374,8 @@ mod tests {
         let now = Now::read();
         let mut register = Register::new(LeaseTrust::default(), key("own"));
         register.on(Event::Applied(key("other"), lease(now, 9)), now);
-        register.on(Event::Applied(key("other"), Lease { holder: None, ..lease(now, 9) }), now);
+        let released = Lease { holder: None, duration: Some(Lease::CLEAN_RELEASE), ..lease(now, 9) };
+        register.on(Event::Applied(key("other"), released), now);
         assert_eq!([4, 5].map(|seconds| register.census(now.mono + SECOND * seconds).others().len()), [1, 0]);
     }
 
@@ -374,7 +385,7 @@ mod tests {
         let at = |seconds| Now { mono: now.mono + SECOND * seconds, ..now };
         let mut register = Register::new(LeaseTrust::default(), key("own"));
         register.on(Event::Applied(key("other"), lease(now, 9)), now);
-        register.on(Event::Applied(key("other"), Lease { holder: Some("b".into()), ..lease(now, 9) }), at(5));
+        register.on(Event::Applied(key("other"), Lease { holder: None, ..lease(now, 9) }), at(5));
         assert_eq!(seniors(&register.census(at(24).mono)), ["other"]);
         register.on(Event::Failed, at(24));
         assert_eq!(seniors(&register.census(at(90).mono)), ["other"]);

@@ -55,8 +55,6 @@ pub struct Signals {
     pub notes: watch::Sender<LeaseNotes>,
     /// Out: the Lease is being watched.
     pub watching: watch::Sender<bool>,
-    /// Out: how much longer than usual a request to the API server may take.
-    pub extra_patience: watch::Sender<Duration>,
     /// Out: all news, for the metrics.
     pub observe: Box<dyn Fn(&News) + Send + Sync>,
 }
@@ -80,7 +78,7 @@ impl LeaseTask {
         let source = source(Some(&self.key.namespace), format!("metadata.name={}", self.key.name));
         let (client, rewinds) = (self.client.clone(), self.rewinds.clone());
         let watch = Watch { client, rewinds, source, page_size: 10, sink, wrap: |event| event };
-        let (measured, link) = watch::channel(Duration::ZERO);
+        let (measured, link) = mpsc::channel(1);
         tokio::select! {
             () = watch.run::<Lease>(watch_lifetime) => {}
             () = measure_link(self.client.clone(), self.key.clone(), measured) => {}
@@ -88,14 +86,16 @@ impl LeaseTask {
         }
     }
 
-    async fn campaign(&mut self, mut events: mpsc::Receiver<Event<Lease>>, mut link: watch::Receiver<Duration>) {
+    async fn campaign(&mut self, mut events: mpsc::Receiver<Event<Lease>>, mut link: mpsc::Receiver<Duration>) {
         let mut was_failing = false;
         loop {
             while let Ok(event) = events.try_recv() {
                 self.watched(event);
             }
             self.elector.pulsed(self.signals.pulse.borrow_and_update().clone());
-            self.elector.link_measured(*link.borrow_and_update());
+            while let Ok(took) = link.try_recv() {
+                self.elector.link_measured(took);
+            }
             if *self.signals.stop.borrow_and_update() {
                 self.elector.stop();
             }
@@ -105,7 +105,7 @@ impl LeaseTask {
             }
             match action {
                 Action::Write(write) => {
-                    let is_release = matches!(write.change, Change::Release);
+                    let is_release = matches!(write.change, Change::Release { .. });
                     let result = self.write(*write).await;
                     match &result {
                         Err(error) if is_release => {
@@ -128,7 +128,7 @@ impl LeaseTask {
                     _ = self.signals.stop.changed() => self.elector.stop(),
                     Some(event) = events.recv() => self.watched(event),
                     Ok(()) = self.signals.pulse.changed() => {}
-                    Ok(()) = link.changed() => {}
+                    Some(took) = link.recv() => self.elector.link_measured(took),
                     Some(()) = OptionFuture::from(until.map(tokio::time::sleep_until)) => {}
                 },
                 Action::Exit => return,
@@ -175,9 +175,6 @@ impl LeaseTask {
             News::Released => info!("released the Lease"),
             News::Impaired(_) => {}
             News::LeaseLasts(duration) => info!(seconds = duration.as_secs(), "the Lease has a new duration"),
-            News::ExtraPatience(extra) => {
-                self.signals.extra_patience.send_replace(extra);
-            }
             News::Rewound(epoch) => self.rewinds.noticed_in(epoch),
         }
     }
@@ -185,7 +182,7 @@ impl LeaseTask {
     fn profile(&mut self, claim: &Claim) -> Profile {
         Profile {
             holder: claim.holder.identity.clone(),
-            post: claim.holder.post.clone(),
+            listener: claim.holder.listener.clone(),
             since: *self.since.get_or_insert(claim.renewed_at),
             scope: self.scope.clone(),
             assists: self.assists,
@@ -203,12 +200,13 @@ impl LeaseTask {
 }
 
 /// Times a read of the Lease, again and again. That also keeps a connection open for a standby's claim.
-async fn measure_link(client: kube::Client, key: ObjectKey, measured: watch::Sender<Duration>) {
+async fn measure_link(client: kube::Client, key: ObjectKey, measured: mpsc::Sender<Duration>) {
     while let Ok(request) = collection(&key).get(key.name.as_str(), &GetParams::default()) {
         let sent = Instant::now();
         // Any answer will do, and an error is the watch's to report.
         let _ = tokio::time::timeout(LINK_PROBE_TIMEOUT, client.request_text(request)).await;
-        measured.send_replace(sent.elapsed());
+        // The receiver goes only with this future.
+        let _ = measured.send(sent.elapsed()).await;
         tokio::time::sleep_until(sent + LINK_PROBE_INTERVAL).await;
     }
 }

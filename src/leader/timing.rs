@@ -6,7 +6,7 @@ use crate::{config, model::Instant};
 
 /// However long the Lease, a connection that hangs is given up after this.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
-/// Two timeouts in a row take the defaults from 0.6 s for a write to over 5 s.
+/// Two timeouts in a row take the defaults from 0.6 s for a write to over 7 s.
 const GROWTH_AT_A_TIMEOUT: u32 = 3;
 /// A write should have this much of the time that the last one took, in percent.
 const HEADROOM_PERCENT: u32 = 150;
@@ -28,7 +28,9 @@ pub struct Timing {
 pub struct AdaptiveTiming {
     shortest: Timing,
     longest: Duration,
+    /// Beyond `longest`, this only lets the deadline catch up, if the config gives that a small share.
     duration: Duration,
+    most_stretched: Duration,
     /// When a write last needed more than half of `duration`, or that was last halved.
     calm_since: Instant,
 }
@@ -39,7 +41,9 @@ impl AdaptiveTiming {
         // One hanging renewal must leave time for another.
         let write_timeout = ((deadline - interval) / 2).min(LONGEST_TIMEOUT);
         let shortest = Timing { duration, deadline, interval, write_timeout };
-        Self { shortest, longest: *config.max_lease_duration, duration, calm_since: now }
+        let longest = *config.max_lease_duration;
+        let most_stretched = longest.max(duration.mul_f64(config.longest_deadline().div_duration_f64(deadline)));
+        Self { shortest, longest, duration, most_stretched, calm_since: now }
     }
 
     pub fn shortest(&self) -> Timing {
@@ -52,18 +56,24 @@ impl AdaptiveTiming {
             self.calm_since += self.duration.max(CALM);
             self.duration = self.allowed(Duration::from_secs(self.duration.as_secs() / 2));
         }
+        if self.duration == self.shortest.duration {
+            return self.shortest;
+        }
         let factor = self.duration.div_duration_f64(self.shortest.duration);
+        let deadline = self.shortest.deadline.mul_f64(factor);
         Timing {
-            duration: self.duration,
-            deadline: self.shortest.deadline.mul_f64(factor),
+            duration: self.duration.min(self.longest),
+            deadline,
             interval: self.shortest.interval.mul_f64(factor),
-            write_timeout: self.shortest.write_timeout.mul_f64(factor).min(LONGEST_TIMEOUT),
+            // A slower write could not keep the term anyway.
+            write_timeout: (deadline / 2).min(LONGEST_TIMEOUT),
         }
     }
 
     pub fn write_took(&mut self, took: Duration, now: Instant) {
         let factor = (took * HEADROOM_PERCENT / 100).div_duration_f64(self.shortest.write_timeout);
-        let needed = self.shortest.duration.mul_f64(factor.min(self.longest.div_duration_f64(self.shortest.duration)));
+        let needed =
+            self.shortest.duration.mul_f64(factor.min(self.most_stretched.div_duration_f64(self.shortest.duration)));
         if needed > self.shortest.duration && needed > self.duration / 2 {
             // A Lease has whole seconds.
             self.grow_to(Duration::from_secs(needed.as_secs() + 1), now);
@@ -80,7 +90,7 @@ impl AdaptiveTiming {
     }
 
     fn allowed(&self, duration: Duration) -> Duration {
-        duration.clamp(self.shortest.duration, self.longest)
+        duration.clamp(self.shortest.duration, self.most_stretched)
     }
 }
 
@@ -103,8 +113,20 @@ mod tests {
             timing.write_timed_out(now);
             [duration, deadline, interval, write_timeout].map(|time| time.as_millis())
         };
-        assert_eq!([next(), next()], [[2000, 1600, 400, 600], [6000, 4800, 1200, 1800]]);
+        assert_eq!([next(), next()], [[2000, 1600, 400, 600], [6000, 4800, 1200, 2400]]);
         assert_eq!([next()[0], next()[0], next()[0]], [18_000, 30_000, 30_000]);
+    }
+
+    /// That is how long the API server waits for a webhook, unless told otherwise.
+    #[test]
+    fn any_times_grow_to_carry_writes_of_ten_seconds() {
+        for keys in ["{}", r#"{"leaseDuration": "1s"}"#, r#"{"leaseDuration": "30s", "renewDeadline": "4s"}"#] {
+            let now = Instant::now();
+            let mut timing = AdaptiveTiming::new(&serde_json::from_str(keys).unwrap(), now);
+            (0..4).for_each(|_| timing.write_timed_out(now));
+            let Timing { duration, deadline, write_timeout, .. } = timing.at(now);
+            assert_eq!([duration, deadline, write_timeout].map(|it| it.as_secs_f64().round()), [30.0, 24.0, 12.0]);
+        }
     }
 
     #[test]

@@ -75,7 +75,9 @@ fn spec(change: &Change) -> Fields<Value> {
             ("renewTime", micro_time(claim.renewed_at)),
             ("leaseTransitions", json!(claim.transitions)),
         ]),
-        Change::Release => Fields::from([("holderIdentity", json!("")), ("leaseDurationSeconds", json!(1))]),
+        Change::Release { pause } => {
+            Fields::from([("holderIdentity", json!("")), ("leaseDurationSeconds", json!(pause.as_secs()))])
+        }
         Change::RewindsOnly => Fields::new(),
     }
 }

@@ -99,8 +99,11 @@ fn no_duration_or_time_in_a_rivals_lease_overflows_the_election() {
         sample["spec"]["leaseDurationSeconds"] = json!(seconds);
         check_near(sample.clone(), |lease: Lease| {
             let now = Now::read();
-            let mut election =
-                Election::new(Candidate { identity: "me".into(), post: None }, &config::Leader::default(), now.mono);
+            let mut election = Election::new(
+                Candidate { identity: "me".into(), listener: None },
+                &config::Leader::default(),
+                now.mono,
+            );
             election.observe(Some(lease.clone()), now.mono);
             let is_free = lease.holder.is_none() || lease.duration.is_some_and(|duration| duration.is_zero());
             assert_eq!(election.next(Fitness::Warm, now.mono) == Next::Claim, is_free);

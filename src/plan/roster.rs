@@ -160,6 +160,10 @@ impl Roster {
 
     /// Neither the records nor the ledgers can be counted on to list what has been registered.
     pub fn rewound(&mut self, is_shared: bool) {
+        // A binding that has registered nothing may be at first contact, and must stay so.
+        if !is_shared && !self.own.iter().any(|own| own.may_be_registered) {
+            return;
+        }
         for own in &mut self.own {
             own.may_be_registered = true;
             own.lacks_a_ledger = is_shared;

@@ -34,6 +34,8 @@ pub struct Group {
     /// Targets left behind that need no rule any more, and are still to be taken off theirs.
     released: Holders,
     has_unchecked_holders: bool,
+    /// Nothing has shown that this cluster uses the group, so none of its rules is surplus.
+    may_be_anothers: bool,
     reported_orphans: RuleSet,
 }
 
@@ -70,6 +72,7 @@ impl Group {
             kept: BTreeSet::new(),
             released: Holders::new(),
             has_unchecked_holders: false,
+            may_be_anothers: false,
             reported_orphans: RuleSet::new(),
         }
     }
@@ -83,6 +86,7 @@ impl Group {
             Some(needs) => self.needs.insert(key.clone(), needs.clone()),
             None => self.needs.remove(key),
         };
+        self.may_be_anothers = false;
         self.refusals.remove(key);
         if let Some(old) = old {
             for rule in &old.rules {
@@ -104,6 +108,10 @@ impl Group {
         self.existing = existing;
         self.stale = false;
         self.forget_spent_releases();
+    }
+
+    pub fn may_be_anothers(&mut self) {
+        self.may_be_anothers = true;
     }
 
     pub fn became_stale(&mut self) {
@@ -291,7 +299,7 @@ impl Group {
     pub fn surplus(&self) -> Vec<Rule> {
         let mut surplus = self.existing.surplus(&self.wanted());
         let kept: BTreeSet<_> = self.kept_rules().map(|(rule, _)| rule).collect();
-        surplus.retain(|rule| !kept.contains(rule));
+        surplus.retain(|rule| !kept.contains(rule) && !self.may_be_anothers);
         surplus
     }
 

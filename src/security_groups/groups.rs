@@ -97,6 +97,14 @@ impl Groups {
         self.groups.insert(id, group);
     }
 
+    /// The same, but the group may be another cluster's. Targets that are left behind can still take hold of its rules.
+    pub fn doubtful_group_found(&mut self, id: GroupId, existing: ExistingRules) {
+        let mut group = Group::new(self.restricted_rules);
+        group.was_read(existing);
+        group.may_be_anothers();
+        self.groups.insert(id, group);
+    }
+
     /// Plans rechecks of the groups whose holders have been written, and starts those that are due.
     pub fn recheck_holders(&mut self) {
         let now = Instant::now();

@@ -138,7 +138,9 @@ pub async fn has_a_node_among(kube: &Requests, instances: &BTreeSet<Name>) -> Re
 }
 
 pub async fn has_a_pod_at(kube: &Requests, address: IpAddr) -> Result<bool, Error> {
-    let by_address = ListParams::default().fields(&format!("status.podIP={address}"));
+    // A finished pod still shows the address that it has given back.
+    let holders = format!("status.podIP={address},status.phase!=Succeeded,status.phase!=Failed");
+    let by_address = ListParams::default().fields(&holders);
     let mut pager = Pager::new(kube.client.clone(), &path(Kind::Pod, None), by_address, kube.timeout);
     Ok(pager.next_page().await?.is_some_and(|page| !page.items.is_empty()))
 }

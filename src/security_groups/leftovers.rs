@@ -115,11 +115,14 @@ async fn find_groups(
             Users::Others => {
                 warn!(group = %id, "rules of this cluster's name stay, since only others use their security group");
             }
-            Users::Unknown => warn!(
-                group = %id,
-                "rules of this cluster's name stay, since tgsync cannot tell who uses their security group: \
-                 allow ec2:DescribeNetworkInterfaces, and lists of all nodes and pods"
-            ),
+            Users::Unknown => {
+                warn!(
+                    group = %id,
+                    "rules of this cluster's name stay, since tgsync cannot tell who uses their security group: \
+                     allow ec2:DescribeNetworkInterfaces, and lists of all nodes and pods"
+                );
+                groups.doubtful_group_found(id, existing);
+            }
         }
     }
     Ok(())

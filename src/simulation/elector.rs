@@ -67,7 +67,6 @@ impl Sim {
                 note!(self, "{id} gives way: {impairment:?}");
                 self.tally.count(Count::GaveWay);
             }
-            News::ExtraPatience(extra) => self.process_mut(id).extra_patience = extra,
             News::Rewound(epoch) => self.notice_rewind(id, epoch),
             News::Released | News::Impaired(_) | News::LeaseLasts(_) => {}
         }
@@ -167,7 +166,7 @@ impl Sim {
 fn profile(claim: &Claim) -> Box<Profile> {
     Box::new(Profile {
         holder: claim.holder.identity.clone(),
-        post: claim.holder.post.clone(),
+        listener: claim.holder.listener.clone(),
         since: claim.acquired_at,
         scope: Default::default(),
         assists: false,

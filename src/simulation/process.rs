@@ -1,7 +1,5 @@
 //! One process from start to death. It drives its engine as `daemon::driver` does.
 
-use std::time::Duration;
-
 use super::{
     Sim, Task,
     clock::{Clock, Time, ms},
@@ -10,7 +8,7 @@ use super::{
     watches::Watches,
 };
 use crate::{
-    cluster::{lease::Post, watch::Epoch},
+    cluster::{lease::ListenerId, requests::Slowness, watch::Epoch},
     daemon::TIME_TO_CLOSE_INTENTS,
     leader::{
         election::Candidate,
@@ -43,10 +41,10 @@ pub struct Process {
     pub clock: Clock,
     pub engine: Engine,
     pub elector: Elector,
-    post: Post,
+    listener: ListenerId,
     /// How many rewinds it has noticed.
     pub epoch: Epoch,
-    pub extra_patience: Duration,
+    pub slowness: Slowness,
     pub next_campaign: Option<Time>,
     /// The term that the elector last announced.
     pub term: Option<Term>,
@@ -126,10 +124,10 @@ impl Sim {
     }
 
     pub(super) fn start_process(&mut self) {
-        self.start_process_at(Post(format!("pod {}", self.processes.len()).into()));
+        self.start_process_at(ListenerId(format!("pod {}", self.processes.len()).into()));
     }
 
-    fn start_process_at(&mut self, post: Post) {
+    fn start_process_at(&mut self, listener: ListenerId) {
         let id = Id(self.processes.len());
         let (rate, skew) = if self.setup.skewed_clocks {
             (self.random.u32(950..=1050), self.random.i64(-600..=600))
@@ -143,15 +141,15 @@ impl Sim {
         }
         let clock = Clock::new(rate, skew);
         let now = clock.read(self.now).mono;
-        let candidate = Candidate { identity: id.to_string(), post: Some(post.clone()) };
+        let candidate = Candidate { identity: id.to_string(), listener: Some(listener.clone()) };
         self.processes.push(Some(Box::new(Process {
             id,
             clock,
             engine: Engine::new(self.config.clone(), Policy::of(self.config.mode), clock.read(self.now)),
             elector: Elector::new(candidate, &self.config.leader, now),
-            post,
+            listener,
             epoch: Epoch::default(),
-            extra_patience: Duration::ZERO,
+            slowness: Slowness::new(*self.config.kubernetes.request_timeout),
             next_campaign: None,
             term: None,
             pulse: Pulse::starting(now),
@@ -199,11 +197,11 @@ impl Sim {
     /// Ends the process, and has another started in its place: in the same pod, or in a new one.
     pub(super) fn bury(&mut self, id: Id) {
         note!(self, "{id} is gone");
-        let post = self.processes[id.0].take().map(|process| process.post).filter(|_| self.random.bool());
+        let listener = self.processes[id.0].take().map(|process| process.listener).filter(|_| self.random.bool());
         let restart = self.soon(200..8000);
         self.weather.lasts_until(restart);
-        self.at(restart, move |sim| match post {
-            Some(post) => sim.start_process_at(post),
+        self.at(restart, move |sim| match listener {
+            Some(listener) => sim.start_process_at(listener),
             None => sim.start_process(),
         });
     }

@@ -59,7 +59,8 @@ impl Sim {
         let is_write = ask.is_write();
         let is_snapshot = matches!(ask, Ask::Snapshot { .. });
         let patience = if matches!(ask, Ask::Snapshot { nodes: NodeChoice::All, .. }) { 6 } else { 1 };
-        let timeout = *self.config.kubernetes.request_timeout * patience + self.process(id).extra_patience;
+        let sent = self.reading(id).mono;
+        let timeout = *self.config.kubernetes.request_timeout * patience + self.process(id).slowness.extra_time(sent);
         let trip = Trip { from: id, to: Peer::Kubernetes, timeout, fence: Some(fence.clone()), is_write, hangs: false };
         if self.setup.assists && is_write && !matches!(ask, Ask::PutRecord { .. } | Ask::SetGate { .. }) {
             self.broken(Promise::Assist, format!("{id} asks for {ask:?}"));
@@ -85,6 +86,8 @@ impl Sim {
             sim.answer(&key, uid, ask, asked)
         };
         self.call(trip, leave, serve, move |sim, outcome| {
+            let now = sim.reading(id).mono;
+            sim.process_mut(id).slowness.request_took(now - sent, now);
             sim.in_engine(id, move |sim| {
                 note!(sim, "{id} has {text}: {}", verdict(&outcome));
                 if outcome.is_ok() && !fence.is_open(sim.reading(id).mono) {

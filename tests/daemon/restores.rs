@@ -1,5 +1,7 @@
 //! etcd is restored from a snapshot while the replicas run.
 
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Api;
 use testbed::Versions;
 
 use crate::support::*;
@@ -59,4 +61,24 @@ async fn groups_follow_a_restore_after_which_versions_run_backwards() -> Result<
 #[tokio::test]
 async fn groups_follow_a_restore_with_a_bumped_revision() -> Result<()> {
     groups_follow_a_restore(Versions::Bumped).await
+}
+
+#[tokio::test]
+async fn a_replica_that_starts_after_a_restore_trusts_no_record() -> Result<()> {
+    let bed = bed().await?;
+    let web = app(&bed, "web", 2).await?;
+    let first = leader(&bed, "a").await?;
+    wait_reason(&bed, &web, "Synced").await?;
+    let (backup, pods) = (bed.cluster.back_up().await?, web.pods());
+    web.publish(&pods[..1]).await?;
+    web.wait_in_sync().await?;
+    stop(&first).await?;
+
+    bed.cluster.restore(&backup, Versions::RunBackwards).await?;
+    web.assume_published(pods);
+    // No real snapshot is only seconds old.
+    let leases = Api::<Lease>::namespaced(bed.cluster.client(), "default");
+    patch(&leases, "tgsync", json!({"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}})).await?;
+    let _second = bed.daemon("b", no_audit()).await?;
+    web.wait_in_sync().await
 }

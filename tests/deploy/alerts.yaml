@@ -87,6 +87,24 @@ tests:
               summary: "No standby is ready to take over."
               runbook: docs/alerts.md#tgsyncnowarmstandby
 
+  - name: a standby whose credentials fail is not warm
+    interval: 1m
+    input_series:
+      - {series: 'tgsync_build_info{job="tgsync", instance="b", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_leader{job="tgsync", instance="b"}', values: 0x30}
+      - {series: 'tgsync_ready{job="tgsync", instance="b"}', values: 1x30}
+      - {series: 'tgsync_impaired{job="tgsync", instance="b", reason="no_aws"}', values: 0x14 1x15}
+      - {series: 'tgsync_impaired{job="tgsync", instance="b", reason="slow_link"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 24m, alertname: TgsyncNoWarmStandby, exp_alerts: []}
+      - eval_time: 26m
+        alertname: TgsyncNoWarmStandby
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_name: prod, job: tgsync}
+            exp_annotations:
+              summary: "No standby is ready to take over."
+              runbook: docs/alerts.md#tgsyncnowarmstandby
+
   - name: an observer needs no leader or standby, and works nothing off
     interval: 1m
     input_series:

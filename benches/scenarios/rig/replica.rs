@@ -49,7 +49,7 @@ impl Setup {
 
 pub enum Replica {
     Tgsync(Box<Daemon>),
-    Lbc(LbcProcess),
+    Lbc(Box<LbcProcess>),
 }
 
 impl Replica {
@@ -79,7 +79,7 @@ impl Replica {
         let options = DaemonOptions { proxy, watch_filter, ..DaemonOptions::default() };
         Ok(match contender {
             Contender::Tgsync(_) => Self::Tgsync(Box::new(bed.daemon_with(name, config, options).await?)),
-            Contender::Lbc(lbc) => Self::Lbc(lbc.start(bed, name).await?),
+            Contender::Lbc(lbc) => Self::Lbc(Box::new(lbc.start(bed, name).await?)),
         })
     }
 

@@ -7,6 +7,7 @@ mod events;
 mod ledger;
 mod protocol;
 mod send;
+mod slowness;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -14,4 +15,5 @@ mod transport;
 mod writes;
 
 pub use protocol::{Answer, Ask, NodeChoice, Notice, NoticeReason, Snapshot};
+pub use slowness::Slowness;
 pub use transport::{FIELD_MANAGER, Requests, patch_params, path, post_params};

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub use event::Event;
 use kube::Client;
-use requests::{Gap, Trust};
+use requests::{Position, Trust};
 pub use rewinds::{Epoch, Rewinds};
 use tokio::sync::mpsc;
 use tracing::{info, warn};
@@ -26,10 +26,10 @@ use crate::model::{Instant, Version};
 const TRIAL: Duration = Duration::from_secs(1);
 /// A watch that has brought neither an event nor a bookmark for this long is in doubt.
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
-/// The lifetime of a watch that is in doubt. The server sends a bookmark 2 s before the end.
-const LAST_CHANCE: Duration = Duration::from_secs(6);
-/// A server need not send bookmarks. Lists that only show that take at most one part in so many of the time.
-const SILENCE_PER_LIST: u32 = 20;
+/// The lifetime of a watch that is known to owe an event.
+const LAST_CHANCE: Duration = Duration::from_secs(3);
+/// The lifetime of a watch that is to bring a bookmark. The server sends one 2 s before the end.
+const LONG_ENOUGH_FOR_A_BOOKMARK: Duration = Duration::from_secs(6);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(2);
 /// How often a right that tgsync can do without is tried again.
@@ -54,12 +54,12 @@ pub struct Watch<M, F> {
 }
 
 enum Step {
-    List(Option<Gap>),
-    Follow(Version),
+    List,
+    Follow(Position),
     /// A watch has failed. Whatever broke it may let the next open too, so that must show that it works.
-    Retry(Version),
+    Retry(Position),
     /// The watch has been silent for long.
-    Question(Version),
+    Question(Position),
 }
 
 /// What the loop remembers between steps.
@@ -86,7 +86,7 @@ impl<M, F> Watch<M, F> {
     where
         F: Fn(Event<T>) -> M,
     {
-        self.run_from(Step::List(None), lifetime).await;
+        self.run_from(Step::List, lifetime).await;
     }
 
     /// The same, for what tgsync can do without. While that is forbidden, it asks seldom and logs nothing.
@@ -96,10 +96,10 @@ impl<M, F> Watch<M, F> {
     {
         let mut was_forbidden = false;
         let first = loop {
-            match self.list(None).await {
-                Ok(listing) => break Step::Follow(listing.version),
+            match self.list().await {
+                Ok(position) => break Step::Follow(position),
                 Err(error) if was_forbidden || error.has_code(403) => was_forbidden = true,
-                Err(_) => break Step::List(None),
+                Err(_) => break Step::List,
             }
             self.send(Event::Forbidden).await;
             tokio::time::sleep(FORBIDDEN_RETRY).await;
@@ -116,7 +116,8 @@ impl<M, F> Watch<M, F> {
             tokio::select! {
                 biased;
                 epoch = self.rewinds.after(progress.epoch) => {
-                    progress = Progress::new(epoch, Step::List(None));
+                    self.clear_of_doubt(&mut progress).await;
+                    progress = Progress::new(epoch, Step::List);
                     self.send(Event::Rewound(epoch)).await;
                 }
                 () = self.take_turn(&mut progress, lifetime) => {}
@@ -130,7 +131,10 @@ impl<M, F> Watch<M, F> {
     {
         let began = Instant::now();
         let outcome = match progress.next {
-            Step::List(gap) => self.relist(gap, progress).await,
+            Step::List => self.list().await.map(|position| {
+                progress.doubt_at = Instant::now() + LONGEST_SILENCE;
+                progress.next = Step::Follow(position);
+            }),
             Step::Follow(from) => {
                 let lifetime = lifetime.mul_f64(1.0 + fastrand::f64() / 3.0);
                 self.watch_once(from, lifetime, Trust::AtOnce, progress).await
@@ -146,40 +150,24 @@ impl<M, F> Watch<M, F> {
         let path = &self.source.path;
         if needs_relist(&error) {
             info!(path, "the watch expired; listing again");
-            progress.next = Step::List(None);
+            progress.next = Step::List;
         } else if progress.failures.is_multiple_of(16) {
             warn!(path, error = error.to_string(), "the watch failed; retrying");
-        }
-        if let Step::Question(from) = progress.next {
-            progress.next = Step::Retry(from);
         }
         let delay = (FIRST_RETRY * 2u32.pow(progress.failures.min(8))).min(LAST_RETRY);
         progress.failures += 1;
         tokio::time::sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
     }
 
-    async fn relist<T: Compact>(&self, gap: Option<Gap>, progress: &mut Progress) -> Result<(), Error>
+    async fn retry<T: Compact>(&self, from: Position, progress: &mut Progress) -> Result<(), Error>
     where
         F: Fn(Event<T>) -> M,
     {
-        let began = Instant::now();
-        let listing = self.list(gap).await?;
-        if listing.fills_the_gap && !progress.is_withholding {
-            warn!(path = self.source.path, "the API server withholds events; listing until it sends them again");
-            progress.is_withholding = true;
+        match self.check_for_rewind(from, progress.epoch).await {
+            // A server that sheds lists may still serve a watch.
+            Ok(_) | Err(Error::Refused(_)) => {}
+            Err(error) => return Err(error),
         }
-        let was_for_nothing = gap.is_some() && !progress.is_withholding;
-        let rest = if was_for_nothing { began.elapsed() * SILENCE_PER_LIST } else { Duration::ZERO };
-        progress.doubt_at = Instant::now() + rest.max(LONGEST_SILENCE);
-        progress.next = Step::Follow(listing.version);
-        Ok(())
-    }
-
-    async fn retry<T: Compact>(&self, from: Version, progress: &mut Progress) -> Result<(), Error>
-    where
-        F: Fn(Event<T>) -> M,
-    {
-        self.check_for_rewind(from, progress.epoch).await?;
         self.watch_once(from, TRIAL, Trust::OnceItWorks, progress).await?;
         match progress.next {
             Step::Retry(_) => Err(Error::Transport("the watch ended at once".into())),
@@ -187,26 +175,37 @@ impl<M, F> Watch<M, F> {
         }
     }
 
-    /// If the store has moved on, one more watch must bring a bookmark at least. Otherwise a list shows what it hid.
-    async fn question<T: Compact>(&self, from: Version, progress: &mut Progress) -> Result<(), Error>
+    /// A server need not send bookmarks. So only a change that one more watch fails to bring counts against it.
+    async fn question<T: Compact>(&self, from: Position, progress: &mut Progress) -> Result<(), Error>
     where
         F: Fn(Event<T>) -> M,
     {
-        let newest = self.check_for_rewind(from, progress.epoch).await?;
-        if newest == from {
-            progress.doubt_at = Instant::now() + LONGEST_SILENCE;
+        let check = async {
+            let newest = self.check_for_rewind(from, progress.epoch).await?;
+            Ok::<_, Error>(newest > from.version && self.has_changed_since(from).await?)
+        };
+        let owes_an_event = check.await;
+        if !matches!(owes_an_event, Ok(true)) {
+            if owes_an_event.is_ok() {
+                self.clear_of_doubt(progress).await;
+            }
+            return self.watch_once(from, LONG_ENOUGH_FOR_A_BOOKMARK, Trust::AtOnce, progress).await;
         }
         self.watch_once(from, LAST_CHANCE, Trust::AtOnce, progress).await?;
         if matches!(progress.next, Step::Question(_)) {
-            progress.next = Step::List(Some(Gap { after: from, through: newest }));
+            if !std::mem::replace(&mut progress.is_withholding, true) {
+                warn!(path = self.source.path, "the API server withholds events; listing until it sends them again");
+                self.send(Event::Withholding).await;
+            }
+            progress.next = Step::List;
         }
         Ok(())
     }
 
     /// Returns the newest version. The server accepts a watch from a later one, and then sends nothing.
-    async fn check_for_rewind(&self, position: Version, epoch: Epoch) -> Result<Version, Error> {
+    async fn check_for_rewind(&self, position: Position, epoch: Epoch) -> Result<Version, Error> {
         let newest = self.newest_version().await?;
-        if newest < position {
+        if newest < position.version {
             self.rewinds.noticed_in(epoch);
             // The new epoch ends this turn.
             std::future::pending::<()>().await;
@@ -214,10 +213,21 @@ impl<M, F> Watch<M, F> {
         Ok(newest)
     }
 
+    async fn clear_of_doubt<T>(&self, progress: &mut Progress)
+    where
+        F: Fn(Event<T>) -> M,
+    {
+        progress.doubt_at = Instant::now() + LONGEST_SILENCE;
+        if std::mem::take(&mut progress.is_withholding) {
+            info!(path = self.source.path, "no event is missing any more");
+            self.send(Event::Delivering).await;
+        }
+    }
+
     /// Chooses the next step by how the watch went.
     async fn watch_once<T: Compact>(
         &self,
-        from: Version,
+        from: Position,
         lifetime: Duration,
         trust: Trust,
         progress: &mut Progress,
@@ -229,11 +239,7 @@ impl<M, F> Watch<M, F> {
         let outcome = self.follow(&mut position, lifetime, trust).await;
         let (has_lasted, has_moved) = (began.elapsed() >= TRIAL / 2, position != from);
         if has_moved {
-            progress.doubt_at = Instant::now() + LONGEST_SILENCE;
-            if std::mem::take(&mut progress.is_withholding) {
-                info!(path = self.source.path, "the API server sends events again");
-                self.send(Event::Delivering).await;
-            }
+            self.clear_of_doubt(progress).await;
         }
         if outcome.is_ok() && has_lasted {
             progress.failures = 0;

@@ -1,4 +1,4 @@
-//! The three requests of a watch loop: a list, a watch, and a look at the newest version.
+//! The requests of a watch loop: a list, a watch, and two that check on a watch.
 
 use std::time::Duration;
 
@@ -58,11 +58,12 @@ struct ListMeta {
     resource_version: Version,
 }
 
-/// The changes after one version and up to another, which a watch had every chance to bring.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Gap {
-    pub after: Version,
-    pub through: Version,
+/// How far a watch has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Position {
+    pub version: Version,
+    /// How many objects there were then. Only this shows a deletion that a watch has missed.
+    objects: usize,
 }
 
 /// When a watch is reported as live.
@@ -70,12 +71,6 @@ pub(super) struct Gap {
 pub(super) enum Trust {
     AtOnce,
     OnceItWorks,
-}
-
-pub(super) struct Listing {
-    pub version: Version,
-    /// Some object was changed in the gap.
-    pub fills_the_gap: bool,
 }
 
 impl<M, F> Watch<M, F> {
@@ -100,38 +95,52 @@ impl<M, F> Watch<M, F> {
         }
     }
 
-    /// One full list, without a watch.
-    pub(super) async fn list<T: Compact>(&self, gap: Option<Gap>) -> Result<Listing, Error>
-    where
-        F: Fn(Event<T>) -> M,
-    {
+    fn pager(&self) -> Pager {
         let params = ListParams {
             label_selector: self.source.labels.clone(),
             field_selector: self.source.fields.clone(),
             limit: Some(self.page_size),
             ..ListParams::default()
         };
-        let is_in_the_gap = |version| gap.is_some_and(|gap| gap.after < version && version <= gap.through);
-        let mut pager = Pager::new(self.client.clone(), &self.source.path, params, PATIENCE);
-        let mut listing = Listing { version: Version::default(), fills_the_gap: false };
+        Pager::new(self.client.clone(), &self.source.path, params, PATIENCE)
+    }
+
+    /// One full list, without a watch.
+    pub(super) async fn list<T: Compact>(&self) -> Result<Position, Error>
+    where
+        F: Fn(Event<T>) -> M,
+    {
+        let mut pager = self.pager();
+        let mut position = Position::default();
         while let Some(page) = pager.next_page().await? {
             if page.is_first {
                 self.send(Event::Relisting).await;
             }
             for item in &page.items {
                 let meta = Meta::of(item.get())?;
-                listing.fills_the_gap |= is_in_the_gap(meta.resource_version);
                 if let Some(object) = self.parse(&meta, item.get()) {
                     self.send(Event::Listed(meta.key(), object)).await;
                 }
             }
-            listing.version = page.version;
-        }
-        if listing.fills_the_gap {
-            self.send(Event::Withholding).await;
+            position = Position { version: page.version, objects: position.objects + page.items.len() };
         }
         self.send(Event::Relisted).await;
-        Ok(listing)
+        Ok(position)
+    }
+
+    /// Whether a list shows anything that a watch from `position` would have to bring. It sends no event.
+    pub(super) async fn has_changed_since(&self, position: Position) -> Result<bool, Error> {
+        let mut pager = self.pager();
+        let mut objects = 0;
+        while let Some(page) = pager.next_page().await? {
+            for item in &page.items {
+                if Meta::of(item.get())?.resource_version > position.version {
+                    return Ok(true);
+                }
+            }
+            objects += page.items.len();
+        }
+        Ok(objects != position.objects)
     }
 
     /// The version that the store has reached. Asking also has the server's cache catch up with it.
@@ -144,7 +153,7 @@ impl<M, F> Watch<M, F> {
 
     pub(super) async fn follow<T: Compact>(
         &self,
-        position: &mut Version,
+        position: &mut Position,
         lifetime: Duration,
         trust: Trust,
     ) -> Result<(), Error>
@@ -160,7 +169,7 @@ impl<M, F> Watch<M, F> {
             ..WatchParams::default()
         };
 
-        let request = Request::new(&self.source.path).watch(&params, &String::from(*position))?;
+        let request = Request::new(&self.source.path).watch(&params, &String::from(position.version))?;
         let body = timeout(SLACK, self.client.request_stream(request)).await??;
         let mut deadline = tokio::time::Instant::now() + Duration::from_secs(seconds) + SLACK;
         let mut lines = std::pin::pin!(body.lines());
@@ -175,7 +184,12 @@ impl<M, F> Watch<M, F> {
                 return Err(Error::Refused(serde_json::from_str(json)?));
             }
             let meta = Meta::of(json)?;
-            *position = meta.resource_version;
+            position.version = meta.resource_version;
+            match line.kind {
+                LineKind::Added => position.objects += 1,
+                LineKind::Deleted => position.objects = position.objects.saturating_sub(1),
+                LineKind::Modified | LineKind::Bookmark | LineKind::Error => {}
+            }
             if line.kind == LineKind::Deleted {
                 self.send(Event::Deleted(meta.key(), meta.resource_version)).await;
             } else if line.kind != LineKind::Bookmark

@@ -12,7 +12,8 @@ const LIFETIME: Duration = Duration::from_secs(15);
 #[derive(Clone, Copy)]
 struct Server {
     newest: u64,
-    changed_at: u64,
+    /// `None` once it is deleted.
+    changed_at: Option<u64>,
     sends_bookmarks: bool,
     /// Takes the place of every watch.
     fault: Option<fn() -> Body>,
@@ -27,7 +28,7 @@ struct Rig {
 impl Rig {
     /// Returns once the first watch is open.
     async fn start(fault: Option<fn() -> Body>) -> Self {
-        let server = Arc::new(Mutex::new(Server { newest: 100, changed_at: 1, sends_bookmarks: true, fault }));
+        let server = Arc::new(Mutex::new(Server { newest: 100, changed_at: Some(1), sends_bookmarks: true, fault }));
         let shared = server.clone();
         let router = Router::new().fallback(async move |uri: Uri| answer(shared, &uri.to_string()));
         let (sink, events) = mpsc::channel(1);
@@ -68,7 +69,7 @@ fn answer(server: Arc<Mutex<Server>>, uri: &str) -> Body {
     let state = move || *server.lock().unwrap();
     let metadata = |version: u64| json!({"namespace": "shop", "name": "web", "resourceVersion": version.to_string()});
     let Some((_, rest)) = uri.split_once("timeoutSeconds=") else {
-        let items = [json!({"metadata": metadata(state().changed_at)})];
+        let items = Vec::from_iter(state().changed_at.map(|version| json!({"metadata": metadata(version)})));
         return json!({"metadata": metadata(state().newest), "items": items}).to_string().into();
     };
     if let Some(fault) = state().fault {
@@ -115,17 +116,20 @@ async fn a_quiet_kind_is_not_listed_again_while_bookmarks_come_or_the_store_stan
 #[tokio::test(start_paused = true)]
 async fn withheld_events_are_found_by_a_list_and_reported_until_the_watch_moves_again() {
     let mut rig = Rig::start(None).await;
-    rig.change(|server| *server = Server { newest: 102, changed_at: 101, sends_bookmarks: false, fault: None });
-    assert_eq!(rig.news_within(27).await, ["Relisting", "web", "Withholding", "Relisted"]);
+    rig.change(|server| *server = Server { newest: 102, changed_at: Some(101), sends_bookmarks: false, fault: None });
+    assert_eq!(rig.news_within(27).await, ["Withholding", "Relisting", "web", "Relisted"]);
     rig.change(|server| *server = Server { newest: 103, sends_bookmarks: true, ..*server });
     assert_eq!(rig.news_within(60).await, ["Delivering"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_server_that_sends_no_bookmarks_is_not_blamed_for_it() {
+async fn a_server_that_sends_no_bookmarks_is_blamed_only_for_a_missed_change_such_as_a_deletion() {
     let mut rig = Rig::start(None).await;
     rig.change(|server| *server = Server { newest: 102, sends_bookmarks: false, ..*server });
-    assert_eq!(rig.news_within(27).await, ["Relisting", "web", "Relisted"]);
+    assert_eq!(rig.news_within(300).await, [""; 0]);
+
+    rig.change(|server| *server = Server { newest: 103, changed_at: None, ..*server });
+    assert_eq!(rig.news_within(31).await[..3], ["Withholding", "Relisting", "Relisted"]);
 }
 
 #[tokio::test(start_paused = true)]

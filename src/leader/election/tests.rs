@@ -18,7 +18,7 @@ fn timing(deadline: u32) -> Timing {
 
 fn start() -> (Election, impl Fn(u64) -> Instant) {
     let origin = Instant::now();
-    let candidate = Candidate { identity: "me".into(), post: Some(Post("here".into())) };
+    let candidate = Candidate { identity: "me".into(), listener: Some(ListenerId("here".into())) };
     let election = Election::new(candidate, &config::Leader::default(), origin);
     (election, move |seconds| origin + Duration::from_secs(seconds))
 }
@@ -49,8 +49,8 @@ fn a_released_lease_is_free_at_once_but_a_deleted_one_is_waited_out() {
 }
 
 #[test]
-fn only_the_holders_own_word_that_it_had_our_post_shows_it_to_be_dead() {
-    let is_free = |written_by: &str, post: Option<&str>| {
+fn only_the_holders_own_word_that_it_had_our_listener_shows_it_to_be_dead() {
+    let is_free = |written_by: &str, listener: Option<&str>| {
         let (mut election, at) = start();
         let profile = Profile {
             holder: written_by.into(),
@@ -58,7 +58,7 @@ fn only_the_holders_own_word_that_it_had_our_post_shows_it_to_be_dead() {
             scope: Default::default(),
             assists: false,
             warnings: Vec::new(),
-            post: post.map(|post| Post(post.into())),
+            listener: listener.map(|listener| ListenerId(listener.into())),
         };
         election.observe(Some(Lease { profile: Some(Box::new(profile)), ..lease(1, Some("rival")) }), at(0));
         election.next(Fitness::Warm, at(0)) == Next::Claim
@@ -129,4 +129,14 @@ fn a_stale_leader_gives_way_and_returns_unless_a_fitter_replica_leads() {
 
     election.observe(Some(lease(101, Some("rival"))), at(18));
     assert_eq!(election.next(STALE, at(18)), Next::Wait(Some(at(26))));
+}
+
+#[test]
+fn a_replica_whose_claims_are_stored_and_never_confirmed_lets_the_lease_run_out() {
+    let (mut election, at) = start();
+    let next = [1, 2, 3, 4].map(|second| {
+        election.observe(Some(lease(second, Some("me"))), at(second));
+        election.next(Fitness::Warm, at(second))
+    });
+    assert_eq!(next, [Next::Claim, Next::Claim, Next::Claim, Next::Wait(Some(at(11)))]);
 }

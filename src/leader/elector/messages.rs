@@ -46,7 +46,10 @@ pub struct LeaseWrite {
 #[derive(Debug)]
 pub enum Change {
     Claim(Claim),
-    Release,
+    /// Others are not to take the install for stopped unless nobody claims the Lease within `pause`.
+    Release {
+        pause: Duration,
+    },
     /// The holder stays. It may have started after a rewind, and so know nothing of it.
     RewindsOnly,
 }
@@ -55,7 +58,7 @@ impl Change {
     pub fn claim(&self) -> Option<&Claim> {
         match self {
             Self::Claim(claim) => Some(claim),
-            Self::Release | Self::RewindsOnly => None,
+            Self::Release { .. } | Self::RewindsOnly => None,
         }
     }
 }
@@ -97,8 +100,6 @@ pub enum News {
     Impaired(Option<Impairment>),
     /// The Lease has a new duration, whoever holds it.
     LeaseLasts(Duration),
-    /// This replica finds the API server so slow that other writes need this much longer too.
-    ExtraPatience(Duration),
     /// What was learned in this epoch has been undone. The caller must have every watch start over.
     Rewound(Epoch),
 }

@@ -17,7 +17,7 @@ impl Rig {
     fn leading() -> Self {
         let now = Now::read();
         let mut elector =
-            Elector::new(Candidate { identity: "me".into(), post: None }, &config::Leader::default(), now.mono);
+            Elector::new(Candidate { identity: "me".into(), listener: None }, &config::Leader::default(), now.mono);
         elector.watched(Event::Relisted);
         let mut rig = Self { elector, now, version: 0, epoch: Epoch::default(), holder: None, news: Vec::new() };
         rig.pulse();
@@ -121,15 +121,16 @@ fn a_renewal_that_times_out_is_made_again_at_once_for_a_longer_lease_and_with_mo
     let first = rig.expect_write();
     rig.now.mono += first.timeout;
     rig.elector.written(WriteOutcome::TimedOut, rig.now.mono);
-    let (news, Action::Write(second)) = rig.elector.step(rig.now) else { panic!("no write") };
-    assert_eq!((second.change.claim().unwrap().duration, second.timeout), (SECOND * 6, first.timeout * 3));
-    assert!(matches!(news[..], [News::ExtraPatience(extra)] if extra == first.timeout * 2));
+    let second = rig.expect_write();
+    assert_eq!((second.change.claim().unwrap().duration, second.timeout), (SECOND * 6, first.timeout * 4));
 }
 
 #[test]
 fn a_leader_with_a_slow_link_gives_way_and_takes_the_lease_again_if_nobody_does() {
     let mut rig = Rig::leading();
-    rig.elector.link_measured(SECOND * 16 / 10);
+    for took in [1600, 5, 1600] {
+        rig.elector.link_measured(Duration::from_millis(took));
+    }
     for _ in 0..6 {
         rig.run_for(PULSE_INTERVAL);
         rig.pulse();
@@ -178,4 +179,20 @@ fn a_replica_that_missed_a_rewind_hears_of_it_from_the_count_in_the_lease() {
     rig.elector.watched(Event::Applied(ObjectKey::new("kube-system", "tgsync"), theirs));
     rig.run_for(SECOND);
     assert!(matches!(rig.news[1..], [News::Rewound(_), News::TermEnded]));
+}
+
+#[test]
+fn a_list_from_a_cache_that_outlived_the_restore_starts_no_second_rewind() {
+    let mut rig = Rig::leading();
+    let at = |version| Lease { version: Version(version), rewinds: RewindCount(1), ..Lease::default() };
+    rig.epoch = rig.epoch.next();
+    let key = ObjectKey::new("kube-system", "tgsync");
+    for event in [Event::Rewound(rig.epoch), Event::Relisting, Event::Listed(key, at(900)), Event::Relisted] {
+        rig.elector.watched(event);
+    }
+    rig.pulse();
+    rig.expect_write();
+    rig.elector.written(WriteOutcome::Lost(Some(at(5))), rig.now.mono);
+    rig.now.mono += SECOND;
+    assert_eq!(rig.expect_write().over, Some(at(5)));
 }

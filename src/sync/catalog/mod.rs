@@ -13,7 +13,7 @@ pub use vpcs::Vpcs;
 
 use super::{
     context::Context,
-    outbox::{AccountKey, Measurement, Outbox},
+    outbox::{AccountKey, AwsJob, Measurement, Outbox},
     worklist::Worklist,
 };
 use crate::{
@@ -133,11 +133,12 @@ impl Catalog {
     }
 
     /// Comes first, whatever the call.
-    pub fn call_ended(&mut self, call: &Call, error: Option<ErrorKind>, cx: &Context) {
-        match call {
+    pub fn call_ended(&mut self, job: &AwsJob, error: Option<ErrorKind>, cx: &Context) {
+        match job.call {
             Call::Probe => self.reach.probe_ended(error, &cx.config.retry, cx.now),
             // No target waits for these other services.
             Call::Page(Source::Tagging, _) | Call::Vpc(_) => {}
+            _ if job.access.is_some() => self.reach.call_in_a_role_ended(error, cx.now),
             _ => self.reach.call_ended(error, cx.now),
         }
     }

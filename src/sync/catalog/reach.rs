@@ -59,6 +59,13 @@ impl Reach {
         }
     }
 
+    /// A role's session can outlast the credentials that it was assumed with, so its successes show nothing.
+    pub fn call_in_a_role_ended(&mut self, error: Option<ErrorKind>, now: Instant) {
+        if !shows_reach(error) {
+            self.call_ended(error, now);
+        }
+    }
+
     fn regained(&mut self) {
         self.probe_at = None;
         self.failed_probes = Backoff::default();
@@ -86,6 +93,8 @@ mod tests {
         assert_eq!(reach.next_probe(), None);
         reach.probe_ended(Some(ErrorKind::Credentials), &Retry::default(), now + SECOND);
         assert_eq!((reach.is_lost(), reach.next_probe()), (true, Some(now + SECOND * 2)));
+        reach.call_in_a_role_ended(None, now + SECOND);
+        assert!(reach.is_lost());
         reach.call_ended(None, now + SECOND);
         assert_eq!((reach.is_lost(), reach.next_probe()), (false, None));
 

@@ -23,7 +23,7 @@ impl Engine {
         let error = result.as_ref().err().map(|error| error.kind);
         let action = job.call.action();
         scheduler.call_ended(&job, error, cx.now);
-        catalog.call_ended(&job.call, error, cx);
+        catalog.call_ended(&job, error, cx);
         out.measure(Measurement::AwsAnswered { action, purpose: job.purpose, error, took: cx.now - job.ticket.sent });
         let news = match &job.call {
             Call::Members(arn) | Call::Write(arn, ..) => return self.group_call_answered(arn, &job, result),

@@ -45,7 +45,7 @@ pub fn update(subject: BindingInGroup, rules: &RuleRequests) -> Option<Record> {
     let may_hold_a_ledger = stored.is_some_and(|record| record.spec.shared)
         && tracked.term.ledger.as_ref().is_none_or(|ledger| ledger.held);
     let wanted = Record {
-        holdings: holdings::of(subject, members.as_deref().unwrap_or_default()),
+        holdings: holdings::of(subject, rules, members.as_deref().unwrap_or_default()),
         stored_at: None,
         spec: RecordSpec {
             format: FORMAT,

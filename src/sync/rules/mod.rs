@@ -5,7 +5,6 @@ mod request;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use request::has_rules;
 use request::{is_provisional, request};
 
 use super::{context::Context, group::BindingInGroup, outbox::Outbox, worklist::Worklist};
@@ -61,6 +60,12 @@ impl RuleRequests {
     pub fn is_keeping(&self, key: &ObjectKey) -> bool {
         let is_open = |status: &RuleStatus| !status.answered || status.problem.is_some();
         self.statuses.get(key).is_some_and(|status| matches!(status.request, RuleRequest::Keep(_)) && is_open(status))
+    }
+
+    /// Whether the binding's targets rest on rules, which its record must tell the next leader.
+    pub fn has_rules(&self, subject: BindingInGroup) -> bool {
+        let rests_on_earlier = self.statuses.get(subject.key).is_some_and(|it| it.request == RuleRequest::Earlier);
+        rests_on_earlier || request::shows_rules(subject)
     }
 
     /// Sends a new request if what the binding needs has changed.

@@ -64,8 +64,8 @@ pub fn request(subject: BindingInGroup, earlier: Option<&RuleRequest>) -> Option
     Some(RuleRequest::Rules(access))
 }
 
-/// Whether the binding's targets rest on rules, which its record must tell the next leader.
-pub fn has_rules(subject: BindingInGroup) -> bool {
+/// Whether the binding's spec or its record shows that its targets rest on rules.
+pub fn shows_rules(subject: BindingInGroup) -> bool {
     match &subject.binding.spec {
         Ok(spec) => spec.ingress.is_some() || (is_recorded_with_rules(subject) && may_have_earlier_targets(subject)),
         Err(_) => is_recorded_with_rules(subject),

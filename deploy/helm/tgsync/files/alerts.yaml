@@ -35,7 +35,7 @@ groups:
       - alert: TgsyncNoWarmStandby
         expr: |
           sum by (cluster, cluster_name, namespace, job) (
-            tgsync_ready * (1 - tgsync_leader)
+            (0 * (tgsync_impaired == 1) or on (cluster, namespace, job, instance) tgsync_ready * (1 - tgsync_leader))
             * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
             unless on (cluster, namespace, job, instance) tgsync_mode_info{mode="observe"}
           ) == 0

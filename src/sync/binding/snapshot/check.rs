@@ -120,9 +120,9 @@ impl SnapshotCheck {
         self.is_settled() || self.findings.as_deref().is_some_and(is_found)
     }
 
-    /// Whether a snapshot has found the index right, with no watch outage since.
+    /// Whether a snapshot has found the index right, with no watch outage since, and none that withholds events.
     pub(super) fn vouches_for(&self, index: &Index) -> bool {
-        self.vouched == Some(index.feeds.outages())
+        self.vouched == Some(index.feeds.outages()) && index.feeds.is_warm()
     }
 
     /// Whether `indexed` has caught up with a snapshot that was taken after this version of the record.

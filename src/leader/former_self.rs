@@ -6,11 +6,11 @@
 
 use std::{fs, net::SocketAddr, os::unix::fs::MetadataExt};
 
-use crate::cluster::lease::Post;
+use crate::cluster::lease::ListenerId;
 
 /// The process must go on listening on `address` for as long as it may lead. `None` on any system but Linux.
-pub fn of_listener(address: SocketAddr) -> Option<Post> {
+pub fn listener_id(address: SocketAddr) -> Option<ListenerId> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     let namespace = fs::metadata("/proc/self/ns/net").ok()?.ino();
-    Some(Post(format!("{}/{namespace}/{address}", boot.trim()).into()))
+    Some(ListenerId(format!("{}/{namespace}/{address}", boot.trim()).into()))
 }
