@@ -57,6 +57,8 @@ pub struct Lease {
     pub cursor: Option<Cursor>,
     /// This is how a command finds an install whose Lease has an unusual name.
     pub written_by_tgsync: bool,
+    /// When tgsync last wrote it, by the API server's clock.
+    pub written_at: Option<Timestamp>,
     pub created_at: Timestamp,
     pub profile: Option<Box<Profile>>,
     pub rewinds: RewindCount,
@@ -92,6 +94,7 @@ impl Compact for Lease {
         let api::Lease { metadata, spec } = serde_json::from_str(json)?;
         let spec = spec.unwrap_or_default();
         let writers = metadata.managed_fields.unwrap_or_default();
+        let ours = || writers.iter().filter(|writer| writer.manager.as_deref() == Some(FIELD_MANAGER));
         let annotations = metadata.annotations.unwrap_or_default();
         Ok(Self {
             version: meta.resource_version,
@@ -101,7 +104,8 @@ impl Compact for Lease {
             acquired_at: spec.acquire_time.map(|time| time.0),
             renewed_at: spec.renew_time.map(|time| time.0),
             cursor: meta.annotations.audit_cursor.as_deref().and_then(Cursor::parse),
-            written_by_tgsync: writers.iter().any(|writer| writer.manager.as_deref() == Some(FIELD_MANAGER)),
+            written_by_tgsync: ours().next().is_some(),
+            written_at: ours().filter_map(|writer| Some(writer.time.as_ref()?.0)).max(),
             created_at: meta.creation_timestamp.unwrap_or_default(),
             has_annotations: !annotations.is_empty(),
             profile: annotations.get(PROFILE).and_then(|text| serde_json::from_str(text).ok()),

@@ -130,6 +130,9 @@ impl Elector {
         }
         match outcome {
             WriteOutcome::Stored(lease) if purpose == Purpose::Claim => {
+                if let Some(before) = self.election.lease() {
+                    self.rewinds.claimed(before, &lease);
+                }
                 self.election.claimed(lease, timing, sent, now);
             }
             WriteOutcome::Stored(lease) => {
@@ -253,9 +256,6 @@ impl Elector {
             Some(lease) => (now.wall, lease.transitions.saturating_add(1)),
             None => (now.wall, 0),
         };
-        if let Some(lease) = self.election.lease() {
-            self.rewinds.about_to_claim(lease, now.wall);
-        }
         let timing = self.timing.at(now.mono);
         self.election.claiming(timing, now.mono);
         let holder = self.election.candidate().clone();

@@ -8,15 +8,15 @@
 //! Either starts a new epoch in `cluster::watch::Rewinds`. Every watch then sends `Event::Rewound` and lists again.
 //! The elector claims nothing until its own watch and the engine's pulse both show that epoch.
 
-use std::time::Duration;
+use k8s_openapi::jiff::SignedDuration;
 
 use crate::{
     cluster::{lease::Lease, watch::Epoch},
-    model::{RewindCount, Timestamp, Version},
+    model::{RewindCount, Version},
 };
 
 /// No restore is quicker than this, and no failover slower.
-const SHORTEST_RESTORE: Duration = Duration::from_secs(60);
+const SHORTEST_RESTORE: SignedDuration = SignedDuration::from_secs(60);
 
 #[derive(Debug, Default)]
 pub struct RewindTracker {
@@ -69,10 +69,12 @@ impl RewindTracker {
 
     /// A Lease that was held when this process started, and has long been left, may be from a snapshot. Nobody can
     /// tell that from a crash of every replica, so it counts as a rewind. The lists are new enough as they are.
-    pub fn about_to_claim(&mut self, lease: &Lease, now: Timestamp) {
-        let is_as_found = self.first_seen.take() == Some(lease.version);
-        if is_as_found && lease.holder.is_some() && lease.age(now) > SHORTEST_RESTORE {
-            self.count = self.count.max(Some(lease.rewinds.next()));
+    pub fn claimed(&mut self, before: &Lease, after: &Lease) {
+        let is_as_found = self.first_seen.take() == Some(before.version);
+        let times = before.written_at.zip(after.written_at);
+        let was_long_left = times.is_some_and(|(left_at, now)| now.duration_since(left_at) > SHORTEST_RESTORE);
+        if is_as_found && before.holder.is_some() && was_long_left {
+            self.count = self.count.max(Some(before.rewinds.next()));
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::{
     Sim,
-    clock::Time,
+    clock::{Time, stamp},
     network::{Lost, Peer, Trip},
     process::Id,
     tally::Count,
@@ -132,6 +132,7 @@ impl Sim {
                 renewed_at: claim.map(|claim| claim.renewed_at),
                 cursor: cursor.or(earlier.cursor),
                 rewinds,
+                written_at: Some(stamp(sim.now)),
                 profile: claim.map(profile),
                 ..Lease::default()
             };

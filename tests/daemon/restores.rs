@@ -76,9 +76,11 @@ async fn a_replica_that_starts_after_a_restore_trusts_no_record() -> Result<()> 
 
     bed.cluster.restore(&backup, Versions::RunBackwards).await?;
     web.assume_published(pods);
-    // No real snapshot is only seconds old.
+    // No real snapshot is only seconds old. The API server ignores a patch of nothing but these times.
     let leases = Api::<Lease>::namespaced(bed.cluster.client(), "default");
-    patch(&leases, "tgsync", json!({"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}})).await?;
+    let mut writers = json!(leases.get("tgsync").await?)["metadata"]["managedFields"].take();
+    writers[0]["time"] = json!("2020-01-01T00:00:00Z");
+    patch(&leases, "tgsync", json!({"metadata": {"managedFields": writers, "labels": {"aged": "yes"}}})).await?;
     let _second = bed.daemon("b", no_audit()).await?;
     web.wait_in_sync().await
 }

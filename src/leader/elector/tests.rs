@@ -185,6 +185,7 @@ fn a_replica_that_missed_a_rewind_hears_of_it_from_the_count_in_the_lease() {
 fn a_list_from_a_cache_that_outlived_the_restore_starts_no_second_rewind() {
     let mut rig = Rig::leading();
     let at = |version| Lease { version: Version(version), rewinds: RewindCount(1), ..Lease::default() };
+    rig.now.mono += SECOND;
     rig.epoch = rig.epoch.next();
     let key = ObjectKey::new("kube-system", "tgsync");
     for event in [Event::Rewound(rig.epoch), Event::Relisting, Event::Listed(key, at(900)), Event::Relisted] {

@@ -195,7 +195,7 @@ aws:
   batchSize: 200
 
 kubernetes:
-  # The limit for one request about a binding. It grows with the Lease while the API server is slow.
+  # The limit for one request about a binding. For a minute after a slow one, requests get three times as long.
   requestTimeout: 5s
   # Each watch is renewed about this often, which bounds how long a silent one goes unnoticed.
   watchTimeout: 15s
