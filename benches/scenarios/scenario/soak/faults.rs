@@ -17,8 +17,8 @@ use crate::rig::Stop;
 
 /// While kills come slower than this, leaders get short terms and no gentler faults.
 const KILL_EVERY: Duration = Duration::from_secs(10);
-/// A little more than the Lease lasts, even after one of its writes has timed out.
-pub const DEPOSING: Duration = Duration::from_millis(6500);
+/// While kills are behind, a leader with a longer Lease than this gets no SIGKILL.
+const SHORT_LEASE: Duration = Duration::from_secs(4);
 const SAMPLE_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, strum::Display)]
@@ -98,14 +98,16 @@ impl Storm<'_> {
             if !leader.is_leader().await {
                 continue;
             }
+            let deposing = time_to_depose(&leader).await;
             if crew.is_elder(&leader) || (!behind && rng.bool()) {
                 let hindrance = pick(&mut rng, &[Hindrance::Pause, Hindrance::HeldLink, Hindrance::CutLink]);
-                let length = if behind { DEPOSING } else { millis(&mut rng, 1000..9000) };
+                let length = if behind { deposing } else { millis(&mut rng, 1000..9000) };
                 diary.write(format!("leader-{hindrance}"), format!("{} for {length:?}", leader.name()));
                 hindrance.apply(&leader, length).await?;
             } else {
                 // SIGKILL leaves no leader for the Lease's duration, so too many of those leave no time to write.
-                let signal = if rng.u8(..5) < 2 { Stop::Sigkill } else { Stop::Sigterm };
+                let is_affordable = !behind || deposing < SHORT_LEASE;
+                let signal = if is_affordable && rng.u8(..5) < 2 { Stop::Sigkill } else { Stop::Sigterm };
                 diary.write(signal, leader.name());
                 crew.replace(&leader, signal).await?;
             }
@@ -212,6 +214,12 @@ impl Hindrance {
         replica.proxy().restore();
         Ok(())
     }
+}
+
+/// A little more than its Lease lasts.
+pub async fn time_to_depose(leader: &Daemon) -> Duration {
+    let seconds = leader.metrics().await.map_or(0.0, |metrics| metrics.sum("tgsync_lease_duration_seconds", &[]));
+    Duration::from_secs_f64(seconds + 0.5)
 }
 
 pub async fn freeze(replica: &Daemon, length: Duration) -> anyhow::Result<()> {

@@ -150,7 +150,7 @@ impl Soak<'_> {
         self.diary.write("quiet failover", "");
         let leader = self.crew.until_led().await?;
         if self.crew.is_elder(&leader) {
-            faults::freeze(&leader, faults::DEPOSING).await?;
+            faults::freeze(&leader, faults::time_to_depose(&leader).await).await?;
         } else {
             self.crew.replace(&leader, Stop::Sigterm).await?;
         }
