@@ -78,6 +78,9 @@ sync:
   quietPeriod: 1s
   # How long a target is kept when its endpoint may only be moving to another slice.
   moveGrace: 1s
+  # How long a node that has failed, or a pod that has failed twice, must be ready before it returns. This
+  # doubles with each further failure, but no target is held out for more than eight times as long in all.
+  steadyPeriod: 15s
   # `keep` leaves targets that a binding did not register for as long as they work. `remove` has
   # every binding adopt them, as the annotation tgsync.dev/adopt does for one.
   foreignTargets: keep
@@ -186,7 +189,8 @@ cache:
   maxGroups: 50000
 
 aws:
-  # The limit for a call on one group. Listings get five times as long.
+  # The limit for a call on one group. For a minute after a slow one, calls get four times as long.
+  # Listings always get five times as long.
   callTimeout: 3s
   # How long after a write a read may still not show it.
   readLag: 2s
@@ -205,5 +209,6 @@ kubernetes:
 retry:
   # Timeouts, server errors and broken connections.
   outageMaxDelay: 5s
-  # Denied access, missing groups and refused targets.
+  # Denied access, missing groups and refused targets. What Kubernetes refuses waits a minute at most
+  # if targets or pods depend on it.
   refusalMaxDelay: 5m

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use testbed::aws::{Action, Aws, Call, Outcome, Target};
 
+use crate::report::Value;
 use crate::wait::{POLL, TIMEOUT};
 
 /// A write that a controller owes AWS.
@@ -59,6 +60,12 @@ impl Window {
             }
             tokio::time::sleep(POLL).await;
         }
+    }
+
+    /// The worst lag, or that some change was not served within `patience`.
+    pub async fn worst_within(&self, changes: &[Change], patience: Duration) -> Value {
+        let lags: Option<Vec<_>> = self.lags_within(changes, patience).await.into_iter().collect();
+        lags.map_or(Value::Over(patience.as_secs_f64()), |lags| lags.into_iter().max().unwrap_or_default().into())
     }
 
     /// Waits until every change is served.

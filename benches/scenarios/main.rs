@@ -2,6 +2,7 @@
 //!
 //! Figures come from the simulator's journal and from `/proc`, the same way for every contender.
 
+mod cost;
 mod lag;
 mod options;
 mod report;

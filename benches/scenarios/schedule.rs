@@ -45,6 +45,16 @@ pub async fn run_all(options: &Options, contenders: &[Contender], peers: &Peers,
         Scenario::SlowLink,
         Scenario::Credentials,
         Scenario::Withheld,
+        Scenario::FailingWrites,
+        Scenario::HangingRecords,
+        Scenario::StuckGates,
+        Scenario::ManyRefused,
+        Scenario::Churn,
+        Scenario::Flapping,
+        Scenario::Quota,
+        Scenario::ShedPages,
+        Scenario::SlowAws,
+        Scenario::HangingEvents,
         Scenario::Assist,
         Scenario::AssistOld,
         Scenario::Migration,
@@ -59,7 +69,18 @@ pub async fn run_all(options: &Options, contenders: &[Contender], peers: &Peers,
     }
     drifting.join_all().await;
 
-    for scenario in [Scenario::ApiOutage, Scenario::BusyTakeover, Scenario::Reread, Scenario::Large, Scenario::Soak] {
+    let alone = [
+        Scenario::ApiOutage,
+        Scenario::BusyTakeover,
+        Scenario::Sharers,
+        Scenario::Pods,
+        Scenario::Nodes,
+        Scenario::Roles,
+        Scenario::Reread,
+        Scenario::Large,
+        Scenario::Soak,
+    ];
+    for scenario in alone {
         for contender in contenders {
             schedule.side_by_side(&[(scenario, contender)]).await;
         }

@@ -31,6 +31,7 @@ pub enum Question {
     /// What keeps this replica from being able to lead.
     Blockers(oneshot::Sender<Vec<String>>),
     Report(oneshot::Sender<Report>),
+    RestOfReport(Box<Report>, oneshot::Sender<Report>),
     Overview(oneshot::Sender<Overview>),
     Explain(ObjectKey, oneshot::Sender<Option<Explanation>>),
     /// The bindings that a new pod should have readiness gates for.
@@ -108,7 +109,10 @@ async fn readyz(State(admin): State<Admin>) -> Result<&'static str, Unavailable>
 }
 
 async fn metrics(State(admin): State<Admin>) -> Result<Response, Unavailable> {
-    let report = admin.ask(Question::Report).await?;
+    let mut report = admin.ask(Question::Report).await?;
+    while !report.is_complete() {
+        report = admin.ask(|reply| Question::RestOfReport(Box::new(report), reply)).await?;
+    }
     admin.metrics.log_has_dropped(admin.dropped_lines.dropped_lines());
     let text = admin.metrics.render(&report).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response())

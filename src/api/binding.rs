@@ -144,6 +144,6 @@ pub enum RuleProtocol {
 pub struct BindingStatus {
     /// The last generation of the binding that was synced in full.
     pub observed_generation: Option<i64>,
-    /// Holds Ready=False while a deletion is failing.
+    /// Holds Ready=False while a deletion is failing, or the binding's TargetGroupSync cannot be written.
     pub conditions: Option<Vec<Condition>>,
 }

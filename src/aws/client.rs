@@ -3,47 +3,25 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use aws_config::{BehaviorVersion, SdkConfig, retry::RetryConfig, sts::AssumeRoleProvider, timeout::TimeoutConfig};
+use aws_config::{BehaviorVersion, SdkConfig, retry::RetryConfig, sts::AssumeRoleProvider};
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_sdk_elasticloadbalancingv2::{self as elb, config::IdentityCache};
 use aws_sdk_resourcegroupstagging as tagging;
+use aws_smithy_runtime_api::client::http::http_client_fn;
 
-use super::{Call, Error, Reply, Source, Topic, ec2, translate};
+use super::{Call, Error, LISTING_PATIENCE, Reply, Source, Topic, connections, ec2, translate};
 use crate::model::{Access, Arn, GroupRef, IamRole, Operation};
-
-/// Listings are large and nothing unsafe follows from a slow one, so they get more time.
-const LISTING_PATIENCE: u32 = 5;
-
-/// The load-balancing API under one identity.
-#[derive(Clone, Debug)]
-struct Elb {
-    targets: elb::Client,
-    listings: elb::Client,
-}
 
 #[derive(Clone)]
 pub struct Client {
     config: Arc<SdkConfig>,
     call_timeout: Duration,
     session_name: Arc<str>,
-    own: Elb,
+    own: elb::Client,
     /// Each keeps its credentials, and renews them shortly before they expire.
-    assumed: moka::sync::Cache<Arc<IamRole>, Elb>,
+    assumed: moka::sync::Cache<Arc<IamRole>, elb::Client>,
     tagging: tagging::Client,
     pub ec2: ec2::Client,
-}
-
-fn within(config: &SdkConfig, limit: Duration) -> SdkConfig {
-    config.to_builder().timeout_config(TimeoutConfig::builder().operation_timeout(limit).build()).build()
-}
-
-impl Elb {
-    fn new(config: &SdkConfig, call_timeout: Duration) -> Self {
-        Self {
-            targets: elb::Client::new(&within(config, call_timeout)),
-            listings: elb::Client::new(&within(config, call_timeout * LISTING_PATIENCE)),
-        }
-    }
 }
 
 impl Client {
@@ -51,14 +29,17 @@ impl Client {
     pub async fn from_env(cluster: &str, call_timeout: Duration) -> anyhow::Result<Self> {
         let config = aws_config::defaults(BehaviorVersion::v2026_12_14()).load().await;
         ensure!(config.region().is_some(), "no AWS region is configured: set AWS_REGION");
-        let config = config.into_builder().retry_config(RetryConfig::disabled()).build();
+        let pool = connections::pool();
+        let ec2 = ec2::Client::new(&config, pool.clone(), call_timeout * LISTING_PATIENCE);
+        let http_client = http_client_fn(move |_, _| pool.clone());
+        let config = config.into_builder().retry_config(RetryConfig::disabled()).http_client(http_client).build();
         // The other controller's session name, since trust policies may insist on it.
         let session_name: String = format!("AWS-LBC-{cluster}").chars().take(64).collect();
         Ok(Self {
-            own: Elb::new(&config, call_timeout),
+            own: elb::Client::new(&config),
             assumed: moka::sync::Cache::builder().time_to_idle(Duration::from_secs(3600)).build(),
-            tagging: tagging::Client::new(&within(&config, call_timeout * LISTING_PATIENCE)),
-            ec2: ec2::Client::new(&config, call_timeout * LISTING_PATIENCE),
+            tagging: tagging::Client::new(&config),
+            ec2,
             session_name: session_name.into(),
             config: Arc::new(config),
             call_timeout,
@@ -79,7 +60,7 @@ impl Client {
         Ok(())
     }
 
-    async fn elb(&self, access: &Access) -> Elb {
+    async fn elb(&self, access: &Access) -> elb::Client {
         let Some(role) = access else { return self.own.clone() };
         if let Some(known) = self.assumed.get(role) {
             return known;
@@ -92,34 +73,40 @@ impl Client {
         let provider = SharedCredentialsProvider::new(provider.build().await);
         let config =
             self.config.to_builder().credentials_provider(provider).identity_cache(IdentityCache::lazy().build());
-        self.assumed.get_with(role.clone(), || Elb::new(&config.build(), self.call_timeout))
+        self.assumed.get_with(role.clone(), || elb::Client::new(&config.build()))
     }
 
+    /// For a read that no engine has timed. It gets as long as a listing.
     pub async fn send(&self, access: &Access, call: &Call) -> Result<Reply, Error> {
-        self.attempt(access, call).await.map_err(|error| error.without_secrets(access))
+        self.send_within(self.call_timeout * LISTING_PATIENCE, access, call).await
+    }
+
+    pub async fn send_within(&self, timeout: Duration, access: &Access, call: &Call) -> Result<Reply, Error> {
+        let attempt = tokio::time::timeout(timeout, self.attempt(access, call)).await;
+        attempt.map_err(|_| Error::timed_out())?.map_err(|error| error.without_secrets(access))
     }
 
     async fn attempt(&self, access: &Access, call: &Call) -> Result<Reply, Error> {
-        let Elb { targets, listings } = self.elb(access).await;
+        let elb = self.elb(access).await;
         match call {
             Call::Write(arn, operation, batch, zones) => {
                 let batch = Some(batch.iter().map(|target| translate::target(target, zones.get(target))).collect());
                 match operation {
                     Operation::Register => {
-                        targets.register_targets().target_group_arn(arn.as_str()).set_targets(batch).send().await?;
+                        elb.register_targets().target_group_arn(arn.as_str()).set_targets(batch).send().await?;
                     }
                     Operation::Deregister => {
-                        targets.deregister_targets().target_group_arn(arn.as_str()).set_targets(batch).send().await?;
+                        elb.deregister_targets().target_group_arn(arn.as_str()).set_targets(batch).send().await?;
                     }
                 }
                 Ok(Reply::Written)
             }
             Call::Members(arn) => {
-                let output = targets.describe_target_health().target_group_arn(arn.as_str()).send().await?;
+                let output = elb.describe_target_health().target_group_arn(arn.as_str()).send().await?;
                 translate::members(output.target_health_descriptions())
             }
             Call::Lookup(Topic::Group, references) => {
-                let mut request = listings.describe_target_groups();
+                let mut request = elb.describe_target_groups();
                 for reference in references {
                     request = match reference {
                         GroupRef::Arn(_) => request.target_group_arns(reference.as_str()),
@@ -130,7 +117,7 @@ impl Client {
             }
             Call::Lookup(Topic::Tags, references) => {
                 let arns = references.iter().map(|each| each.as_str().to_owned()).collect();
-                let output = listings.describe_tags().set_resource_arns(Some(arns)).send().await?;
+                let output = elb.describe_tags().set_resource_arns(Some(arns)).send().await?;
                 let groups = output.tag_descriptions().iter().filter_map(|group| {
                     let tags = group
                         .tags()
@@ -141,7 +128,7 @@ impl Client {
                 Ok(Reply::Tags { groups: groups.collect(), next: None })
             }
             Call::Page(Source::Describe, marker) => {
-                let request = listings.describe_target_groups().page_size(400).set_marker(marker.clone());
+                let request = elb.describe_target_groups().page_size(400).set_marker(marker.clone());
                 Ok(translate::groups(&request.send().await?))
             }
             Call::Page(Source::Tagging, token) => {
@@ -153,7 +140,7 @@ impl Client {
                 });
                 Ok(Reply::Tags { groups: groups.collect(), next: translate::next_page(output.pagination_token()) })
             }
-            Call::Probe => Ok(translate::groups(&targets.describe_target_groups().page_size(1).send().await?)),
+            Call::Probe => Ok(translate::groups(&elb.describe_target_groups().page_size(1).send().await?)),
             Call::Vpc(id) => self.ec2.vpc_cidrs(id).await.map(Reply::Vpc),
         }
     }

@@ -74,6 +74,10 @@ impl Error {
         Self { kind: ErrorKind::Fenced, message: "this replica no longer leads".into() }
     }
 
+    pub fn timed_out() -> Self {
+        Self { kind: ErrorKind::TimedOut, message: "no answer in time (see aws.callTimeout)".into() }
+    }
+
     /// STS quotes an external id that it finds malformed, and a signature error quotes the request's headers.
     pub fn without_secrets(mut self, access: &Access) -> Self {
         // The SDK escapes what STS quoted, so the id cannot be picked out.
@@ -118,9 +122,6 @@ where
                 let status = refusal.raw().status().as_u16();
                 let message = refusal.err().message().unwrap_or_default();
                 Self { kind: ErrorKind::of(code, status), message: format!("{code} (HTTP {status}): {message}") }
-            }
-            SdkError::TimeoutError(_) => {
-                Self { kind: ErrorKind::TimedOut, message: "no answer within aws.callTimeout".into() }
             }
             other => {
                 let error = anyhow::Error::from(other);

@@ -2,6 +2,7 @@
 
 mod cache;
 mod client;
+mod connections;
 pub mod ec2;
 mod error;
 pub mod translate;
@@ -19,6 +20,9 @@ use crate::model::{Arn, GroupInfo, GroupRef, Health, Name, Operation, Target};
 
 /// The most groups that one DescribeTargetGroups or DescribeTags call may name.
 pub const LOOKUP_BATCH: usize = 20;
+
+/// Listings are large and nothing unsafe follows from a slow one, so they get this many times as long.
+pub const LISTING_PATIENCE: u32 = 5;
 
 /// What a lookup is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -90,6 +94,10 @@ impl From<Operation> for Action {
 }
 
 impl Call {
+    pub fn is_listing(&self) -> bool {
+        matches!(self, Self::Lookup(..) | Self::Page(..) | Self::Vpc(_))
+    }
+
     pub fn action(&self) -> Action {
         match self {
             Self::Write(_, operation, ..) => (*operation).into(),

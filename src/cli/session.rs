@@ -113,8 +113,7 @@ impl Session {
 
     /// Fails unless the API server answers.
     pub async fn with_config(common: &Common, config: Config) -> anyhow::Result<Self> {
-        let mut settings = settings(common).await?;
-        settings.default_retry = false;
+        let settings = settings(common).await?;
         let namespace = Name::label(&settings.default_namespace)
             .with_context(|| format!("the context's namespace {:?} is no valid name", settings.default_namespace))?;
         let kube = Requests { client: client(settings.clone())?, timeout: common.request_timeout };
@@ -254,6 +253,6 @@ async fn settings(common: &Common) -> anyhow::Result<kube::Config> {
 }
 
 fn client(settings: kube::Config) -> anyhow::Result<kube::Client> {
-    kube::Client::try_from(settings)
+    crate::cluster::client(settings)
         .map_err(|error| anyhow!("the Kubernetes client settings are unusable ({error}): check the kubeconfig"))
 }

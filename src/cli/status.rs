@@ -166,6 +166,9 @@ fn standing<'a>(binding: &'a Binding, record: Option<&'a Record>) -> (BindingSta
     if binding.deleting {
         return (Deleting, "Deleting", "its targets are still to be removed");
     }
+    if let Some(message) = &binding.unrecorded {
+        return (Failed, Reason::KubernetesError.into(), message);
+    }
     let current = record.filter(|record| record.spec.binding_generation == binding.generation);
     let Some(ready) = current.and_then(Record::ready) else {
         return match &binding.spec {

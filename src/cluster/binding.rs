@@ -31,6 +31,8 @@ pub struct Binding {
     pub checkpointed: bool,
     pub observed_generation: Option<i64>,
     pub cleanup_failed: bool,
+    /// Why its record cannot be written, as its own status says.
+    pub unrecorded: Option<Box<str>>,
     /// `None` when the spec names no group in a usable form.
     pub group: Option<GroupRef>,
     pub access: Access,
@@ -155,6 +157,7 @@ impl Compact for Binding {
             false,
             "tgsync.dev/adopt is unclear, and counts as false: write \"true\" or \"false\"",
         );
+        let unrecorded = status.conditions.iter().flatten().find(|it| it.reason.parse() == Ok(Reason::KubernetesError));
         Ok(Self {
             uid: meta.uid,
             version: meta.resource_version,
@@ -166,6 +169,7 @@ impl Compact for Binding {
             checkpointed: meta.annotations.checkpoint.as_ref().is_some_and(|text| !text.is_empty()),
             observed_generation: status.observed_generation,
             cleanup_failed: status.conditions.iter().flatten().any(|c| c.reason == "FailedCleanup"),
+            unrecorded: unrecorded.map(|condition| condition.message.as_str().into()),
             group: group.clone().ok(),
             access: access.unwrap_or_default(),
             shared: !wire.as_ref().is_ok_and(|wire| wire.multi_cluster_target_group != Some(true)),

@@ -2,10 +2,16 @@
 
 use anyhow::Context;
 
-/// A client that never retries by itself: its callers bound and repeat each request.
+use super::retry_after;
+
 pub async fn connect() -> anyhow::Result<kube::Client> {
-    let mut config =
+    let config =
         kube::Config::infer().await.context("no Kubernetes cluster is configured: run in a pod, or set KUBECONFIG")?;
+    client(config).context("the Kubernetes client settings are unusable: check the kubeconfig")
+}
+
+/// It repeats a request only when the server says to. Its callers bound each request, and repeat the others.
+pub fn client(mut config: kube::Config) -> Result<kube::Client, kube::Error> {
     config.default_retry = false;
-    kube::Client::try_from(config).context("the Kubernetes client settings are unusable: check the kubeconfig")
+    kube::Client::try_from(config).map(retry_after::honoured_by)
 }

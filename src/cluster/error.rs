@@ -20,6 +20,8 @@ pub enum Error {
 
 fn advice(status: &Status) -> &'static str {
     match status.code {
+        403 if status.message.contains("exceeded quota") => " (raise that ResourceQuota)",
+        403 if status.message.contains("denied") => " (an admission policy refuses this: exempt tgsync from it)",
         403 => " (grant this to tgsync's service account)",
         404 => " (are the CRDs installed? See `tgsync crds --help`)",
         _ => "",
@@ -54,6 +56,15 @@ impl From<tokio::time::error::Elapsed> for Error {
 }
 
 impl Error {
+    /// The same request will fail again until somebody fixes the cause.
+    pub fn is_refusal(&self) -> bool {
+        match self {
+            Self::Refused(status) => matches!(status.code, 400 | 403..=405 | 413 | 415 | 422),
+            Self::Pruned => true,
+            Self::Transport(_) | Self::TimedOut | Self::Fenced | Self::Malformed(_) => false,
+        }
+    }
+
     pub fn has_code(&self, code: u16) -> bool {
         matches!(self, Self::Refused(status) if status.code == code)
     }

@@ -1,6 +1,9 @@
 //! The cluster as the watches report it, and which Services each change touches.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use super::{
     binding::Binding,
@@ -49,7 +52,8 @@ pub struct Touched {
     pub records: BTreeSet<ObjectKey>,
     pub services: BTreeSet<ObjectKey>,
     pub pods: Vec<ObjectKey>,
-    pub nodes: BTreeSet<Name>,
+    /// Each as it was before.
+    pub nodes: BTreeMap<Name, Option<Node>>,
     /// What those pods and Services hold, or held.
     pub addresses: Vec<IpAddr>,
     pub node_ports: Vec<u16>,
@@ -368,8 +372,8 @@ impl Indexed for Node {
         &mut index.nodes
     }
 
-    fn changed(index: &mut Index, key: &ObjectKey, _: Option<Self>) {
-        index.touched.nodes.insert(key.name.clone());
+    fn changed(index: &mut Index, key: &ObjectKey, old: Option<Self>) {
+        index.touched.nodes.entry(key.name.clone()).or_insert(old);
     }
 }
 
@@ -404,7 +408,7 @@ mod tests {
 
         index.apply(None, Change::Node(Event::Relisted));
         assert!(index.feeds.is_current(&"shop".into()));
-        assert_eq!(index.take_touched().nodes, ["b".into(), "c".into()].into());
+        assert_eq!(Vec::from_iter(index.take_touched().nodes.into_keys()), ["b".into(), "c".into()]);
         assert!(index.node(&"a".into()).is_some() && index.node(&"b".into()).is_none());
     }
 

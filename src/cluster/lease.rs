@@ -18,11 +18,14 @@ use crate::{
 pub const PROFILE: &str = "tgsync.dev/install";
 /// The annotation that counts the restores of etcd, so that a replica which missed one hears of it.
 pub const REWINDS: &str = "tgsync.dev/rewinds";
+/// The annotation that says, in milliseconds, how long a write to AWS may take.
+pub const WRITE_TIMEOUT: &str = "tgsync.dev/write-timeout-ms";
 /// A field selector that leaves out the nodes' Leases, of which there can be thousands.
 pub const NOT_OF_NODES: &str = "metadata.namespace!=kube-node-lease";
 
 /// A Lease that claims to last longer counts as lasting so long, or one write could stop tgsync for good.
 const LONGEST_BELIEVED: Duration = Duration::from_secs(60);
+const LONGEST_WRITE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// What an install tells other installs and the commands, with each renewal of its Lease.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,6 +65,7 @@ pub struct Lease {
     pub created_at: Timestamp,
     pub profile: Option<Box<Profile>>,
     pub rewinds: RewindCount,
+    pub write_timeout: Option<Duration>,
     pub has_annotations: bool,
 }
 
@@ -96,6 +100,7 @@ impl Compact for Lease {
         let writers = metadata.managed_fields.unwrap_or_default();
         let ours = || writers.iter().filter(|writer| writer.manager.as_deref() == Some(FIELD_MANAGER));
         let annotations = metadata.annotations.unwrap_or_default();
+        let write_timeout = annotations.get(WRITE_TIMEOUT).and_then(|text| text.parse().ok());
         Ok(Self {
             version: meta.resource_version,
             holder: spec.holder_identity.filter(|holder| !holder.is_empty()),
@@ -110,6 +115,7 @@ impl Compact for Lease {
             has_annotations: !annotations.is_empty(),
             profile: annotations.get(PROFILE).and_then(|text| serde_json::from_str(text).ok()),
             rewinds: RewindCount(annotations.get(REWINDS).and_then(|text| text.parse().ok()).unwrap_or_default()),
+            write_timeout: write_timeout.map(|millis| Duration::from_millis(millis).min(LONGEST_WRITE_TIMEOUT)),
         })
     }
 }

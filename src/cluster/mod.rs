@@ -15,10 +15,11 @@ pub mod objects;
 pub mod pager;
 pub mod pod;
 pub mod requests;
+mod retry_after;
 mod table;
 mod view;
 pub mod watch;
 
-pub use connect::connect;
+pub use connect::{client, connect};
 pub use error::Error;
 pub use view::View;

@@ -9,6 +9,9 @@ use serde_json::value::RawValue;
 use super::{Error, objects::Compact};
 use crate::model::{ObjectKey, Version};
 
+/// The delays before a later page is asked for again. Starting over would meet the same odds with every page.
+const PAGE_RETRIES: [Duration; 3] = [Duration::from_millis(100), Duration::from_millis(500), Duration::from_secs(2)];
+
 /// Pages set the peak of memory, so each borrows the one buffer. That is why this is no `futures::Stream`.
 pub struct Pager {
     client: Client,
@@ -58,7 +61,7 @@ impl Pager {
         if self.finished {
             return Ok(None);
         }
-        tokio::time::timeout(self.page_timeout, self.fill_buffer()).await??;
+        self.fetch_page().await?;
         let WirePage { metadata, items } = serde_json::from_slice(&self.buffer)?;
         let is_first = self.params.continue_token.is_none();
         self.params.continue_token = metadata.next.filter(|token| !token.is_empty());
@@ -75,6 +78,19 @@ impl Pager {
             }
         }
         Ok(all)
+    }
+
+    async fn fetch_page(&mut self) -> Result<(), Error> {
+        let mut delays = PAGE_RETRIES.into_iter();
+        loop {
+            let attempt = tokio::time::timeout(self.page_timeout, self.fill_buffer()).await;
+            let Err(error) = attempt.unwrap_or(Err(Error::TimedOut)) else { return Ok(()) };
+            let can_go_on = self.params.continue_token.is_some() && !error.is_refusal() && !error.has_code(410);
+            match delays.next().filter(|_| can_go_on) {
+                Some(delay) => tokio::time::sleep(delay).await,
+                None => return Err(error),
+            }
+        }
     }
 
     async fn fill_buffer(&mut self) -> Result<(), Error> {

@@ -8,7 +8,8 @@ use crate::model::{Name, ObjectKey};
 /// needs no second copy and can start over at any point.
 #[derive(Debug)]
 pub struct Table<T> {
-    namespaces: HashMap<Name, HashMap<Name, Row<T>>>,
+    /// Rows are boxed, since up to half of a map is empty.
+    namespaces: HashMap<Name, HashMap<Name, Box<Row<T>>>>,
 }
 
 #[derive(Debug)]
@@ -38,7 +39,7 @@ impl<T> Table<T> {
         let old = match value {
             Some(value) => {
                 let rows = self.namespaces.entry(key.namespace.clone()).or_default();
-                rows.insert(key.name.clone(), Row { value, stale: false })
+                rows.insert(key.name.clone(), Box::new(Row { value, stale: false }))
             }
             None => {
                 let rows = self.namespaces.get_mut(&key.namespace)?;

@@ -226,6 +226,7 @@ section!(Sync {
     fail_open: bool = true,
     quiet_period: Span<0> = Span::seconds(1),
     move_grace: Span<0> = Span::seconds(1),
+    steady_period: Span<0> = Span::seconds(15),
     foreign_targets: ForeignTargets = ForeignTargets::Keep,
 });
 

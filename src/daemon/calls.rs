@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 
 use crate::{
     aws::{self, Call},
@@ -55,16 +55,26 @@ impl Calls {
     /// The next reply, or `None` at once if no call is in flight. Safe to cancel.
     pub async fn next_reply(&mut self) -> Option<anyhow::Result<Input>> {
         let joined = self.in_flight.join_next().await?;
+        Some(self.take_in(joined))
+    }
+
+    /// A reply that has come already.
+    pub fn finished_reply(&mut self) -> Option<anyhow::Result<Input>> {
+        let joined = self.in_flight.try_join_next()?;
+        Some(self.take_in(joined))
+    }
+
+    fn take_in(&mut self, joined: Result<(Input, Duration), JoinError>) -> anyhow::Result<Input> {
         if let Ok((Input::Kube(..), took)) = &joined {
             self.slowness.request_took(*took, Instant::now());
         }
-        Some(joined.map(|(reply, _)| reply).context("a call failed unexpectedly"))
+        joined.map(|(reply, _)| reply).context("a call failed unexpectedly")
     }
 }
 
 /// `None` if the fence stopped it.
 async fn call_aws(client: &aws::Client, job: &AwsJob) -> Option<Result<aws::Reply, aws::Error>> {
-    let call = Box::pin(client.send(&job.access, &job.call));
+    let call = Box::pin(client.send_within(job.timeout, &job.access, &job.call));
     match job.call {
         Call::Write(..) => job.role.fence()?.guard(call).await,
         _ => Some(call.await),

@@ -76,6 +76,10 @@ impl Driver {
                 let Ok(event) = self.events.try_recv() else { break };
                 self.handle(event);
             }
+            // A step for a large group is costly, so it too takes in all the replies that have come.
+            while let Some(reply) = self.calls.finished_reply() {
+                self.handle(reply?);
+            }
         }
     }
 
@@ -116,7 +120,13 @@ impl Driver {
     fn give_pulse(&self) -> Instant {
         let at = Instant::now();
         let fitness = if self.neighbours.blockers().next().is_none() { self.engine.fitness() } else { Fitness::Unfit };
-        let pulse = Pulse { at, fitness, cursor: self.engine.cursor().cloned(), epoch: self.engine.epoch() };
+        let pulse = Pulse {
+            at,
+            fitness,
+            cursor: self.engine.cursor().cloned(),
+            write_timeout: Some(self.engine.write_timeout()),
+            epoch: self.engine.epoch(),
+        };
         self.pulse.send_if_modified(|latest| {
             let is_news = pulse.is_news_after(latest);
             *latest = pulse;
@@ -126,7 +136,10 @@ impl Driver {
     }
 
     fn follow_lease(&mut self) {
-        let LeaseNotes { cursor, rewinds } = self.lease_notes.borrow_and_update().clone();
+        let LeaseNotes { cursor, rewinds, write_timeout } = self.lease_notes.borrow_and_update().clone();
+        if let Some(timeout) = write_timeout {
+            self.handle(Input::WriteTimeout(timeout));
+        }
         if let Some(count) = rewinds {
             self.handle(Input::Rewinds(count));
         }
@@ -159,6 +172,7 @@ impl Driver {
             Question::Explain(key, reply) => _ = reply.send(self.engine.reporter(now).explain(&key)),
             Question::Gates { namespace, labels, reply } => _ = reply.send(self.engine.gates_for(&namespace, &labels)),
             Question::Report(reply) => _ = reply.send(self.engine.reporter(now).report()),
+            Question::RestOfReport(part, reply) => _ = reply.send(self.engine.reporter(now).continue_report(*part)),
         }
     }
 }

@@ -54,6 +54,7 @@ struct InFlight {
 struct Announced {
     term: Option<Term>,
     cursor: Option<Cursor>,
+    write_timeout: Option<Duration>,
     rewinds: Option<RewindCount>,
     impairment: Option<Impairment>,
     duration: Option<Duration>,
@@ -242,12 +243,23 @@ impl Elector {
                 }
             }
             Event::Applied(_, lease) if !self.is_outdated(lease.version) => {
+                if self.is_a_renewal_by_another(&lease)
+                    && let Some(duration) = lease.duration
+                {
+                    self.timing.another_renewed_for(duration);
+                }
                 self.take_in(Some(lease), now);
                 self.confirm_lease();
             }
             Event::Deleted(_, version) if !self.is_outdated(version) => self.take_in(None, now),
             _ => {}
         }
+    }
+
+    fn is_a_renewal_by_another(&self, lease: &Lease) -> bool {
+        let is_anothers = lease.holder.as_ref().is_some_and(|holder| *holder != self.election.candidate().identity);
+        let goes_on = |known: &Lease| known.holder == lease.holder && known.renewed_at != lease.renewed_at;
+        is_anothers && self.election.lease().is_some_and(goes_on)
     }
 
     fn claim(&mut self, now: Now) -> Box<LeaseWrite> {
@@ -288,14 +300,15 @@ impl Elector {
             Change::RewindsOnly => Purpose::RewindsOnly,
         };
         self.in_flight = Some(InFlight { purpose, timing, sent });
-        // Only a sitting leader's cursor is newer than the Lease's.
-        let cursor = if self.election.holds_lease() { self.pulse.cursor.clone() } else { None };
+        // Only a sitting leader knows better than the Lease.
+        let pulse = self.election.holds_lease().then_some(&self.pulse);
+        let (cursor, write_timeout) = (pulse.and_then(|it| it.cursor.clone()), pulse.and_then(|it| it.write_timeout));
         let lease = self.election.lease();
         let (over, rewinds) = (lease.cloned(), self.rewinds.owed_to(lease));
-        Box::new(LeaseWrite { over, change, cursor, rewinds, timeout: timing.write_timeout })
+        Box::new(LeaseWrite { over, change, cursor, write_timeout, rewinds, timeout: timing.write_timeout })
     }
 
-    /// The term goes last, since the engine must have the count of rewinds and the last leader's cursor by then.
+    /// The term goes last, since the engine must have all that the last leader left in the Lease by then.
     fn announce(&mut self, now: Instant) {
         let impairment = self.fitness(now).impairment();
         let Self { election, rewinds, announced, news, .. } = self;
@@ -306,6 +319,11 @@ impl Elector {
             && is_news(&mut announced.cursor, Some(cursor.clone()))
         {
             news.push(News::Cursor(cursor));
+        }
+        if let Some(timeout) = election.lease().and_then(|lease| lease.write_timeout)
+            && is_news(&mut announced.write_timeout, Some(timeout))
+        {
+            news.push(News::WriteTimeout(timeout));
         }
         if let Some(duration) = election.lease().filter(|lease| lease.holder.is_some()).and_then(|it| it.duration)
             && is_news(&mut announced.duration, Some(duration))

@@ -39,6 +39,7 @@ pub(super) fn source(namespace: Option<&Name>, fields: String) -> Source {
 pub struct LeaseNotes {
     pub cursor: Option<Cursor>,
     pub rewinds: Option<RewindCount>,
+    pub write_timeout: Option<Duration>,
 }
 
 /// What the election and the rest of the process tell each other.
@@ -162,6 +163,7 @@ impl LeaseTask {
         (self.signals.observe)(&news);
         match news {
             News::Cursor(cursor) => self.signals.notes.send_modify(|notes| notes.cursor = Some(cursor)),
+            News::WriteTimeout(limit) => self.signals.notes.send_modify(|notes| notes.write_timeout = Some(limit)),
             News::Rewinds(count) => self.signals.notes.send_modify(|notes| notes.rewinds = Some(count)),
             News::TermBegan { leadership, gap } => {
                 info!(term = leadership.term.to_string(), gap = gap.map(tracing::field::debug), "leading");

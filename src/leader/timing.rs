@@ -84,6 +84,13 @@ impl AdaptiveTiming {
         self.grow_to(self.duration * GROWTH_AT_A_TIMEOUT, now);
     }
 
+    /// Another replica gets by with this duration, so whatever called for a longer one is over, or was local.
+    pub fn another_renewed_for(&mut self, duration: Duration) {
+        if duration < self.longest {
+            self.duration = self.duration.min(self.allowed(duration));
+        }
+    }
+
     fn grow_to(&mut self, duration: Duration, now: Instant) {
         self.duration = self.duration.max(self.allowed(duration));
         self.calm_since = now;

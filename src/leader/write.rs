@@ -18,7 +18,7 @@ use super::elector::{Change, LeaseWrite, WriteOutcome};
 use crate::{
     cluster::{
         Error,
-        lease::{Lease, PROFILE, Profile, REWINDS},
+        lease::{Lease, PROFILE, Profile, REWINDS, WRITE_TIMEOUT},
         requests::{Requests, patch_params, post_params},
     },
     model::{ObjectKey, Timestamp},
@@ -87,6 +87,7 @@ fn annotations(write: &LeaseWrite, profile: Option<Profile>) -> Result<Fields<St
         (PROFILE, profile.as_ref().map(serde_json::to_string).transpose()?),
         (CURSOR, write.cursor.as_ref().map(ToString::to_string)),
         (REWINDS, write.rewinds.map(|count| count.0.to_string())),
+        (WRITE_TIMEOUT, write.write_timeout.map(|timeout| timeout.as_millis().to_string())),
     ];
     Ok(all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
 }

@@ -19,6 +19,8 @@ pub enum Safeguard {
     EarlyShortening,
     /// Without it, the records that a restore of etcd brings back are trusted.
     RestoredRecords,
+    /// Without it, a write that failed keeps its rank, and rescues go first however many there are.
+    RetryShare,
 }
 
 #[cfg(not(test))]

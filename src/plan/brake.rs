@@ -1,7 +1,7 @@
 //! Keeps targets that the cluster has given up on all at once, since a shared probe or the control
 //! plane is the likelier fault. With every target registered, a load balancer can fail open.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
     Backend, Desired,
@@ -54,8 +54,8 @@ pub struct Brake {
     recovering_since: Option<Instant>,
     /// The Service whose node port the targets last used.
     service: Option<Uid>,
-    /// Members that are dead, or that other bindings want. While the Service is missing, any other with a pod is kept.
-    pub not_its_own: Targets,
+    /// Members that are dead, or that a sharer wants. While the Service is missing, any other with a pod is kept.
+    pub spoken_for: Arc<Targets>,
 }
 
 /// Where the brake looks, and when.
@@ -142,12 +142,15 @@ impl Brake {
         if new.unready.is_empty() && !new.falling_back {
             return None;
         }
-        let recent = self.leavers.iter().filter(|it| it.registered || scene.now - it.left_at <= *scene.settings.window);
+        // While slices and pods disagree about what is ready, one watch is behind, and that brings nothing back.
+        let may_return = |it: &Leaver| new.awaited.is_empty() && scene.now - it.left_at <= *scene.settings.window;
+        let recent = self.leavers.iter().filter(|it| it.registered || may_return(it));
         let served: BTreeSet<Holder> = old.holders().chain(recent.map(|it| it.holder.clone())).collect();
         let mut kept: Vec<Holder> = new.unready.iter().filter(|it| served.contains(it)).cloned().collect();
         if new.falling_back {
             kept.extend(new.holders());
             new.excluded.extend(new.pods.drain(..).map(|(target, name, _)| (target, Some(name))));
+            new.excluded.sort();
             new.targets.clear();
         }
         kept.sort();
@@ -216,12 +219,18 @@ impl Brake {
             return false;
         }
         let known: Targets = self.leavers.iter().map(|it| it.holder.target).collect();
-        let strangers = members.difference(&desired.targets).filter(|target| !known.contains(target));
+        // The members of a shared group can far outnumber one binding's own.
+        let candidates: Targets = if bridging {
+            members.clone()
+        } else {
+            desired.unready.iter().map(|it| it.target).filter(|target| members.contains(target)).collect()
+        };
+        let strangers = candidates.difference(&desired.targets).filter(|target| !known.contains(target));
         let holder = |target: &Target| {
-            let listed = desired.unready.iter().find(|it| it.target == *target).map(|it| it.pod.clone());
+            let listed = desired.unready_at(target).map(|it| it.pod.clone());
             let pod = listed.or_else(|| {
                 let found = || scene.view.pod_at(scene.namespace, target.address()?);
-                let may_be_its_own = bridging && !self.not_its_own.contains(target);
+                let may_be_its_own = bridging && !self.spoken_for.contains(target);
                 may_be_its_own.then(|| found().map(|(name, pod)| (name.clone(), pod.uid)))
             })?;
             let is_old = |(name, _): &(Name, Uid)| {
@@ -267,8 +276,7 @@ impl Brake {
             pod.is_some_and(|pod| pod.existed_at(recorded_at))
         };
         self.leavers.retain(|Leaver { holder, .. }| {
-            plan.unready.contains(holder)
-                || !plan.unready.iter().any(|it| it.target == holder.target && is_recorded(it))
+            plan.unready.binary_search(holder).is_ok() || !plan.unready_at(&holder.target).is_some_and(is_recorded)
         });
     }
 

@@ -63,7 +63,7 @@ pub struct Desired {
     pub pods: Vec<(Target, Name, Uid)>,
     /// The targets are those of silent nodes, for want of any that are ready.
     pub falling_back: bool,
-    /// What is left out only for not being ready.
+    /// What is left out only for not being ready. Sorted.
     pub unready: Vec<Holder>,
     /// If some are `unready`: the pod of each target that its slice does not call ready either, and
     /// that is in on the word of the pod and its node.
@@ -71,14 +71,14 @@ pub struct Desired {
     pub braking: Option<Box<Braking>>,
     /// The targets would come from slices, and the Service has none.
     pub awaits_slices: bool,
-    /// Endpoints that a slice lists but that are not targets, with their pods.
+    /// Endpoints that a slice lists but that are not targets, with their pods. Sorted.
     pub excluded: Vec<(Target, Option<Name>)>,
     /// Pods that a slice lists and the view lacks, which may only mean that their watch is behind.
     pub unknown_pods: Vec<Name>,
     /// The ready endpoints of those pods.
     pub awaited: Vec<Target>,
     /// Good endpoints whose slice lacks the Service port's name. A renamed port looks like this
-    /// until the slice controller has caught up.
+    /// until the slice controller has caught up. Sorted.
     pub portless: Vec<IpAddr>,
     /// What would be a target but for a fault that someone should hear of.
     pub skipped: Option<Box<str>>,
@@ -95,7 +95,25 @@ pub struct Desired {
 impl Desired {
     /// Whether this was worked out from each of `slices`, or from a later version of it.
     pub fn has_caught_up_with(&self, slices: &[SliceVersion]) -> bool {
-        slices.iter().all(|it| self.slices.iter().any(|ours| ours.uid == it.uid && ours.generation >= it.generation))
+        slices.iter().all(|it| self.slice(it.uid).is_some_and(|ours| ours.generation >= it.generation))
+    }
+
+    pub fn slice(&self, uid: Uid) -> Option<&SliceVersion> {
+        self.slices.binary_search_by_key(&uid, |slice| slice.uid).ok().map(|at| &self.slices[at])
+    }
+
+    pub fn pod_behind(&self, target: &Target) -> Option<Uid> {
+        self.pods.binary_search_by_key(target, |(it, ..)| *it).ok().map(|at| self.pods[at].2)
+    }
+
+    pub fn unready_at(&self, target: &Target) -> Option<&Holder> {
+        let at = self.unready.partition_point(|holder| holder.target < *target);
+        self.unready.get(at).filter(|holder| holder.target == *target)
+    }
+
+    /// Whether a slice lists this address or instance, on any port, and it is no target there.
+    pub fn excludes(&self, id: TargetId) -> bool {
+        self.excluded.binary_search_by_key(&id, |(target, _)| target.id).is_ok()
     }
 
     /// Whether both want the same targets, in a second group too.
@@ -271,6 +289,8 @@ pub fn desired(view: &impl View, query: &Query) -> Desired {
     if desired.unready.is_empty() {
         desired.gated = Vec::new();
     }
+    desired.excluded.sort();
+    desired.portless.sort();
     desired.gated.sort();
     desired.awaited.sort();
     desired.unready.sort();

@@ -69,20 +69,22 @@ impl<'a> Criteria<'a> {
         selector: Option<&'a Selector>,
         settings: &'a config::Nodes,
     ) -> (Self, Desired) {
-        let (settings, control_plane) = match query.rules {
-            TargetRules::Own => (Cow::Borrowed(settings), &CONTROL_PLANE[..]),
-            TargetRules::Lbc => (Cow::Owned(config::Nodes::default()), &CONTROL_PLANE[..1]),
-        };
-        let local =
-            settings.honor_local_traffic_policy && view.service(query.service).is_some_and(|it| it.local_traffic);
+        let criteria = Self::of_nodes_alone(query.rules, selector, settings);
+        let local = criteria.settings.honor_local_traffic_policy
+            && view.service(query.service).is_some_and(|it| it.local_traffic);
         let pods = local.then(|| super::desired(view, &Query { family: None, ..*query }));
         let node_of = |name| view.pod(&query.service.namespace, name)?.node.as_ref();
         let hosts = pods.as_ref().map(|all| all.pods.iter().filter_map(|(_, name, _)| node_of(name)).collect());
         let Desired { slices, changed_at, unknown_pods, awaited, .. } = pods.unwrap_or_default();
-        (
-            Self { selector, settings, control_plane, hosts },
-            Desired { slices, changed_at, unknown_pods, awaited, ..Desired::default() },
-        )
+        (Self { hosts, ..criteria }, Desired { slices, changed_at, unknown_pods, awaited, ..Desired::default() })
+    }
+
+    fn of_nodes_alone(rules: TargetRules, selector: Option<&'a Selector>, settings: &'a config::Nodes) -> Self {
+        let (settings, control_plane) = match rules {
+            TargetRules::Own => (Cow::Borrowed(settings), &CONTROL_PLANE[..]),
+            TargetRules::Lbc => (Cow::Owned(config::Nodes::default()), &CONTROL_PLANE[..1]),
+        };
+        Self { selector, settings, control_plane, hosts: None }
     }
 
     /// The node's instance, if nothing but readiness can keep it out.
@@ -104,6 +106,20 @@ impl<'a> Criteria<'a> {
             None => node.instance.ok_or(Exclusion::NoInstance),
         }
     }
+}
+
+/// Whether a node's change between these two states can change a binding's targets, or which of them live.
+pub fn node_change_matters(
+    name: &Name,
+    states: [Option<&Node>; 2],
+    rules: TargetRules,
+    selector: Option<&Selector>,
+    settings: &config::Nodes,
+) -> bool {
+    let criteria = Criteria::of_nodes_alone(rules, selector, settings);
+    let standing = |node: &Node| (criteria.judge(name, node), node.ready, node.ending, node.instance);
+    let [before, after] = states;
+    before.map(standing) != after.map(standing)
 }
 
 fn node_port(view: &impl View, query: &Query) -> Result<u16, Backend> {

@@ -91,6 +91,15 @@ impl Own {
         !self.is_kept && (exit.has_a_peer || (exit.was_preceded && exit.is_still_selected))
     }
 
+    /// A member that no read has shown to work counts only if it had joined by then.
+    pub fn may_serve(&self, joined_by: Instant) -> bool {
+        match self.health {
+            Some(Health::Healthy | Health::Unchecked) => true,
+            Some(Health::Unhealthy) => false,
+            _ => self.joined.is_some_and(|joined| joined <= joined_by),
+        }
+    }
+
     pub fn health_since_unwanted(&self) -> Option<Health> {
         self.health.filter(|_| matches!(self.standing, Standing::Unwanted(Exit { was_read: true, .. })))
     }

@@ -116,6 +116,10 @@ impl Bucket {
         true
     }
 
+    pub(super) fn give_back(&mut self, now: Instant) {
+        self.full_at = now + self.until_full(now).saturating_sub(self.period());
+    }
+
     pub fn drain_to(&mut self, tokens: f64, now: Instant) {
         self.set(self.fill_rate, self.level(now).min(tokens), now);
     }

@@ -3,13 +3,23 @@
 mod audit;
 mod backoff;
 mod bucket;
+mod fair_queue;
+mod polls;
+mod pool;
 mod queue;
 mod quota;
 mod rank;
+mod retry;
+mod writes;
 
 pub use audit::Audit;
 pub use backoff::{Backoff, Pace};
 pub use bucket::Bucket;
+pub use fair_queue::Owned;
+pub use polls::{Poll, PollQueue};
+pub use pool::{Pool, Slot};
 pub use queue::Queue;
-pub use quota::{Lane, Quota, Served, Ticket, Urgency};
-pub use rank::{CheckRank, Class, ReadRank, WriteRank};
+pub use quota::{HANGS_AFTER, Lane, Quota, Served, Ticket, Urgency};
+pub use rank::{Attempt, CheckRank, Class, ReadRank, Turn, WriteRank};
+pub use retry::{PERSISTENT, RetryRank};
+pub use writes::WriteQueue;

@@ -37,6 +37,10 @@ impl<K: Clone + Ord + Hash, R: Copy + Ord> Queue<K, R> {
         self.ranks.get(key).copied()
     }
 
+    pub fn count(&self) -> usize {
+        self.order.len()
+    }
+
     pub fn first(&self) -> Option<(R, &K)> {
         self.iter().next()
     }

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use super::bucket::Bucket;
+use super::{bucket::Bucket, retry::RetryShare};
 use crate::{config::RateLimits, model::Instant};
 
 /// How many calls a burst opens with. If others have emptied AWS's bucket, only these are refused.
 const OPENING: f64 = 2.0;
-/// A call slower than this stops holding up others, so that a hanging group delays nobody.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// A call or request slower than this stops holding up others, so that one that hangs delays nobody.
+pub const HANGS_AFTER: Duration = Duration::from_millis(500);
+/// The share of a lane's rate that failing retries may take.
+const RETRY_SHARE: f64 = 0.2;
 /// Once a lane has not been full for this long, its width goes back to [`OPENING`].
 const LULL: Duration = Duration::from_secs(1);
 
@@ -36,6 +38,8 @@ pub enum Urgency {
     Foreground,
     /// Leaves the reserve in each bucket, and stands back after any throttling.
     Background,
+    /// Keeps to the share for retries. A read is also `Background`.
+    Retry,
 }
 
 /// Whether AWS counted a call against its bucket.
@@ -51,11 +55,13 @@ pub enum Served {
 pub struct Ticket {
     pub lane: Lane,
     pub sent: Instant,
+    urgency: Urgency,
 }
 
 #[derive(Debug)]
 struct LaneState {
     bucket: Bucket,
+    retries: RetryShare,
     /// When each call in flight left.
     in_flight: Vec<Instant>,
     /// How many calls may be in flight at once. It grows while they succeed, and drops to one when AWS throttles.
@@ -70,7 +76,7 @@ impl LaneState {
     }
 
     fn recent(&self, now: Instant) -> impl Iterator<Item = Instant> {
-        self.in_flight.iter().copied().filter(move |sent| now - *sent < PATIENCE)
+        self.in_flight.iter().copied().filter(move |sent| now - *sent < HANGS_AFTER)
     }
 
     fn is_full(&self, now: Instant) -> bool {
@@ -80,7 +86,7 @@ impl LaneState {
     /// `now` if another call may leave, or else when the oldest call in flight stops holding up others.
     fn has_room_at(&self, now: Instant) -> Instant {
         match self.recent(now).min() {
-            Some(oldest) if self.is_full(now) => oldest + PATIENCE,
+            Some(oldest) if self.is_full(now) => oldest + HANGS_AFTER,
             _ => now,
         }
     }
@@ -100,6 +106,7 @@ impl Quota {
     pub fn new(limits: &RateLimits, now: Instant) -> Self {
         let lane = |(rate, burst)| LaneState {
             bucket: Bucket::new(rate, burst, now),
+            retries: RetryShare::new(rate * RETRY_SHARE, now),
             in_flight: Vec::new(),
             width: OPENING,
             pressed_at: now,
@@ -127,7 +134,11 @@ impl Quota {
     /// Takes the tokens for one call, or says when to ask again. A reply may free a place sooner.
     pub fn admit(&mut self, lane: Lane, urgency: Urgency, now: Instant) -> Result<Ticket, Instant> {
         let state = &mut self.lanes[lane as usize];
-        let background = urgency == Urgency::Background && lane.is_load_balancing();
+        let background = match urgency {
+            Urgency::Foreground => false,
+            Urgency::Background => lane.is_load_balancing(),
+            Urgency::Retry => lane == Lane::Read,
+        };
         let ask = |bucket: &Bucket| {
             let reserve = if background { f64::from(bucket.burst()) * self.reserve } else { 0.0 };
             bucket.ask(reserve as u32, now)
@@ -137,6 +148,9 @@ impl Quota {
         let mut not_before = state.has_room_at(now);
         if background {
             not_before = not_before.max(self.background_from);
+        }
+        if urgency == Urgency::Retry {
+            not_before = not_before.max(state.retries.ready_at(now));
         }
 
         // A call takes all its tokens or none, so that one that has to wait costs the others nothing.
@@ -158,7 +172,17 @@ impl Quota {
         if state.is_full(now) {
             state.pressed_at = now;
         }
-        Ok(Ticket { lane, sent: now })
+        if urgency == Urgency::Retry {
+            state.retries.retry_left(now);
+        }
+        Ok(Ticket { lane, sent: now, urgency })
+    }
+
+    /// The call did its job, so if it was a retry it does not count against their share.
+    pub fn succeeded(&mut self, ticket: Ticket, now: Instant) {
+        if ticket.urgency == Urgency::Retry {
+            self.lanes[ticket.lane as usize].retries.retry_succeeded(now);
+        }
     }
 
     pub fn settle(&mut self, ticket: Ticket, served: Served, now: Instant) {
@@ -187,6 +211,19 @@ impl Quota {
     pub fn lookahead(&self, now: Instant) -> usize {
         let state = &self.lanes[Lane::Write as usize];
         state.bucket.level(now).min(state.width(now)) as usize + 3
+    }
+
+    /// How many retries of writes may leave now, or else when one may.
+    pub fn room_for_retried_writes(&self, now: Instant) -> Result<usize, Instant> {
+        let retries = &self.lanes[Lane::Write as usize].retries;
+        match retries.room(now) {
+            0 => Err(retries.ready_at(now)),
+            room => Ok(room),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.lanes.iter().all(|lane| lane.in_flight.is_empty())
     }
 
     pub fn writes_in_flight(&self) -> usize {
@@ -252,8 +289,8 @@ mod tests {
     fn hanging_calls_stop_holding_up_others() {
         let (mut quota, now) = quota();
         let mut admit = |at| quota.admit(Lane::Write, Urgency::Foreground, at).map(|_| ());
-        assert_eq!([admit(now), admit(now), admit(now)], [Ok(()), Ok(()), Err(now + PATIENCE)]);
-        assert_eq!(admit(now + PATIENCE), Ok(()));
+        assert_eq!([admit(now), admit(now), admit(now)], [Ok(()), Ok(()), Err(now + HANGS_AFTER)]);
+        assert_eq!(admit(now + HANGS_AFTER), Ok(()));
     }
 
     #[test]

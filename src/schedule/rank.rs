@@ -2,24 +2,44 @@
 
 use std::{cmp::Reverse, time::Duration};
 
+use super::RetryRank;
 use crate::model::{Instant, Timestamp};
 
 /// How far a change to a whole group goes ahead of a tiny one. It is bounded so that small changes never starve.
 const HEAD_START: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attempt {
+    First,
+    /// The last attempt at the same work failed.
+    Retry,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WriteRank {
     /// A registration for a group in which no registered target is still wanted.
-    NoLiveTarget(Instant),
-    /// Any other change, by the time at which its turn comes.
-    Change(Instant),
+    NoLiveTarget(Turn),
+    Change(Turn),
+}
+
+/// A write's place within its class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Turn {
+    Retry(RetryRank),
+    At(Instant),
+}
+
+impl Turn {
+    /// Goes by the age of a change, and by the share of the group (`wrong` of `size`) that it concerns.
+    pub fn of_change(since: Instant, wrong: usize, size: usize) -> Self {
+        let harm = (wrong as f64 / size.max(1) as f64).min(1.0);
+        Self::At(since + HEAD_START.mul_f64(1.0 - harm))
+    }
 }
 
 impl WriteRank {
-    /// Ranks a change by age, and by the share of the group (`wrong` of `size`) that it concerns.
-    pub fn change(since: Instant, wrong: usize, size: usize) -> Self {
-        let harm = (wrong as f64 / size.max(1) as f64).min(1.0);
-        Self::Change(since + HEAD_START.mul_f64(1.0 - harm))
+    pub fn is_retry(self) -> bool {
+        matches!(self, Self::NoLiveTarget(Turn::Retry(_)) | Self::Change(Turn::Retry(_)))
     }
 }
 
@@ -29,10 +49,16 @@ pub enum ReadRank {
     Recovery(Instant),
     /// A change is waiting for this read.
     Change(Instant),
+    /// The last attempt failed, whatever it was for.
+    Retry(RetryRank),
     /// Nothing is known to have changed. The newest endpoints are the likeliest to have.
     First(Reverse<Timestamp>),
-    /// The last attempt was refused, and the next will probably be too.
-    Retry(Instant),
+}
+
+impl ReadRank {
+    pub fn is_retry(self) -> bool {
+        matches!(self, Self::Retry(_))
+    }
 }
 
 /// The order of the reads that check on LBC: groups with no live target, then by the age of the change.
@@ -58,6 +84,7 @@ pub enum Class {
 impl From<WriteRank> for Class {
     fn from(rank: WriteRank) -> Self {
         match rank {
+            _ if rank.is_retry() => Self::Retry,
             WriteRank::NoLiveTarget(_) => Self::NoLiveTarget,
             WriteRank::Change(_) => Self::Change,
         }
@@ -82,10 +109,9 @@ mod tests {
     #[test]
     fn harm_gives_a_head_start_that_age_overcomes() {
         let start = Instant::now();
-        let small = WriteRank::change(start, 1, 100);
-        let large = |later| WriteRank::change(start + Duration::from_secs(later), 90, 100);
+        let small = Turn::of_change(start, 1, 100);
+        let large = |later| Turn::of_change(start + Duration::from_secs(later), 90, 100);
         assert!(large(1) < small);
         assert!(small < large(6));
-        assert!(WriteRank::NoLiveTarget(start + Duration::from_secs(600)) < small);
     }
 }

@@ -27,11 +27,20 @@ pub struct Summary {
 }
 
 pub async fn due_groups(calls: &mut GroupCalls<'_>, groups: &mut Groups) -> Summary {
-    let due = groups.due_to_authorize(GROUPS_AT_ONCE);
+    let mut summary = Summary::default();
+    let mut due = Vec::new();
+    for id in groups.due_to_authorize(GROUPS_AT_ONCE) {
+        match calls.check_can_read(&id) {
+            Ok(()) => due.push(id),
+            Err(error) => {
+                summary.affected_bindings.extend(groups.get(&id).into_iter().flat_map(Group::bindings).cloned());
+                groups.authorize_finished(&id, Err(error.into()));
+            }
+        }
+    }
     let needs_a_read = |group: &Group| group.is_stale() || !group.missing_holders().is_empty();
     let to_read: Vec<_> = due.iter().filter(|id| groups.get(id).is_some_and(needs_a_read)).cloned().collect();
     let read = calls.read_many(&to_read, groups).await;
-    let mut summary = Summary::default();
     for id in due {
         let Some(group) = groups.get_mut(&id) else {
             groups.authorize_finished(&id, Ok(()));

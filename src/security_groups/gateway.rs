@@ -8,6 +8,7 @@ use tracing::info;
 use super::{
     error::{RetryableError, problem},
     settings::Settings,
+    slow_calls::SlowCalls,
 };
 use crate::{
     aws::{
@@ -37,7 +38,36 @@ pub struct Gateway {
     reads: (f64, NonZeroU32),
     writes: (f64, NonZeroU32),
     buckets: BTreeMap<Action, Bucket>,
+    slow_calls: SlowCalls,
     observe: Observer,
+}
+
+#[derive(Clone, Copy)]
+enum Write {
+    Authorize,
+    Revoke,
+    Describe,
+}
+
+impl Write {
+    fn action(self) -> Action {
+        match self {
+            Self::Authorize => Action::AuthorizeSecurityGroupIngress,
+            Self::Revoke => Action::RevokeSecurityGroupIngress,
+            Self::Describe => Action::UpdateSecurityGroupRuleDescriptionsIngress,
+        }
+    }
+
+    async fn send(self, ec2: Client, fence: Fence, group: GroupId, rules: Vec<Described>) -> Result<(), Failure> {
+        let write = async {
+            match self {
+                Self::Authorize => ec2.authorize(&group, &rules).await,
+                Self::Revoke => ec2.revoke(&group, &rules).await,
+                Self::Describe => ec2.set_descriptions(&group, &rules).await,
+            }
+        };
+        fence.guard(write).await.unwrap_or_else(|| Err(Error::fenced().into()))
+    }
 }
 
 /// A call that failed, with advice for the binding's owner.
@@ -90,7 +120,16 @@ impl Gateway {
     pub fn new(ec2: Client, load_balancing: LoadBalancing, settings: &Settings, observe: Observer) -> Self {
         let Settings { reads, writes, .. } = *settings;
         let cluster = settings.cluster_name.as_str().into();
-        Self { cluster, ec2, load_balancing, reads, writes, buckets: BTreeMap::new(), observe }
+        Self {
+            cluster,
+            ec2,
+            load_balancing,
+            reads,
+            writes,
+            buckets: BTreeMap::new(),
+            slow_calls: SlowCalls::default(),
+            observe,
+        }
     }
 
     /// The cluster in whose name the calls are made.
@@ -113,21 +152,27 @@ impl Gateway {
         self.pages(Action::DescribeSecurityGroups, |page| ec2.groups(filters, page)).await
     }
 
+    /// Fails while a write to the group is on its way, which a read might not show.
+    pub fn check_can_read(&self, group: &GroupId) -> Result<(), CallError> {
+        let is_free = self.slow_calls.check_is_free(group);
+        is_free.map_err(|failure| CallError::new(Action::DescribeSecurityGroups, Some(group), failure))
+    }
+
     pub async fn authorize(&mut self, fence: &Fence, group: &GroupId, rules: &[Described]) -> Result<(), CallError> {
-        let ec2 = self.ec2.clone();
-        let action = Action::AuthorizeSecurityGroupIngress;
-        let result = self.retry_throttled(action, || fenced(fence, ec2.authorize(group, rules))).await;
-        result.map_err(|failure| CallError::new(action, Some(group), failure))?;
+        let mut attempts = 1;
+        while let Err(error) = self.write(Write::Authorize, fence, group, rules).await {
+            if error.kind != ErrorKind::Throttled || attempts == THROTTLED_ATTEMPTS {
+                return Err(error);
+            }
+            attempts += 1;
+        }
         info!(%group, rules = listed(rules), "authorized security-group rules");
         Ok(())
     }
 
     /// Makes one attempt only: by the time of a second, somebody may need the rules again.
     pub async fn revoke(&mut self, fence: &Fence, group: &GroupId, rules: &[Described]) -> Result<(), CallError> {
-        let ec2 = self.ec2.clone();
-        let action = Action::RevokeSecurityGroupIngress;
-        let result = self.attempt(action, fenced(fence, ec2.revoke(group, rules))).await;
-        result.map_err(|failure| CallError::new(action, Some(group), failure))?;
+        self.write(Write::Revoke, fence, group, rules).await?;
         info!(%group, rules = listed(rules), "revoked security-group rules");
         Ok(())
     }
@@ -139,10 +184,7 @@ impl Gateway {
         group: &GroupId,
         rules: &[Described],
     ) -> Result<(), CallError> {
-        let ec2 = self.ec2.clone();
-        let action = Action::UpdateSecurityGroupRuleDescriptionsIngress;
-        let result = self.attempt(action, fenced(fence, ec2.set_descriptions(group, rules))).await;
-        result.map_err(|failure| CallError::new(action, Some(group), failure))?;
+        self.write(Write::Describe, fence, group, rules).await?;
         info!(%group, rules = listed(rules), "changed who holds security-group rules");
         Ok(())
     }
@@ -200,7 +242,7 @@ impl Gateway {
         let mut items = Vec::new();
         let mut token = None;
         loop {
-            let page = self.retry_throttled(action, || call(token.clone())).await;
+            let page = self.read_page(action, || call(token.clone())).await;
             let page = page.map_err(|failure| CallError::new(action, None, failure))?;
             items.extend(page.items);
             token = page.next;
@@ -210,45 +252,69 @@ impl Gateway {
         }
     }
 
-    async fn retry_throttled<T, F>(&mut self, action: Action, call: impl Fn() -> F) -> Result<T, Failure>
+    /// A read that is throttled, or out of line, is made again. The last attempt gets all its time.
+    async fn read_page<T, F>(&mut self, action: Action, call: impl Fn() -> F) -> Result<T, Failure>
     where
         F: Future<Output = Result<T, Failure>>,
     {
-        for _ in 1..THROTTLED_ATTEMPTS {
-            match self.attempt(action, call()).await {
-                Err(failure) if failure.error.kind == ErrorKind::Throttled => {}
-                other => return other,
+        let mut patience = self.slow_calls.patience();
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            let is_last = attempts == THROTTLED_ATTEMPTS;
+            let sent = self.take_token(action).await;
+            let answer = tokio::time::timeout(if is_last { Duration::MAX } else { patience }, call()).await;
+            let is_cut_short = answer.is_err();
+            let result = answer.unwrap_or_else(|_| Err(Error::timed_out().into()));
+            match self.call_ended(action, sent, &result) {
+                _ if is_cut_short => patience = Duration::MAX,
+                Some(ErrorKind::Throttled) if !is_last => {}
+                Some(_) => return result,
+                None => {
+                    self.slow_calls.read_took(sent.elapsed());
+                    return result;
+                }
             }
         }
-        self.attempt(action, call()).await
     }
 
-    async fn attempt<T>(
+    async fn write(
         &mut self,
-        action: Action,
-        call: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
+        write: Write,
+        fence: &Fence,
+        group: &GroupId,
+        rules: &[Described],
+    ) -> Result<(), CallError> {
+        let action = write.action();
+        let sent = self.take_token(action).await;
+        let call = write.send(self.ec2.clone(), fence.clone(), group.clone(), rules.to_vec());
+        let result = self.slow_calls.write(group, (action, rules.to_vec()), call).await;
+        self.call_ended(action, sent, &result);
+        result.map_err(|failure| CallError::new(action, Some(group), failure))
+    }
+
+    /// Returns the time at which it had one.
+    async fn take_token(&mut self, action: Action) -> Instant {
         while !self.bucket(action).take(Instant::now()) {
             self.wait_for_token(action).await;
         }
-        let sent = Instant::now();
-        let result = call.await;
+        Instant::now()
+    }
+
+    /// Returns how it failed, if it did.
+    fn call_ended<T>(&mut self, action: Action, sent: Instant, result: &Result<T, Failure>) -> Option<ErrorKind> {
         let kind = result.as_ref().err().map(|failure| failure.error.kind);
         (self.observe)(action.into(), kind, sent.elapsed());
         if kind == Some(ErrorKind::Throttled) {
             self.bucket(action).throttled(sent, RATE_FLOOR, Instant::now());
         }
-        result
+        kind
     }
 
     fn bucket(&mut self, action: Action) -> &mut Bucket {
         let (rate, burst) = if action.is_write() { self.writes } else { self.reads };
         self.buckets.entry(action).or_insert_with(|| Bucket::new(rate, burst, Instant::now()))
     }
-}
-
-async fn fenced(fence: &Fence, write: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
-    fence.guard(write).await.unwrap_or_else(|| Err(Error::fenced().into()))
 }
 
 fn listed(rules: &[Described]) -> String {

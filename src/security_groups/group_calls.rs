@@ -24,6 +24,10 @@ impl<'a> GroupCalls<'a> {
         Self { gateway, fence }
     }
 
+    pub fn check_can_read(&self, id: &GroupId) -> Result<(), CallError> {
+        self.gateway.check_can_read(id)
+    }
+
     /// A group that no longer exists has no rules.
     pub async fn read(&mut self, id: &GroupId, group: &mut Group) -> Result<(), CallError> {
         let mut found = self.fetch(slice::from_ref(id)).await?;
@@ -90,6 +94,7 @@ impl<'a> GroupCalls<'a> {
     }
 
     async fn fetch(&mut self, ids: &[GroupId]) -> Result<BTreeMap<GroupId, ExistingRules>, CallError> {
+        ids.iter().try_for_each(|id| self.check_can_read(id))?;
         let found = self.gateway.groups(&[Filter::new("group-id", ids)]).await?;
         let cluster = self.gateway.cluster();
         Ok(found.into_iter().map(|group| (group.id.clone(), ExistingRules::new(cluster, group))).collect())

@@ -40,6 +40,7 @@ mod revocable;
 mod revoke;
 mod rules;
 mod settings;
+mod slow_calls;
 mod spec;
 mod task;
 #[cfg(test)]

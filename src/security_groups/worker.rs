@@ -1,6 +1,6 @@
 //! One term of leadership: routes requests and results between the parts, which hold the state.
 //!
-//! It makes one call at a time, so no group has two writers. All that it knows of EC2 ends with
+//! It waits for one call at a time, and no group has two writes on their way. All that it knows of EC2 ends with
 //! the term, since another leader may write before the next.
 
 use std::time::Duration;

@@ -159,7 +159,7 @@ impl Sim {
         let trip = Trip {
             from: id,
             to: Peer::Aws,
-            timeout: *self.config.aws.call_timeout * if group.is_some() || job.call == Call::Probe { 1 } else { 5 },
+            timeout: job.timeout,
             fence: if is_aws_write { job.role.fence().cloned() } else { None },
             is_write: is_aws_write,
             hangs: flaw == Some(Flaw::Hangs),
@@ -184,6 +184,12 @@ impl Sim {
             }
             if flaw == Some(Flaw::Denied) {
                 return Err(Error { kind: ErrorKind::Denied, message: "not authorized".into() });
+            }
+            if is_aws_write && flaw == Some(Flaw::WritesFail) {
+                return Err(Error { kind: ErrorKind::Unavailable, message: "an internal error".into() });
+            }
+            if is_aws_write && flaw == Some(Flaw::RefusesEveryTarget) {
+                return Err(Error { kind: ErrorKind::Invalid, message: "a target is not valid".into() });
             }
             let outcome = sim.serve_aws(&served);
             if let Some(group) = group

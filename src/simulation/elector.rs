@@ -53,6 +53,7 @@ impl Sim {
     fn publish(&mut self, id: Id, news: News) {
         match news {
             News::Cursor(cursor) => self.in_engine(id, move |sim| sim.give(id, Input::Cursor(cursor))),
+            News::WriteTimeout(limit) => self.in_engine(id, move |sim| sim.give(id, Input::WriteTimeout(limit))),
             News::Rewinds(count) => self.in_engine(id, move |sim| sim.give(id, Input::Rewinds(count))),
             News::TermBegan { leadership, .. } => {
                 note!(self, "{id} leads, in term {}", leadership.term);
@@ -105,7 +106,7 @@ impl Sim {
     }
 
     fn write_lease(&mut self, id: Id, write: LeaseWrite) {
-        let LeaseWrite { over, change, cursor, rewinds, timeout } = write;
+        let LeaseWrite { over, change, cursor, write_timeout, rewinds, timeout } = write;
         let allowed = change.claim().map(|claim| self.now..self.deadline_of(id, claim));
         if let Some(claim) = change.claim() {
             self.check_claim(id);
@@ -131,6 +132,7 @@ impl Sim {
                 duration: claim.map(|claim| claim.duration),
                 renewed_at: claim.map(|claim| claim.renewed_at),
                 cursor: cursor.or(earlier.cursor),
+                write_timeout: write_timeout.or(earlier.write_timeout),
                 rewinds,
                 written_at: Some(stamp(sim.now)),
                 profile: claim.map(profile),

@@ -26,6 +26,7 @@ mod holds;
 mod last_working;
 mod lbc;
 mod leftovers;
+mod neighbours;
 mod network;
 mod process;
 mod requests;

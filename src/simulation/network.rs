@@ -117,7 +117,7 @@ impl Sim {
             Peer::Kubernetes if self.weather.api_is_distant => (70..80, 9000),
             Peer::Kubernetes => (1..15, 9000),
             Peer::Aws if self.setup.beyond_limits => (10..60, 12_000),
-            Peer::Aws => (10..60, self.config.aws.call_timeout.as_millis() as u64 * 9 / 10),
+            Peer::Aws => (10..60, call.trip.timeout.min(ms(12_000)).as_millis() as u64 * 9 / 10),
         };
         let mishap = if link.flaky > now && self.chance(40) { Some(self.random.u8(..5)) } else { None };
         let lose_request = link.cut > now || mishap == Some(0);

@@ -184,6 +184,7 @@ impl Sim {
             at,
             fitness: process.engine.fitness(),
             cursor: process.engine.cursor().cloned(),
+            write_timeout: Some(process.engine.write_timeout()),
             epoch: process.engine.epoch(),
         };
         let is_news = pulse.is_news_after(&process.pulse);

@@ -8,7 +8,7 @@ use super::{
     network::{Lost, Peer, Trip},
     process::Id,
     tally::Count,
-    world::BindingState,
+    world::{BindingState, Flaw},
 };
 use crate::{
     api::record::Record,
@@ -41,14 +41,16 @@ fn describe(key: &ObjectKey, ask: &Ask) -> String {
     format!("{} {what}", key.name)
 }
 
-fn verdict(outcome: &Result<Answer, Lost>) -> String {
+/// An answer of `None` is a refusal.
+fn verdict(outcome: &Result<Option<Answer>, Lost>) -> String {
     match outcome {
-        Ok(Answer::Record { applied, .. } | Answer::Binding { applied, .. } | Answer::Ledger { applied, .. })
+        Ok(Some(Answer::Record { applied, .. } | Answer::Binding { applied, .. } | Answer::Ledger { applied, .. }))
             if !applied =>
         {
             "conflict".into()
         }
-        Ok(_) => "done".into(),
+        Ok(Some(_)) => "done".into(),
+        Ok(None) => "refused".into(),
         Err(lost) => format!("{lost:?}"),
     }
 }
@@ -61,7 +63,15 @@ impl Sim {
         let patience = if matches!(ask, Ask::Snapshot { nodes: NodeChoice::All, .. }) { 6 } else { 1 };
         let sent = self.reading(id).mono;
         let timeout = *self.config.kubernetes.request_timeout * patience + self.process(id).slowness.extra_time(sent);
-        let trip = Trip { from: id, to: Peer::Kubernetes, timeout, fence: Some(fence.clone()), is_write, hangs: false };
+        let flaw = self.world.app_named(&job.key).and_then(|app| self.world.groups[self.world.apps[app].group].flaw);
+        let hangs = matches!(
+            (flaw, &ask),
+            (Some(Flaw::RecordsHang), Ask::PutRecord { .. })
+                | (Some(Flaw::EventsHang), Ask::Publish(_))
+                | (Some(Flaw::RequestsHang), _)
+        );
+        let is_refused = flaw == Some(Flaw::RecordsRefused) && matches!(ask, Ask::PutRecord { .. });
+        let trip = Trip { from: id, to: Peer::Kubernetes, timeout, fence: Some(fence.clone()), is_write, hangs };
         if self.setup.assists && is_write && !matches!(ask, Ask::PutRecord { .. } | Ask::SetGate { .. }) {
             self.broken(Promise::Assist, format!("{id} asks for {ask:?}"));
         }
@@ -83,7 +93,7 @@ impl Sim {
             if sim.now > asked + super::ms(200) {
                 note!(sim, "the API server gets {id}'s {served}");
             }
-            sim.answer(&key, uid, ask, asked)
+            (!is_refused).then(|| sim.answer(&key, uid, ask, asked))
         };
         self.call(trip, leave, serve, move |sim, outcome| {
             let now = sim.reading(id).mono;
@@ -102,7 +112,9 @@ impl Sim {
                     Lost::TimedOut => Error::TimedOut,
                     Lost::Fenced => Error::Fenced,
                 });
-                sim.give(id, Input::Kube(job, outcome));
+                let refusal =
+                    || Error::Refused(kube::core::Status::failure("exceeded quota", "").with_code(403).boxed());
+                sim.give(id, Input::Kube(job, outcome.and_then(|answer| answer.ok_or_else(refusal))));
             });
         });
     }
@@ -122,6 +134,7 @@ impl Sim {
                 self.patch_binding(key, same, |binding| binding.observed_generation = Some(generation))
             }
             Ask::ReportFailedCleanup(_) => self.patch_binding(key, same, |binding| binding.cleanup_failed = true),
+            Ask::ReportUnrecorded(message) => self.patch_binding(key, same, |binding| binding.unrecorded = message),
             Ask::GetBinding => Answer::Binding { applied: same, current: stored.cloned().map(Box::new) },
             Ask::Publish(_) => Answer::Done,
             Ask::Snapshot { service, pods, nodes } => self.snapshot(key, service, pods, nodes, asked),

@@ -10,7 +10,7 @@ use super::{
     setup::{LONGEST_READ_LAG, USUAL_QUOTA},
     tally::{Count, Item},
     watches::Feed,
-    world::{Backend, Flaw, Kind, Life, PodState, pod_target},
+    world::{Backend, Kind, Life, PodState, pod_target},
 };
 use crate::{
     cluster::objects::Truth,
@@ -159,44 +159,6 @@ impl Sim {
         // Foreign targets would keep a binding that is new from writing at all.
         self.edit_binding(0, |binding| binding.observed_generation = binding.observed_generation.or(Some(0)));
         self.run_for(20_000);
-    }
-
-    fn bad_neighbours(&mut self) {
-        note!(self, "=== bad neighbours");
-        self.mend_first_app();
-        let mut neighbours = Vec::new();
-        let mut flaws = Vec::new();
-        for flaw in Flaw::iter() {
-            if self.chance(60) {
-                flaws.push(flaw);
-            }
-        }
-        for flaw in flaws {
-            let group = self.add_group(Kind::Pods, Some(flaw));
-            neighbours.push(self.add_app(group));
-        }
-        for round in 0..3 {
-            if round == 1
-                && let Some(bad) = self.add_pod(0, true)
-            {
-                self.refuse(pod_target(self.world.pods[&bad].address).id);
-            }
-            for app in &neighbours {
-                self.add_pod(*app, true);
-            }
-            let is_good = |key: &_| !self.weather.refused.contains(&pod_target(self.world.pods[key].address).id);
-            let old = self.running_pods(0).into_iter().find(is_good);
-            self.add_pod(0, true);
-            if let Some(old) = old {
-                self.delete_pod(&old);
-            }
-            self.run_for(PROMPT);
-            let (missing, extra) = self.faults_of(self.world.apps[0].group);
-            if !missing.is_empty() || !extra.is_empty() {
-                let why = format!("its group lacks {} and keeps {} after {PROMPT} ms", list(&missing), list(&extra));
-                self.broken(Promise::Isolation, why);
-            }
-        }
     }
 
     /// Every list is taken again, slowly and with restarts, by a leader that has come to trust its index.

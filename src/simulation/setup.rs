@@ -68,6 +68,7 @@ impl Setup {
             "audit": {"enabled": self.audit, "interval": "10s"},
             "aws": {"batchSize": self.batch_size.to_string()},
             "brake": {"enabled": self.brake, "recoveryGrace": "5s", "backendGrace": "12s"},
+            "sync": {"steadyPeriod": "2s"},
             "retry": {"refusalMaxDelay": "8s"},
         });
         serde_json::from_value(config).expect("the config is valid")

@@ -145,6 +145,11 @@ fn if_restored_records_are_trusted_a_group_stays_wrong() {
 }
 
 #[test]
+fn without_a_share_for_retries_sick_bindings_delay_a_healthy_one() {
+    assert_needed(Safeguard::RetryShare, Promise::Isolation);
+}
+
+#[test]
 fn an_engine_that_lives_long_does_not_grow() {
     let mut sim = (0..).map(|seed| Sim::new(seed, false)).find(|sim| sim.setup.brake).unwrap();
     let sizes = sim.wear(4);

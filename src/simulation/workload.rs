@@ -103,7 +103,7 @@ impl Sim {
             arn,
             kind,
             flaw,
-            checks_fail: false,
+            checks_fail: flaw == Some(Flaw::NeverHealthy),
             foreign,
             strays: Targets::new(),
             unrecorded_until: Time::ZERO,

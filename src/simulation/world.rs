@@ -57,6 +57,16 @@ pub enum Flaw {
     Hangs,
     /// Its binding's ARN is none.
     Misspelt,
+    /// Every write gets a server error.
+    WritesFail,
+    RefusesEveryTarget,
+    /// Its pods have gates, and none turns healthy.
+    NeverHealthy,
+    RecordsHang,
+    RecordsRefused,
+    /// Every request about its binding hangs, as in a namespace with a dead webhook.
+    RequestsHang,
+    EventsHang,
 }
 
 pub struct Group {
@@ -115,6 +125,7 @@ pub struct BindingState {
     pub finalizers: Vec<Box<str>>,
     pub observed_generation: Option<i64>,
     pub cleanup_failed: bool,
+    pub unrecorded: Option<Box<str>>,
     pub checkpointed: bool,
 }
 
@@ -282,7 +293,11 @@ impl Sim {
         let key = key.clone();
         let group = &self.world.groups[*group];
         let binding = binding.clone()?;
-        let failure = json!({"type": "Ready", "status": "False", "reason": "FailedCleanup", "message": "", "lastTransitionTime": stamp(self.now)});
+        let reason = binding
+            .cleanup_failed
+            .then_some("FailedCleanup")
+            .or(binding.unrecorded.as_ref().map(|_| "KubernetesError"));
+        let failure = json!({"type": "Ready", "status": "False", "reason": reason, "message": "", "lastTransitionTime": stamp(self.now)});
         let object = json!({
             "metadata": {
                 "uid": binding.uid, "generation": binding.generation, "finalizers": binding.finalizers,
@@ -297,7 +312,7 @@ impl Sim {
             },
             "status": {
                 "observedGeneration": binding.observed_generation,
-                "conditions": binding.cleanup_failed.then_some([failure]),
+                "conditions": reason.map(|_| [failure]),
             },
         });
         self.put::<Binding>(&key, object);

@@ -4,11 +4,8 @@ use crate::{
     aws::{self, Action},
     config::Retry,
     model::{Instant, Problem},
-    schedule::{Backoff, Pace},
+    schedule::{Backoff, PERSISTENT, Pace},
 };
-
-/// Failures in a row after which they are more than a hiccup.
-pub const PERSISTENT: u32 = 3;
 
 #[derive(Debug, Default)]
 pub struct Failures {

@@ -8,6 +8,17 @@ use crate::{
 
 /// The first of its problems. Those that keep it from its group come before those in the group.
 pub fn problem(subject: BindingInGroup, rules: &RuleRequests) -> Option<Problem> {
+    let needs_its_record = !subject.binding.deleting || subject.has_a_pending_write();
+    subject
+        .tracked
+        .problem_of(KubeTask::Record)
+        .filter(|_| needs_its_record)
+        .cloned()
+        .or_else(|| problem_to_record(subject, rules))
+}
+
+/// The same, but for a failure to write the record, which no stored record could truly show.
+pub fn problem_to_record(subject: BindingInGroup, rules: &RuleRequests) -> Option<Problem> {
     let assignment = &subject.tracked.assignment;
     (assignment.frozen.clone())
         .or_else(|| subject.group?.term.lbc.left_to_lbc().cloned())
@@ -33,13 +44,15 @@ fn conflict(subject: BindingInGroup) -> Option<Problem> {
 }
 
 fn failing_request(subject: BindingInGroup) -> Option<Problem> {
-    let (task, problem) = subject.tracked.term.blocked.as_ref()?;
-    // A check is tried again only for as long as a write waits for it.
-    let is_still_needed = *task == KubeTask::Ledger
-        || subject.group.is_none_or(|group| !group.diff.is_empty())
-        || subject.second_group.is_some_and(|group| !group.diff.is_empty())
-        || subject.tracked.is_behind_record(subject.cx);
-    is_still_needed.then(|| problem.clone())
+    let tracked = subject.tracked;
+    let is_still_needed = |task: &KubeTask| match task {
+        KubeTask::Ledger => true,
+        KubeTask::Finalizer => !subject.binding.has_finalizer() && subject.has_a_pending_write(),
+        // A check is tried again only for as long as a write waits for it.
+        _ => subject.group.is_none() || subject.has_a_pending_write() || tracked.is_behind_record(subject.cx),
+    };
+    let tasks = [KubeTask::Finalizer, KubeTask::Binding, KubeTask::Snapshot, KubeTask::Ledger];
+    tasks.into_iter().find_map(|task| tracked.problem_of(task).filter(|_| is_still_needed(&task))).cloned()
 }
 
 fn missing_backend(subject: BindingInGroup) -> Option<Problem> {

@@ -129,3 +129,26 @@ async fn a_newer_binding_does_not_take_a_group_while_the_older_is_still_assuming
     assert!(older.is_in_sync() && actions_on(&bed, &older, 0).iter().all(|action| !action.is_write()));
     Ok(())
 }
+
+#[tokio::test]
+async fn roles_share_one_pool_of_connections() -> Result<()> {
+    const ROLES: usize = 30;
+    let bed = bed().await?;
+    let mut apps = Vec::new();
+    for number in 0..ROLES {
+        apps.push(unbound(&bed, &format!("app-{number}"), 0).await?);
+    }
+    let daemon = leader(&bed, "a").await?;
+    let before = daemon.open_descriptors()?;
+    for (number, app) in apps.iter().enumerate() {
+        let account = format!("2{number:011}");
+        let arn = bed.aws.create_group(GroupSpec::ip(app.name()).in_account(&account));
+        let role = bed.aws.create_role(&account, "shop", None);
+        app.bind_with(json!({"targetGroupARN": arn, "iamRoleArnToAssume": role})).await?;
+    }
+    wait_reason(&bed, &apps[ROLES - 1], "Synced").await?;
+    daemon.wait_settled().await?;
+    assert_eq!(bed.aws.sessions().len(), ROLES);
+    assert!(daemon.open_descriptors()? < before + ROLES, "{before}, then {}", daemon.open_descriptors()?);
+    Ok(())
+}

@@ -107,7 +107,8 @@ async fn an_ordinary_rollout_and_a_scale_to_zero_cost_no_read() -> Result<()> {
         app.wait_in_sync().await?;
     }
     for pods in [1, 0] {
-        app.scale(pods).await?;
+        app.delete_pods(&app.pods()[pods..]).await?;
+        app.publish(&app.pods()[..pods]).await?;
         app.wait_in_sync().await?;
     }
     let (add, remove) = (Action::RegisterTargets, Action::DeregisterTargets);

@@ -1,6 +1,7 @@
 //! A testbed with applications in it and one contender's replicas, and the ways to disturb them.
 
 mod lbc;
+mod nodes;
 mod replica;
 mod replicas;
 
@@ -14,12 +15,13 @@ use anyhow::{Context, bail, ensure};
 use futures::future::try_join_all;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
-use serde_json::json;
+use serde_json::{Value, json};
 use testbed::aws::{Action, Aws, Target};
 use testbed::{App, Fleet, FleetSpec, PodRef, PodSize, Testbed};
 use tokio::time::sleep;
 
 pub use lbc::{Lbc, Peers, Release};
+pub use nodes::Nodes;
 pub use replica::{Rates, Replica, Setup, Stop};
 pub use replicas::Replicas;
 
@@ -82,6 +84,7 @@ pub struct Rig {
 
 struct Group {
     app: App,
+    arn: String,
     staged: Mutex<Vec<PodRef>>,
 }
 
@@ -121,7 +124,10 @@ impl Rig {
         Ok(Self {
             replicas: Replicas::new(contender, Setup::Plain),
             bed,
-            groups: fleet.into_iter().map(|app| Group { app, staged: Mutex::default() }).collect(),
+            groups: fleet
+                .into_iter()
+                .map(|app| Group { arn: app.arn().to_owned(), app, staged: Mutex::default() })
+                .collect(),
             shuffled,
         })
     }
@@ -150,6 +156,16 @@ impl Rig {
         Ok(())
     }
 
+    /// Gives an application a new binding with this `spec`, on another target group, before any replica runs.
+    pub async fn rebind(&mut self, group: usize, arn: String, mut spec: Value) -> anyhow::Result<()> {
+        spec["targetGroupARN"] = json!(arn);
+        let app = self.app(group);
+        app.bindings().delete(app.name(), &Default::default()).await?;
+        app.bind_with(spec).await?;
+        self.groups[group].arn = arn;
+        Ok(())
+    }
+
     pub fn aws(&self) -> &Aws {
         &self.bed.aws
     }
@@ -163,7 +179,7 @@ impl Rig {
     }
 
     pub fn arn(&self, group: usize) -> &str {
-        self.app(group).arn()
+        &self.groups[group].arn
     }
 
     /// The fleet's TargetGroupSyncs.
@@ -201,7 +217,7 @@ impl Rig {
     /// seen the pod before a slice lists it.
     pub async fn stage(&self, groups: impl IntoIterator<Item = usize>) -> anyhow::Result<Vec<PodRef>> {
         let mut all = Vec::new();
-        for Group { app, staged } in groups.into_iter().map(|group| &self.groups[group]).collect::<Vec<_>>() {
+        for Group { app, staged, .. } in groups.into_iter().map(|group| &self.groups[group]).collect::<Vec<_>>() {
             let pods = app.add_pods(1).await?;
             staged.lock().expect("no holder panics").extend(pods.clone());
             all.extend(pods);
@@ -211,7 +227,7 @@ impl Rig {
 
     /// Rewrites a group's slice, and returns what the controller now owes AWS.
     pub async fn edit(&self, group: usize, edit: Edit) -> anyhow::Result<Vec<Change>> {
-        let Group { app, staged } = &self.groups[group];
+        let Group { app, arn, staged } = &self.groups[group];
         let added = {
             let mut staged = staged.lock().expect("no holder panics");
             ensure!(staged.len() >= edit.add, "too few pods are staged for {}", app.name());
@@ -222,7 +238,7 @@ impl Rig {
 
         let at = Instant::now();
         app.publish(&[kept, &added].concat()).await?;
-        let change = |action, pod: &PodRef| Change { action, group: app.arn().to_owned(), target: pod.target(), at };
+        let change = |action, pod: &PodRef| Change { action, group: arn.clone(), target: pod.target(), at };
         let registrations = added.iter().map(|pod| change(Action::RegisterTargets, pod));
         let removals = removed.iter().map(|pod| change(Action::DeregisterTargets, pod));
         Ok(registrations.chain(removals).collect())
@@ -247,25 +263,32 @@ impl Rig {
     }
 
     pub async fn until_all_read(&self, run: &Run) -> anyhow::Result<()> {
-        self.until_read(run, self.groups()).await
+        let distinct: HashSet<_> = self.groups.iter().map(|group| &group.arn).collect();
+        self.until_read(run, distinct.len()).await
     }
 
     /// Waits until every binding has its status, and then as [`Self::rest`] does.
     pub async fn settle(&self, run: &Run) -> anyhow::Result<()> {
         run.status("settling");
-        let bindings = self.groups.first().context("the fleet is empty")?.app.bindings();
         let patience = Patience::new("every binding's status");
         loop {
             self.replicas.until_idle().await?;
-            let listed = bindings.list(&ListParams::default()).await?;
-            if listed
-                .iter()
-                .all(|binding| binding.data["status"]["observedGeneration"].as_i64() == binding.metadata.generation)
-            {
+            if self.unobserved().await? == 0 {
                 return self.rest().await;
             }
             self.replicas.pause(&patience).await?;
         }
+    }
+
+    pub async fn bindings(&self) -> anyhow::Result<Vec<DynamicObject>> {
+        let bindings = self.groups.first().context("the fleet is empty")?.app.bindings();
+        Ok(bindings.list(&ListParams::default()).await?.items)
+    }
+
+    /// How many bindings lack the `observedGeneration` of their present spec.
+    pub async fn unobserved(&self) -> anyhow::Result<usize> {
+        let lags = |it: &&DynamicObject| it.data["status"]["observedGeneration"].as_i64() != it.metadata.generation;
+        Ok(self.bindings().await?.iter().filter(lags).count())
     }
 
     /// Waits until the replicas are ready and idle, and AWS's buckets and their own have refilled.

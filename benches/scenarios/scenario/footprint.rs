@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::cost;
 use crate::report::Figure;
 use crate::rig::Rig;
 use crate::run::Run;
@@ -18,6 +19,7 @@ pub async fn measure(run: &Run, rig: &Rig) -> anyhow::Result<()> {
     run.record(Figure::PeakMemory, rig.replicas.peak_mebibytes()?);
     if run.contender.is_tgsync() {
         run.record(Figure::LeaseWrites, (lease_writes(rig)? - written) as f64 / began.elapsed().as_secs_f64());
+        run.record(Figure::ChangeCpu, cost::cpu_for_a_swap(rig).await?);
     }
     Ok(())
 }

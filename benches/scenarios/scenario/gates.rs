@@ -20,6 +20,8 @@ use crate::wait::TIMEOUT;
 
 const FEW: usize = 10;
 const MANY: usize = 200;
+const STUCK: usize = 150;
+const HEALTH_CHECK: Duration = Duration::from_secs(2);
 /// Long enough for a controller that opens gates too soon to do so.
 const HELD: Duration = Duration::from_secs(5);
 /// No divisor of a likely polling period, so that targets turn healthy at every point of it.
@@ -41,6 +43,27 @@ pub async fn measure(run: &Run, rig: &Rig) -> anyhow::Result<()> {
     let half = rig.groups() / 2;
     opening(run, rig, 0..run.scaled(FEW)).await?;
     pace(run, rig, 0..half, half..rig.groups()).await
+}
+
+pub async fn prepare_stuck(run: &Run) -> anyhow::Result<Rig> {
+    Rig::synced(run, run.scaled(FEW) + run.scaled(STUCK), []).await
+}
+
+/// Each round's time runs from before its pod is created, and so includes the wait for the health check.
+pub async fn measure_stuck(run: &Run, rig: &Rig) -> anyhow::Result<()> {
+    run.status("registering pods that never turn healthy");
+    add_waiters(rig, run.scaled(FEW)..rig.groups()).await?;
+    let mut times = Vec::new();
+    for group in 0..run.scaled(FEW) {
+        let began = Instant::now();
+        for waiter in add_waiters(rig, group..group + 1).await? {
+            turn_healthy(rig, &waiter, HEALTH_CHECK).await?.context("a gate opened too soon")?;
+        }
+        times.push(began.elapsed());
+    }
+    run.record(Figure::BesideStuckGates, times.iter().max().copied().unwrap_or_default());
+    run.note(format!("each round: {times:.2?}"));
+    Ok(())
 }
 
 async fn opening(run: &Run, rig: &Rig, groups: Range<usize>) -> anyhow::Result<()> {

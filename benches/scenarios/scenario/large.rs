@@ -6,6 +6,7 @@ use testbed::PodSize;
 use testbed::aws::Settings;
 
 use super::failover::{Tally, worst_lag};
+use crate::cost;
 use crate::lag::Window;
 use crate::report::Figure;
 use crate::rig::{Edit, Rates, Rig, Stop};
@@ -34,6 +35,7 @@ pub async fn prepare(run: &Run) -> anyhow::Result<Rig> {
 }
 
 pub async fn measure(run: &Run, rig: &mut Rig) -> anyhow::Result<()> {
+    run.record(Figure::LargeChangeCpu, cost::cpu_for_a_swap(rig).await?);
     let mut tally = Tally::default();
     run.record(Figure::LargeSigtermLag, worst_lag(run, rig, Stop::Sigterm, &mut tally).await?);
     run.record(Figure::LargeSigkillLag, worst_lag(run, rig, Stop::Sigkill, &mut tally).await?);

@@ -19,9 +19,11 @@ mod refusals;
 mod reread;
 mod restore;
 mod rolling;
+mod size;
 mod soak;
 mod starved;
 mod stuck;
+mod trouble;
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
@@ -79,6 +81,34 @@ pub enum Scenario {
     Withheld,
     /// 1,000 pods swap ten a second through a takeover, with the API server 150 ms away; tgsync only
     BusyTakeover,
+    /// Writes to 40 groups always fail; tgsync only
+    FailingWrites,
+    /// Writes of 100 records hang; tgsync only
+    HangingRecords,
+    /// 150 gated pods never turn healthy; tgsync only
+    StuckGates,
+    /// AWS refuses 150 of a group's 155 new addresses; tgsync only
+    ManyRefused,
+    /// 40 groups replace their only pod over and over; tgsync only
+    Churn,
+    /// A node flaps under 60 instance bindings; tgsync only
+    Flapping,
+    /// A ResourceQuota refuses the records of 100 new bindings; tgsync only
+    Quota,
+    /// One page in ten of a list gets 429; tgsync only
+    ShedPages,
+    /// Every AWS call takes 3.5 s; tgsync only
+    SlowAws,
+    /// Writes of Events hang; tgsync only
+    HangingEvents,
+    /// The cost of 30 to 300 bindings on one group; tgsync only
+    Sharers,
+    /// The cost of 100 and 1,000 pods in one Service, and most of them failing; tgsync only
+    Pods,
+    /// The cost of 100 and 1,000 nodes under 200 instance bindings; tgsync only
+    Nodes,
+    /// The cost of 10 and 100 roles; tgsync only
+    Roles,
     /// tgsync assists a healthy LBC, which is then killed; needs --lbc
     Assist,
     /// The same beside v2.5; needs --old-lbc
@@ -95,25 +125,20 @@ pub enum Scenario {
 
 impl Scenario {
     pub fn suits(self, contender: &Contender) -> bool {
-        let ours = matches!(
+        let compares = matches!(
             self,
-            Self::Leak
-                | Self::Refusals
-                | Self::ApiOutage
-                | Self::AwsOutage
-                | Self::Stuck
-                | Self::ShortLease
-                | Self::Starved
-                | Self::Restore
-                | Self::SlowWrites
-                | Self::SlowLink
-                | Self::Credentials
-                | Self::Withheld
-                | Self::BusyTakeover
-                | Self::Large
-                | Self::Soak
+            Self::Latency
+                | Self::FirstStart
+                | Self::Failover
+                | Self::Footprint
+                | Self::FleetDrift
+                | Self::Burst
+                | Self::Rolling
+                | Self::Neighbour
+                | Self::Drift
+                | Self::Gates
         );
-        contender.is_tgsync() || !(ours || self.peer().is_some())
+        contender.is_tgsync() || compares
     }
 
     /// The LBC that tgsync shares the testbed with.
@@ -148,6 +173,18 @@ impl Scenario {
             Self::SlowLink => impaired::prepare(run, Setup::Proxied).await,
             Self::Withheld => impaired::prepare(run, Setup::Filtered).await,
             Self::BusyTakeover => busy_takeover::prepare(run).await,
+            Self::FailingWrites => trouble::prepare(run, trouble::aws::FAILING_GROUPS).await,
+            Self::HangingRecords => trouble::prepare(run, trouble::kubernetes::BINDINGS).await,
+            Self::StuckGates => gates::prepare_stuck(run).await,
+            Self::ManyRefused => trouble::prepare(run, 1).await,
+            Self::Churn => trouble::unsteady::prepare_churn(run).await,
+            Self::Flapping => trouble::unsteady::prepare_flapping(run).await,
+            Self::Quota | Self::SlowAws => trouble::prepare(run, 0).await,
+            Self::ShedPages | Self::HangingEvents => trouble::kubernetes::prepare_unsynced(run).await,
+            Self::Sharers => size::sharers::prepare(run).await,
+            Self::Pods => size::pods::prepare(run).await,
+            Self::Nodes => size::nodes::prepare(run).await,
+            Self::Roles => size::roles::prepare(run).await,
             Self::Assist | Self::AssistOld => assist::prepare(run).await,
             Self::Reread => reread::prepare(run).await,
             Self::Migration => migration::prepare(run).await,
@@ -181,6 +218,20 @@ impl Scenario {
             Self::Credentials => impaired::expired_credentials(run, rig).await,
             Self::Withheld => impaired::withheld_events(run, rig).await,
             Self::BusyTakeover => busy_takeover::measure(run, rig).await,
+            Self::FailingWrites => trouble::aws::failing_writes(run, rig).await,
+            Self::HangingRecords => trouble::kubernetes::hanging_records(run, rig).await,
+            Self::StuckGates => gates::measure_stuck(run, rig).await,
+            Self::ManyRefused => trouble::aws::many_refused(run, rig).await,
+            Self::Churn => trouble::unsteady::churn(run, rig).await,
+            Self::Flapping => trouble::unsteady::flapping(run, rig).await,
+            Self::Quota => trouble::kubernetes::quota(run, rig).await,
+            Self::ShedPages => trouble::kubernetes::shed_pages(run, rig).await,
+            Self::SlowAws => trouble::aws::slow_calls(run, rig).await,
+            Self::HangingEvents => trouble::kubernetes::hanging_events(run, rig).await,
+            Self::Sharers => size::sharers::measure(run, rig).await,
+            Self::Pods => size::pods::measure(run, rig).await,
+            Self::Nodes => size::nodes::measure(run, rig).await,
+            Self::Roles => size::roles::measure(run, rig).await,
             Self::Assist => assist::measure(run, rig, assist::CURRENT).await,
             Self::AssistOld => assist::measure(run, rig, assist::OLD).await,
             Self::Reread => reread::measure(run, rig).await,

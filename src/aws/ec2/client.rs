@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use aws_config::SdkConfig;
+use aws_smithy_runtime_api::client::http::SharedHttpConnector;
 use ipnet::IpNet;
 
 use super::{
@@ -63,12 +64,12 @@ type Parameters = Vec<(String, String)>;
 pub struct Client(Arc<Transport>);
 
 impl Client {
-    pub fn new(config: &SdkConfig, timeout: Duration) -> Self {
-        Self::at(transport::endpoint(config, |name| std::env::var(name).ok()), config, timeout)
+    pub fn new(config: &SdkConfig, pool: SharedHttpConnector, timeout: Duration) -> Self {
+        Self::at(transport::endpoint(config, |name| std::env::var(name).ok()), config, pool, timeout)
     }
 
-    pub(super) fn at(endpoint: String, config: &SdkConfig, timeout: Duration) -> Self {
-        Self(Arc::new(Transport::new(config, endpoint, timeout)))
+    pub(super) fn at(endpoint: String, config: &SdkConfig, pool: SharedHttpConnector, timeout: Duration) -> Self {
+        Self(Arc::new(Transport::new(config, endpoint, pool, timeout)))
     }
 
     /// The VPC's associated IPv4 and IPv6 blocks, or `None` if this account has no such VPC.

@@ -14,7 +14,7 @@ use crate::aws::ErrorKind;
 pub fn client(url: &str, timeout: Duration) -> Client {
     let credentials = SharedCredentialsProvider::new(Credentials::new("test", "test", None, None, "test"));
     let config = SdkConfig::builder().region(Region::new(REGION)).credentials_provider(credentials).build();
-    Client::at(format!("{url}/"), &config, timeout)
+    Client::at(format!("{url}/"), &config, crate::aws::connections::pool(), timeout)
 }
 
 async fn create_group(moto: &Moto, vpc: &str, name: &str) -> Result<String> {

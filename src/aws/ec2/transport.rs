@@ -1,9 +1,6 @@
 //! One signed request to EC2's query API.
 
-use std::{
-    sync::OnceLock,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use aws_config::SdkConfig;
 use aws_credential_types::Credentials;
@@ -11,16 +8,14 @@ use aws_sigv4::{
     http_request::{SignableBody, SignableRequest, SigningSettings, sign},
     sign::v4,
 };
-use aws_smithy_http_client::{
-    Connector,
-    proxy::ProxyConfig,
-    tls::{Provider, rustls_provider::CryptoMode},
+use aws_smithy_runtime_api::client::{
+    http::{HttpConnector, SharedHttpConnector},
+    orchestrator::HttpRequest,
 };
-use aws_smithy_runtime_api::client::{http::HttpConnector, orchestrator::HttpRequest};
 use aws_smithy_types::{body::SdkBody, byte_stream::ByteStream};
 
 use super::{Failure, credentials, xml};
-use crate::aws::ErrorKind;
+use crate::aws::{Error, ErrorKind};
 
 const CONTENT_TYPE: (&str, &str) = ("content-type", "application/x-www-form-urlencoded; charset=utf-8");
 
@@ -56,32 +51,27 @@ pub struct Transport {
     region: String,
     timeout: Duration,
     credentials: credentials::Cache,
-    /// Built on first use, since many installs never call EC2.
-    connector: OnceLock<Connector>,
+    pool: SharedHttpConnector,
 }
 
 impl Transport {
-    pub fn new(config: &SdkConfig, endpoint: String, timeout: Duration) -> Self {
+    pub fn new(config: &SdkConfig, endpoint: String, pool: SharedHttpConnector, timeout: Duration) -> Self {
         let credentials = credentials::Cache::new(config.credentials_provider());
-        Self { endpoint, region: region(config).into(), timeout, credentials, connector: OnceLock::new() }
+        Self { endpoint, region: region(config).into(), timeout, credentials, pool }
     }
 
     /// Makes one attempt, and returns the body of a successful reply.
     pub async fn post(&self, form: String) -> Result<String, Failure> {
         match tokio::time::timeout(self.timeout, self.attempt(form)).await {
             Ok(result) => result,
-            Err(_) => Err(Failure::new(ErrorKind::TimedOut, "no answer within aws.callTimeout")),
+            Err(_) => Err(Error::timed_out().into()),
         }
     }
 
     async fn attempt(&self, form: String) -> Result<String, Failure> {
         let credentials = self.credentials.get(SystemTime::now()).await?;
         let request = self.signed(form, credentials).map_err(Failure::unavailable)?;
-        let connector = self.connector.get_or_init(|| {
-            let builder = Connector::builder().tls_provider(Provider::Rustls(CryptoMode::AwsLc));
-            builder.proxy_config(ProxyConfig::from_env()).build()
-        });
-        let response = connector.call(request).await.map_err(Failure::unavailable)?;
+        let response = self.pool.call(request).await.map_err(Failure::unavailable)?;
         let status = response.status();
         let body = ByteStream::new(response.into_body()).collect().await.map_err(Failure::unavailable)?;
         let body = String::from_utf8_lossy(&body.into_bytes()).into_owned();
@@ -133,7 +123,8 @@ mod tests {
 
     #[test]
     fn a_request_is_signed_for_ec2_with_its_session_token() {
-        let transport = Transport::new(&config("eu-west-1"), "http://127.0.0.1/".into(), Duration::ZERO);
+        let pool = crate::aws::connections::pool();
+        let transport = Transport::new(&config("eu-west-1"), "http://127.0.0.1/".into(), pool, Duration::ZERO);
         let credentials = Credentials::new("key", "secret", Some("token".into()), None, "test");
         let request = transport.signed("Action=DescribeVpcs".into(), credentials).unwrap();
         let scope = "/eu-west-1/ec2/aws4_request, SignedHeaders=content-type;host;x-amz-date;x-amz-security-token,";

@@ -33,6 +33,8 @@ pub enum Ask {
     EmptyCheckpoint,
     SetObservedGeneration(i64),
     ReportFailedCleanup(Box<str>),
+    /// Says on the binding why its record cannot be written, or given `None` takes that back.
+    ReportUnrecorded(Option<Box<str>>),
     Publish(Notice),
     /// Reads the binding, and what its targets come from, past every cache.
     Snapshot {

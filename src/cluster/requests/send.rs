@@ -24,7 +24,11 @@ impl Requests {
         now: Timestamp,
         extra: Duration,
     ) -> Result<Answer, Error> {
-        let patience = if matches!(ask, Ask::Snapshot { nodes: NodeChoice::All, .. }) { LIST_PATIENCE } else { 1 };
+        let is_long = match &ask {
+            Ask::Snapshot { pods, nodes, .. } => *nodes == NodeChoice::All || pods.len() > snapshot::MOST_NAMED_PODS,
+            _ => false,
+        };
+        let patience = if is_long { LIST_PATIENCE } else { 1 };
         tokio::time::timeout(self.timeout * patience + extra, self.answer(key, uid, ask, now)).await?
     }
 
@@ -40,6 +44,7 @@ impl Requests {
             Ask::EmptyCheckpoint => writes::empty_checkpoint(self, key, uid).await,
             Ask::SetObservedGeneration(generation) => writes::set_observed_generation(self, key, uid, generation).await,
             Ask::ReportFailedCleanup(message) => writes::report_failed_cleanup(self, key, uid, &message, now).await,
+            Ask::ReportUnrecorded(message) => writes::report_unrecorded(self, key, uid, message.as_deref(), now).await,
             Ask::Publish(notice) => events::publish(self, key, uid, &notice, now).await,
             Ask::Snapshot { service, pods, nodes } => snapshot::take(self, key, service, pods, nodes).await,
             Ask::Ledger(ask) => ledger::answer(self, key, ask).await,

@@ -1,5 +1,7 @@
 //! Reads a binding, and what its targets come from, straight from the API server.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use futures::{StreamExt, TryStreamExt};
 use kube::api::ListParams;
 
@@ -8,12 +10,20 @@ use super::{
     transport::{Requests, path},
 };
 use crate::{
-    cluster::{Error, feeds::Kind, node::Node, objects::Compact},
+    cluster::{
+        Error,
+        feeds::Kind,
+        node::Node,
+        objects::{Compact, Meta, Service},
+        pod::Pod,
+    },
     model::{Name, ObjectKey},
 };
 
 const PAGE_SIZE: u32 = 500;
 const READS_AT_ONCE: usize = 16;
+/// More pods than this are listed, not read one by one.
+pub(super) const MOST_NAMED_PODS: usize = 64;
 
 pub async fn take(
     kube: &Requests,
@@ -28,10 +38,7 @@ pub async fn take(
         let its_slices = ListParams::default().labels(&format!("kubernetes.io/service-name={name}"));
         futures::try_join!(kube.get(Kind::Service, &service), list(kube, Kind::Slice, &key.namespace, its_slices))
     };
-    let pods = futures::stream::iter(pods)
-        .map(|name| async move { kube.get(Kind::Pod, &key.sibling(&name)).await.map(|pod| (name, pod)) })
-        .buffered(READS_AT_ONCE)
-        .try_collect();
+    let pods = read_pods(kube, key, service.as_ref(), pods);
     let (with_all_nodes, names) = match nodes {
         NodeChoice::All => (true, Vec::new()),
         NodeChoice::Named(names) => (false, names),
@@ -62,6 +69,42 @@ pub async fn take(
         nodes,
         named_nodes,
     })))
+}
+
+/// Looks for many pods among those of the Service first, and in the whole namespace only if many are not there.
+async fn read_pods(
+    kube: &Requests,
+    key: &ObjectKey,
+    service: Option<&Name>,
+    names: Vec<Name>,
+) -> Result<Vec<(Name, Option<Pod>)>, Error> {
+    let mut unread: BTreeSet<Name> = names.into_iter().collect();
+    let mut read = BTreeMap::new();
+    if unread.len() > MOST_NAMED_PODS
+        && let Some(name) = service
+        && let Some(service) = kube.get::<Service>(Kind::Service, &key.sibling(name)).await?
+        && !service.selector.is_empty()
+    {
+        let labels: Vec<String> = service.selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let selected = list::<Pod>(kube, Kind::Pod, &key.namespace, ListParams::default().labels(&labels.join(",")));
+        read.extend(selected.await?.into_iter().map(|(key, pod)| (key.name, Some(pod))));
+        unread.retain(|name| !read.contains_key(name));
+    }
+    if unread.len() > MOST_NAMED_PODS {
+        let mut pager = kube.pager(&path(Kind::Pod, Some(&key.namespace)), ListParams::default().limit(PAGE_SIZE));
+        while let Some(page) = pager.next_page().await? {
+            for item in page.items {
+                let meta = Meta::of(item.get())?;
+                if let Some(name) = unread.take(&meta.key().name) {
+                    read.insert(name, Some(Pod::parse(&meta, item.get())?));
+                }
+            }
+        }
+        return Ok(read.into_iter().chain(unread.into_iter().map(|name| (name, None))).collect());
+    }
+    let get = |name| async move { kube.get(Kind::Pod, &key.sibling(&name)).await.map(|pod| (name, pod)) };
+    let rest: Vec<_> = futures::stream::iter(unread).map(get).buffered(READS_AT_ONCE).try_collect().await?;
+    Ok(read.into_iter().chain(rest).collect())
 }
 
 /// A list of one, since the right to list nodes is all that tgsync asks for.

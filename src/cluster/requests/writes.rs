@@ -20,7 +20,7 @@ use crate::{
         objects::StoredRecord,
         pod::{GATE_PREFIX, Gate},
     },
-    model::{Name, ObjectKey, Timestamp, Uid, Version},
+    model::{Name, ObjectKey, Reason, Timestamp, Uid, Version},
 };
 
 pub async fn put_record(
@@ -86,12 +86,24 @@ pub async fn report_failed_cleanup(
     message: &str,
     now: Timestamp,
 ) -> Result<Answer, Error> {
-    let condition = json!({
-        "type": "Ready", "status": "False", "reason": "FailedCleanup",
-        "message": message, "lastTransitionTime": whole_seconds(now),
-    });
-    let patch = status_patch(uid, json!({"conditions": [condition]}));
+    let patch = status_patch(uid, json!({"conditions": [not_ready("FailedCleanup", message, now)]}));
     patch_binding(kube, key, patch, |it| it.cleanup_failed).await
+}
+
+pub async fn report_unrecorded(
+    kube: &Requests,
+    key: &ObjectKey,
+    uid: Uid,
+    message: Option<&str>,
+    now: Timestamp,
+) -> Result<Answer, Error> {
+    let conditions = message.map(|message| [not_ready(Reason::KubernetesError.into(), message, now)]);
+    let patch = status_patch(uid, json!({"conditions": conditions}));
+    patch_binding(kube, key, patch, |it| it.unrecorded.is_some() == message.is_some()).await
+}
+
+fn not_ready(reason: &str, message: &str, now: Timestamp) -> Value {
+    json!({"type": "Ready", "status": "False", "reason": reason, "message": message, "lastTransitionTime": whole_seconds(now)})
 }
 
 pub fn gate_condition(binding: &Name, gate: &Gate, is_transition: bool, now: Timestamp) -> Value {

@@ -16,13 +16,15 @@ pub struct Pulse {
     pub fitness: Fitness,
     /// Where the audit stands, to be stored with each renewal.
     pub cursor: Option<Cursor>,
+    /// How long its writes to AWS may take, to be stored likewise.
+    pub write_timeout: Option<Duration>,
     /// The latest that the engine has heard of.
     pub epoch: Epoch,
 }
 
 impl Pulse {
     pub fn starting(at: Instant) -> Self {
-        Self { at, fitness: Fitness::Unfit, cursor: None, epoch: Epoch::default() }
+        Self { at, fitness: Fitness::Unfit, cursor: None, write_timeout: None, epoch: Epoch::default() }
     }
 
     /// Whether the elector must be woken for this pulse. Otherwise it reads it when it next has work.
@@ -38,6 +40,8 @@ pub struct LeaseWrite {
     pub over: Option<Lease>,
     pub change: Change,
     pub cursor: Option<Cursor>,
+    /// Of writes to AWS.
+    pub write_timeout: Option<Duration>,
     /// The count of rewinds, if the Lease is behind in that.
     pub rewinds: Option<RewindCount>,
     pub timeout: Duration,
@@ -86,6 +90,8 @@ pub enum WriteOutcome {
 pub enum News {
     /// The Lease shows the audit at a new place.
     Cursor(Cursor),
+    /// The Lease shows a new limit for writes to AWS.
+    WriteTimeout(Duration),
     /// Only records that bear this count can be trusted.
     Rewinds(RewindCount),
     /// `gap` is how long nobody was seen to lead.

@@ -27,7 +27,7 @@ impl Rig {
     }
 
     fn pulse(&mut self) {
-        self.elector.pulsed(Pulse { at: self.now.mono, fitness: Fitness::Warm, cursor: None, epoch: self.epoch });
+        self.elector.pulsed(Pulse { fitness: Fitness::Warm, epoch: self.epoch, ..Pulse::starting(self.now.mono) });
     }
 
     fn store(&mut self, holder: Option<String>) -> Lease {
@@ -196,4 +196,24 @@ fn a_list_from_a_cache_that_outlived_the_restore_starts_no_second_rewind() {
     rig.elector.written(WriteOutcome::Lost(Some(at(5))), rig.now.mono);
     rig.now.mono += SECOND;
     assert_eq!(rig.expect_write().over, Some(at(5)));
+}
+
+#[test]
+fn a_replica_whose_own_writes_timed_out_claims_for_no_longer_than_its_successor_has_needed() {
+    let mut rig = Rig::leading();
+    for _ in 0..3 {
+        rig.now.mono += SECOND * 4;
+        rig.pulse();
+        rig.expect_write();
+        rig.elector.written(WriteOutcome::TimedOut, rig.now.mono);
+    }
+    for second in 0..2 {
+        let renewed_at = crate::model::Timestamp::from_second(second).ok();
+        let theirs = Lease { duration: Some(SECOND * 2), renewed_at, ..rig.store(Some("rival".into())) };
+        rig.elector.watched(Event::Applied(ObjectKey::new("kube-system", "tgsync"), theirs));
+    }
+    rig.run_for(SECOND);
+    rig.now.mono += SECOND * 3;
+    rig.pulse();
+    assert_eq!(rig.expect_write().change.claim().map(|claim| claim.duration), Some(SECOND * 2));
 }

@@ -101,3 +101,17 @@ async fn only_a_leader_with_a_networking_binding_calls_ec2() -> Result<()> {
     drop(rig.updates);
     Ok(tokio::time::timeout(TIMEOUT, rig.task).await??)
 }
+
+#[tokio::test]
+async fn a_write_that_hangs_holds_up_only_its_own_group() -> Result<()> {
+    let mut rig = Rig::start().await?;
+    let other = rig.aws.create_security_group("other", &[(CLUSTER_TAG, "owned")]);
+    rig.interface(Some(("i-2", 0)), &["10.0.0.2"], &[&other]);
+    let hang = rig.aws.inject(Fault::new(Effect::HoldRequest).action(AUTHORIZE).group(&rig.nodes));
+    fails_with(rig.bind("stuck", need(BLOCK, 80)).await, "not yet answered")?;
+
+    rig.bind("web", RequiredAccess { hosts: [Host::Instance("i-2".into())].into(), ..need(BLOCK, 80) }).await?;
+    assert_eq!((rig.aws.rules(&other), hang.hits()), ([marked(BLOCK, 80, 80)].into(), 1));
+    hang.release();
+    rig.wait_rules(&rig.nodes, &[marked(BLOCK, 80, 80)]).await
+}

@@ -1,5 +1,7 @@
 //! Tells a binding's brake what its group holds. The brake's rules are in `plan::brake`.
 
+use std::sync::Arc;
+
 use super::TrackedBinding;
 use crate::{
     model::{Problem, Reason, Targets, Timestamp},
@@ -10,8 +12,8 @@ use crate::{
 /// A group's own members, as the brake of one of its bindings is to see them.
 pub struct SeenMembers<'a> {
     pub members: &'a Targets,
-    /// Those that are dead, or that other bindings want.
-    pub not_its_own: Targets,
+    /// Those that are dead, or that a sharer wants.
+    pub spoken_for: Arc<Targets>,
     /// This is a standby, which is to keep no more than the leader's brake does.
     pub follows: bool,
 }
@@ -19,8 +21,8 @@ pub struct SeenMembers<'a> {
 impl TrackedBinding {
     /// Returns whether the binding must be planned again.
     pub(super) fn pass_members_to_brake(&mut self, seen: SeenMembers, cx: &Context) -> bool {
-        let SeenMembers { members, not_its_own, follows } = seen;
-        self.brake.not_its_own = not_its_own;
+        let SeenMembers { members, spoken_for, follows } = seen;
+        self.brake.spoken_for = spoken_for;
         let recorded_at = self.members_dated(cx);
         let scene = Scene { view: &cx.index, namespace: &self.key.namespace, settings: &cx.config.brake, now: cx.now };
         let narrowed = self.brake.narrow(members, &mut self.indexed, follows);

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use super::TrackedBinding;
 use crate::{
-    cluster::index::Touched,
+    cluster::{View, index::Touched},
     model::{Name, ObjectKey, Relation},
-    sync::worklist::Worklist,
+    plan,
+    sync::{context::Context, worklist::Worklist},
 };
 
 #[derive(Debug, Default)]
@@ -50,20 +51,28 @@ impl Dependents {
         self.of_every_node.remove(key);
     }
 
-    pub fn replan_touched(&self, touched: &Touched, work: &mut Worklist) {
+    pub fn replan_touched(&self, touched: &Touched, cx: &Context, work: &mut Worklist) {
         for service in &touched.services {
             work.replan_all(self.of_service.get(service));
         }
-        for node in &touched.nodes {
+        for node in touched.nodes.keys() {
             work.replan_all(self.of_node.get(node));
         }
         for pod in &touched.pods {
             work.replan_all(self.of_kept_pod.get(pod));
         }
         if !touched.nodes.is_empty() {
-            work.replan_all(&self.of_every_node);
+            work.replan_all(self.of_every_node.iter().filter(|key| a_node_change_matters_to(key, touched, cx)));
         }
     }
+}
+
+fn a_node_change_matters_to(key: &ObjectKey, touched: &Touched, cx: &Context) -> bool {
+    let selector = cx.index.binding(key).and_then(|binding| binding.spec.as_ref().ok()?.node_selector.as_ref());
+    touched.nodes.iter().any(|(name, before)| {
+        let states = [before.as_ref(), cx.index.node(name)];
+        plan::node_change_matters(name, states, cx.policy.targets, selector, &cx.config.nodes)
+    })
 }
 
 fn kept_pods(tracked: &TrackedBinding) -> impl Iterator<Item = ObjectKey> {

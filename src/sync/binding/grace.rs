@@ -1,6 +1,6 @@
 //! Unwanted targets that stay a little longer, since the slice controller may be halfway through a change.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::TrackedBinding;
 use crate::{
@@ -14,14 +14,14 @@ const RENAME_GRACE: Duration = Duration::from_secs(30);
 #[derive(Debug, Default)]
 pub struct Grace {
     /// Targets that may be moving between slices, and until when they are kept.
-    moving: Vec<(Target, Instant)>,
+    moving: BTreeMap<Target, Instant>,
     /// Until when the targets of [`Desired::portless`] endpoints are kept.
     portless_until: Option<Instant>,
 }
 
 impl Grace {
     pub fn expire(&mut self, now: Instant) {
-        self.moving.retain(|(_, until)| *until > now);
+        self.moving.retain(|_, until| *until > now);
     }
 
     pub fn ports_changed(&mut self, new: &Desired, now: Instant) {
@@ -34,29 +34,28 @@ impl Grace {
 
     /// Slices are written one by one, so an endpoint that moves is briefly in none.
     pub fn targets_changed(&mut self, old: &Desired, new: &Desired, target_type: Option<TargetType>, until: Instant) {
-        let lost_a_slice = old.slices.iter().any(|slice| new.slices.iter().all(|kept| kept.uid != slice.uid));
+        let lost_a_slice = old.slices.iter().any(|slice| new.slice(slice.uid).is_none());
         if new.backend != Backend::Found || !(new.slices.len() > 1 || lost_a_slice) {
             return;
         }
         for target in old.targets.difference(&new.targets) {
-            let is_still_listed = target_type == Some(TargetType::Ip)
-                && new.excluded.iter().any(|(excluded, _)| excluded.id == target.id);
+            let is_still_listed = target_type == Some(TargetType::Ip) && new.excludes(target.id);
             if !is_still_listed {
-                self.moving.push((*target, until));
+                self.moving.insert(*target, until);
             }
         }
     }
 
     pub fn timers(&self) -> impl Iterator<Item = Instant> {
-        self.moving.iter().map(|(_, until)| *until).chain(self.portless_until)
+        self.moving.values().copied().chain(self.portless_until)
     }
 }
 
 impl TrackedBinding {
     /// Whether an unwanted target is to stay for now, as its absence may be passing.
     pub fn gives_grace_to(&self, target: &Target, now: Instant) -> bool {
-        let is_moving = self.grace.moving.iter().any(|(moving, until)| moving == target && *until > now);
-        let is_portless = target.address().is_some_and(|address| self.indexed.portless.contains(&address));
+        let is_moving = self.grace.moving.get(target).is_some_and(|until| *until > now);
+        let is_portless = target.address().is_some_and(|address| self.indexed.portless.binary_search(&address).is_ok());
         is_moving || (is_portless && self.grace.portless_until.is_some_and(|until| until > now))
     }
 }

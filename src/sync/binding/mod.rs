@@ -3,6 +3,7 @@
 //! Others read a [`TrackedBinding`] freely, and change one only through a method of [`Bindings`].
 
 mod assignment;
+mod attempts;
 mod braking;
 mod dependents;
 mod earlier_spec;
@@ -19,11 +20,11 @@ mod tracked;
 use std::collections::BTreeMap;
 
 use assignment::Resolver;
+pub use attempts::TaskOutcome;
 pub use braking::SeenMembers;
 use dependents::Dependents;
 pub use moving::{SecondGroupTask, group_in_use};
 pub use seat::{Say, Seat};
-pub use tasks::TaskOutcome;
 pub use tracked::TrackedBinding;
 
 use super::{catalog::Catalog, context::Context, outbox::Outbox, worklist::Worklist};
@@ -64,15 +65,18 @@ impl Bindings {
         self.all.values().map(Box::as_ref)
     }
 
+    pub fn onwards_from(&self, first: &ObjectKey) -> impl Iterator<Item = &TrackedBinding> + use<'_> {
+        self.all.range(first..).map(|(_, tracked)| tracked.as_ref())
+    }
+
     pub fn in_namespace<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a TrackedBinding> {
         let first = ObjectKey { namespace: namespace.clone(), name: Name::default() };
-        let onwards = self.all.range(first..).map(|(_, tracked)| tracked.as_ref());
-        onwards.take_while(move |tracked| tracked.key.namespace == *namespace)
+        self.onwards_from(&first).take_while(move |tracked| tracked.key.namespace == *namespace)
     }
 
     /// Has the bindings that a change bears on planned again.
     pub fn cluster_changed(&mut self, touched: &Touched, cx: &Context, work: &mut Worklist) {
-        self.dependents.replan_touched(touched, work);
+        self.dependents.replan_touched(touched, cx, work);
         for key in &touched.records {
             if let Some(tracked) = self.all.get_mut(key) {
                 tracked.record_changed(cx);

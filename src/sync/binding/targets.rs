@@ -8,7 +8,7 @@ use crate::{
         binding::{Binding, Spec},
     },
     model::{Family, GroupInfo, ObjectKey, TargetType},
-    plan::{self, Brake, Desired, Query, Scene},
+    plan::{self, Brake, Desired, Flaps, Query, Scene},
     sync::context::Context,
 };
 
@@ -18,6 +18,7 @@ impl TrackedBinding {
         self.service = binding.spec.as_ref().ok().map(|spec| self.key.sibling(&spec.service));
         if !same_group {
             self.brake = Brake::default();
+            self.flaps = Flaps::default();
             self.indexed = Desired::default();
         }
         let new = self.plan_in(&cx.index, binding, cx);
@@ -25,6 +26,7 @@ impl TrackedBinding {
             self.brake.remember(&new, &self.indexed, settings, cx.now);
         }
         self.grace.expire(cx.now);
+        self.flaps.expire(*cx.config.sync.steady_period, cx.now);
         self.term.snapshot.expire(cx.now);
 
         let same_spec = same_group && self.generation == binding.generation;
@@ -35,6 +37,7 @@ impl TrackedBinding {
         self.generation = binding.generation;
         self.verdict_unreported = true;
         self.grace.ports_changed(&self.indexed, cx.now);
+        self.flaps.targets_changed(&old, &self.indexed, *cx.config.sync.steady_period, cx.now);
         self.term.snapshot.outdated();
         if !same_spec {
             self.term.snapshot.forget_findings();

@@ -1,11 +1,8 @@
 //! How a binding's requests to Kubernetes are going. `kube` decides which to make.
 
-use std::time::Duration;
-
-use strum::EnumCount;
 use tracing::{info, warn};
 
-use super::{Bindings, TrackedBinding};
+use super::{Bindings, TaskOutcome, TrackedBinding};
 use crate::{
     cluster::{
         Error,
@@ -14,77 +11,12 @@ use crate::{
     },
     model::{Instant, ObjectKey, Problem, Reason, Version},
     plan::Diff,
-    schedule::{Backoff, Pace},
-    sync::{context::Context, failures::PERSISTENT, outbox::KubeTask},
+    schedule::{PERSISTENT, RetryRank},
+    sync::{context::Context, outbox::KubeTask},
 };
 
-/// A request slower than this is taken to hang.
-const SLOW: Duration = Duration::from_millis(500);
 /// Events are best effort, and a binding keeps only its latest few.
 const NOTICES_KEPT: usize = 4;
-
-#[derive(Debug)]
-pub enum TaskOutcome {
-    Done,
-    /// It was only the read that comes before a write, whose success says nothing of that write.
-    HalfDone,
-    /// The object had changed or gone, so the request did not do what it was for.
-    Lost,
-    Failed(Error),
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Attempt {
-    started: Option<Instant>,
-    backoff: Backoff,
-}
-
-/// The state of each kind of task. It outlives a term, as the requests do.
-#[derive(Debug, Default)]
-pub struct Attempts([Attempt; KubeTask::COUNT]);
-
-impl Attempts {
-    pub fn is_running(&self, task: KubeTask) -> bool {
-        self.0[task as usize].started.is_some()
-    }
-
-    pub fn is_backing_off(&self, task: KubeTask, now: Instant) -> bool {
-        self.0[task as usize].backoff.waiting(now).is_some()
-    }
-
-    pub fn can_start(&self, task: KubeTask, now: Instant) -> bool {
-        !self.is_running(task) && !self.is_backing_off(task, now)
-    }
-
-    pub fn any_is_running(&self) -> bool {
-        self.0.iter().any(|attempt| attempt.started.is_some())
-    }
-
-    pub fn any_hangs(&self, now: Instant) -> bool {
-        self.0.iter().filter_map(|attempt| attempt.started).any(|started| now - started > SLOW)
-    }
-
-    /// When each backoff that is still running ends.
-    pub fn retry_times(&self, now: Instant) -> impl Iterator<Item = Instant> {
-        self.0.iter().filter_map(move |attempt| attempt.backoff.waiting(now))
-    }
-
-    /// Returns how many attempts in a row have now come to nothing.
-    fn ended(&mut self, task: KubeTask, outcome: &TaskOutcome, cx: &Context) -> u32 {
-        let attempt = &mut self.0[task as usize];
-        attempt.started = None;
-        match outcome {
-            TaskOutcome::Done => attempt.backoff = Backoff::default(),
-            TaskOutcome::HalfDone => {}
-            // No target waits on these, and a dead webhook can refuse thousands of them for good.
-            TaskOutcome::Failed(_) if matches!(task, KubeTask::Checkpoint | KubeTask::Status | KubeTask::Event) => {
-                attempt.backoff.fail(cx.now, Pace::Slow, &cx.config.retry);
-            }
-            TaskOutcome::Failed(_) | TaskOutcome::Lost => attempt.backoff.fail(cx.now, Pace::Quick, &cx.config.retry),
-        }
-        attempt.backoff.failures()
-    }
-}
 
 /// What this term knows of its own writes of the record.
 #[derive(Debug, Default)]
@@ -125,7 +57,7 @@ impl Bindings {
     /// `diff` is that of the binding's group.
     pub fn task_started(&mut self, key: &ObjectKey, task: KubeTask, diff: Option<&Diff>, cx: &Context) {
         let Some(tracked) = self.all.get_mut(key) else { return };
-        tracked.attempts.0[task as usize].started = Some(cx.now);
+        tracked.attempts.started(task, cx.now);
         match task {
             KubeTask::Snapshot => {
                 let record = cx.index.stored_record(key).map(|stored| stored.version);
@@ -142,7 +74,7 @@ impl Bindings {
     /// Its term is over, and the next must not inherit its doubt, its backoff or an Event about it.
     pub fn task_outlived_its_term(&mut self, key: &ObjectKey, task: KubeTask) {
         if let Some(tracked) = self.all.get_mut(key) {
-            tracked.attempts.0[task as usize] = Attempt::default();
+            tracked.attempts.forget(task);
         }
     }
 
@@ -156,17 +88,17 @@ impl Bindings {
         cx: &Context,
     ) {
         let Some(tracked) = self.all.get_mut(key) else { return };
-        let failures = tracked.attempts.ended(task, outcome, cx);
+        tracked.attempts.ended(task, outcome, cx);
         match outcome {
             TaskOutcome::Done => {
-                tracked.unblock(task);
+                tracked.stop_failing(task);
                 for notice in notices {
                     tracked.publish(notice);
                 }
             }
             TaskOutcome::HalfDone => {}
-            TaskOutcome::Lost => tracked.unblock(task),
-            TaskOutcome::Failed(error) => tracked.report_failure(task, error, failures),
+            TaskOutcome::Lost => tracked.stop_failing(task),
+            TaskOutcome::Failed(error) => tracked.report_failure(task, error),
         }
         let is_done = matches!(outcome, TaskOutcome::Done);
         match task {
@@ -206,31 +138,51 @@ impl Bindings {
 }
 
 impl TrackedBinding {
-    fn unblock(&mut self, task: KubeTask) {
-        self.term.blocked.take_if(|(blocked, _)| *blocked == task);
+    /// `None` unless the task's last attempt in this term failed.
+    pub fn retry_rank(&self, task: KubeTask) -> Option<RetryRank> {
+        self.term.failing.get(&task).and(self.attempts.backoff(task).rank())
+    }
+
+    /// Whether the task is unlikely to be done soon.
+    pub fn is_stalled(&self, task: KubeTask, now: Instant) -> bool {
+        self.term.failing.contains_key(&task)
+            || self.attempts.hangs(task, now)
+            || self.attempts.backoff(task).waiting(now).is_some()
+    }
+
+    /// Why the task keeps failing, if it does.
+    pub fn problem_of(&self, task: KubeTask) -> Option<&Problem> {
+        self.term.failing.get(&task)?.as_ref()
+    }
+
+    fn stop_failing(&mut self, task: KubeTask) {
+        self.term.failing.remove(&task);
     }
 
     /// The first failure is logged, and a lasting one that holds up writes becomes the binding's problem.
-    fn report_failure(&mut self, task: KubeTask, error: &Error, failures: u32) {
-        if failures == 1 {
-            let request: &str = task.into();
-            warn!(binding = self.key.to_string(), request, error = error.to_string(), "a Kubernetes request failed");
-            let reason = match task {
-                KubeTask::Finalizer if self.assignment.leaving => NoticeReason::FailedRemoveFinalizer,
-                KubeTask::Finalizer => NoticeReason::FailedAddFinalizer,
-                KubeTask::Status | KubeTask::Record => NoticeReason::FailedUpdateStatus,
-                _ => return,
-            };
-            self.publish(Notice { reason, message: Problem::new(Reason::KubernetesError, error.to_string()).message });
-        } else if failures >= PERSISTENT {
-            let what = match task {
-                KubeTask::Binding => "read the binding",
-                KubeTask::Ledger => "use the ownership ConfigMap",
-                KubeTask::Snapshot => "confirm a removal",
-                _ => return,
-            };
-            self.term.blocked = Some((task, Problem::new(Reason::KubernetesError, format!("cannot {what}: {error}"))));
+    fn report_failure(&mut self, task: KubeTask, error: &Error) {
+        let what = match task {
+            KubeTask::Finalizer => Some("add the finalizer"),
+            KubeTask::Binding => Some("read the binding"),
+            KubeTask::Ledger => Some("use the ownership ConfigMap"),
+            KubeTask::Snapshot => Some("confirm a removal"),
+            KubeTask::Record => Some("write the TargetGroupSync"),
+            KubeTask::Checkpoint | KubeTask::Status | KubeTask::Event => None,
+        };
+        let is_lasting = error.is_refusal() || self.attempts.backoff(task).failures() >= PERSISTENT;
+        let problem = |what| Problem::new(Reason::KubernetesError, format!("cannot {what}: {error}"));
+        if self.term.failing.insert(task, what.filter(|_| is_lasting).map(problem)).is_some() {
+            return;
         }
+        let request: &str = task.into();
+        warn!(binding = self.key.to_string(), request, error = error.to_string(), "a Kubernetes request failed");
+        let reason = match task {
+            KubeTask::Finalizer if self.assignment.leaving => NoticeReason::FailedRemoveFinalizer,
+            KubeTask::Finalizer => NoticeReason::FailedAddFinalizer,
+            KubeTask::Status | KubeTask::Record => NoticeReason::FailedUpdateStatus,
+            _ => return,
+        };
+        self.publish(Notice { reason, message: Problem::new(Reason::KubernetesError, error.to_string()).message });
     }
 
     fn publish(&mut self, notice: Notice) {

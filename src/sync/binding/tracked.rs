@@ -1,19 +1,18 @@
 //! All that the engine keeps about one binding.
 
-use std::{cmp::Reverse, collections::VecDeque};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, VecDeque},
+};
 
 use super::{
-    assignment::Assignment,
-    gated::GatedPod,
-    grace::Grace,
-    seat::SeatState,
-    snapshot::SnapshotCheck,
-    tasks::{Attempts, RecordWrites},
+    assignment::Assignment, attempts::Attempts, gated::GatedPod, grace::Grace, seat::SeatState,
+    snapshot::SnapshotCheck, tasks::RecordWrites,
 };
 use crate::{
     cluster::{binding::Binding, ledger::Ledger, requests::Notice},
     model::{Arn, Instant, ObjectKey, Problem, TargetType, Uid},
-    plan::{Brake, Desired},
+    plan::{Brake, Desired, Flaps},
     schedule::ReadRank,
     sync::{context::Context, outbox::KubeTask},
 };
@@ -33,6 +32,7 @@ pub struct TrackedBinding {
     pub(super) service: Option<ObjectKey>,
     pub(super) brake: Brake,
     pub(super) grace: Grace,
+    pub flaps: Flaps,
     /// When the targets changed, until the group's diff has taken that in.
     pub(super) changed_at: Option<Instant>,
     /// Its inputs have changed since the skip rule's verdict was last reported.
@@ -63,8 +63,8 @@ pub struct BindingTerm {
     pub ledger: Option<Box<Ledger>>,
     /// A write of the ledger that failed, here or in the last term, has landed by then if it ever will.
     pub ledger_recheck: Option<Instant>,
-    /// A task that writes wait for keeps failing.
-    pub blocked: Option<(KubeTask, Problem)>,
+    /// The tasks whose last attempt failed, each with its problem once that is worth reporting.
+    pub failing: BTreeMap<KubeTask, Option<Problem>>,
     /// Events that are still to be published.
     pub notices: VecDeque<Notice>,
 }
@@ -99,7 +99,8 @@ impl TrackedBinding {
         let single = [self.term.snapshot.expires_at(), self.assignment.recheck_at, self.term.ledger_recheck];
         let waits =
             self.attempts.retry_times(cx.now).chain(self.grace.timers()).chain(self.brake.timers(&cx.config.brake));
-        single.into_iter().flatten().chain(waits).filter(|at| *at > cx.now).min()
+        let flaps = self.flaps.timers(*cx.config.sync.steady_period);
+        single.into_iter().flatten().chain(waits).chain(flaps).filter(|at| *at > cx.now).min()
     }
 
     /// Where a read for this binding belongs, when it needs one.

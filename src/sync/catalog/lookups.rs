@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{
     aws::{self, Action, ErrorKind, LOOKUP_BATCH, Topic},
     config::Retry,
-    model::{Access, Arn, GroupRef, Instant, ObjectKey, Problem, Reason},
+    model::{Access, AccountId, Arn, GroupRef, Instant, ObjectKey, Problem, Reason},
     schedule::{Pace, Queue, ReadRank},
     sync::failures::Failures,
 };
@@ -29,6 +29,13 @@ struct Entry {
     missing: Option<Problem>,
 }
 
+/// Only lookups of one queue can share a call.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct QueueKey {
+    access: Access,
+    is_for_retries: bool,
+}
+
 /// Where a lookup waits.
 enum Place {
     Nowhere,
@@ -39,8 +46,8 @@ enum Place {
 #[derive(Debug, Default)]
 pub struct Lookups {
     entries: BTreeMap<Lookup, Entry>,
-    /// Holds no empty queue.
-    ready: BTreeMap<Access, Queue<Lookup, ReadRank>>,
+    /// By the account of the role, if there is one. Holds no empty queue and no empty map.
+    ready: BTreeMap<Option<AccountId>, BTreeMap<QueueKey, Queue<Lookup, ReadRank>>>,
     resting: Queue<Lookup, Instant>,
 }
 
@@ -60,9 +67,21 @@ impl Lookups {
         })
     }
 
-    /// One queue for each identity.
     pub fn queues(&self) -> impl Iterator<Item = &Queue<Lookup, ReadRank>> {
-        self.ready.values()
+        self.ready.values().flat_map(BTreeMap::values)
+    }
+
+    /// Those that have a lookup queued.
+    pub fn identities(&self) -> impl Iterator<Item = &Access> {
+        self.ready.values().flat_map(BTreeMap::keys).map(|key| &key.access)
+    }
+
+    /// The queues of the roles in an account, or given `None` those of tgsync's own identity.
+    pub(super) fn queues_of(
+        &self,
+        account: &Option<AccountId>,
+    ) -> impl Iterator<Item = &Queue<Lookup, ReadRank>> + use<'_> {
+        self.ready.get(account).into_iter().flat_map(BTreeMap::values)
     }
 
     pub fn next_wake(&self) -> Option<Instant> {
@@ -108,8 +127,7 @@ impl Lookups {
     pub(super) fn wake(&mut self, now: Instant) {
         while let Some(lookup) = self.resting.pop_through(now) {
             let Some(entry) = self.entries.get(&lookup) else { continue };
-            let was_refused = entry.missing.is_some() || entry.failures.is_refusal();
-            let rank = if was_refused { ReadRank::Retry(now) } else { entry.rank };
+            let rank = entry.failures.backoff.rank().map_or(entry.rank, ReadRank::Retry);
             self.move_to(&lookup, Place::Ready(rank));
         }
     }
@@ -120,7 +138,8 @@ impl Lookups {
         let kind = |lookup: &Lookup| (lookup.topic, std::mem::discriminant(&lookup.group));
         let joins =
             |lookup: &&Lookup| *lookup == first || (shares(first) && shares(lookup) && kind(lookup) == kind(first));
-        let queued = self.ready.get(&first.access).into_iter().flat_map(Queue::iter).map(|(_, lookup)| lookup);
+        let queue = self.queues_of(&account_of_role(&first.access)).find(|queue| queue.rank(first).is_some());
+        let queued = queue.into_iter().flat_map(Queue::iter).map(|(_, lookup)| lookup);
         let batch: Vec<Lookup> = queued.take(LOOKUP_BATCH).filter(joins).cloned().collect();
         for lookup in &batch {
             self.move_to(lookup, Place::Nowhere);
@@ -173,10 +192,22 @@ impl Lookups {
             Place::Resting(until) => (None, Some(until)),
         };
         self.resting.set(lookup, rest_until);
-        let ready = self.ready.entry(lookup.access.clone()).or_default();
-        ready.set(lookup, rank);
-        if ready.first().is_none() {
-            self.ready.remove(&lookup.access);
+        let account = account_of_role(&lookup.access);
+        let queues = self.ready.entry(account.clone()).or_default();
+        for is_for_retries in [false, true] {
+            let key = QueueKey { access: lookup.access.clone(), is_for_retries };
+            let queue = queues.entry(key.clone()).or_default();
+            queue.set(lookup, rank.filter(|rank| rank.is_retry() == is_for_retries));
+            if queue.first().is_none() {
+                queues.remove(&key);
+            }
+        }
+        if queues.is_empty() {
+            self.ready.remove(&account);
         }
     }
+}
+
+fn account_of_role(access: &Access) -> Option<AccountId> {
+    access.as_ref().map(|role| role.account.clone())
 }

@@ -20,7 +20,7 @@ use crate::{
     aws::{Action, Cache, Call, Error, ErrorKind, Reply, Source, Tags, Topic, Warmer},
     config,
     model::{Access, AccountId, Arn, GroupInfo, GroupRef, Instant, ObjectKey},
-    schedule::ReadRank,
+    schedule::{Queue, ReadRank},
 };
 
 /// What a reply means for a group that bindings may already have.
@@ -86,6 +86,14 @@ impl Catalog {
     pub fn account_of(&self, access: &Access) -> AccountKey {
         let account = &access.as_ref()?.account;
         (self.own_account.as_ref() != Some(account)).then(|| account.clone())
+    }
+
+    /// The queues of the lookups that draw on an account's buckets.
+    pub fn queued_lookups_in(&self, account: &AccountKey) -> impl Iterator<Item = &Queue<Lookup, ReadRank>> + use<'_> {
+        let has_roles_at_home = account.is_none() && self.own_account.is_some();
+        let of_roles_at_home = self.lookups.queues_of(&self.own_account).filter(move |_| has_roles_at_home);
+        let is_merged_with_home = account.is_some() && *account == self.own_account;
+        self.lookups.queues_of(account).filter(move |_| !is_merged_with_home).chain(of_roles_at_home)
     }
 
     pub fn lookup_wanted(&mut self, lookup: &Lookup, by: &ObjectKey, rank: ReadRank) {

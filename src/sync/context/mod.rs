@@ -3,13 +3,15 @@
 mod installs;
 mod policy;
 mod role;
+mod timeouts;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use installs::OtherInstalls;
 pub use installs::Rival;
 pub use policy::{GatePolicy, KubeWrites, Policy, WriteTiming};
 pub use role::Role;
+use timeouts::CallTimeouts;
 
 use crate::{
     api::record::Record,
@@ -26,6 +28,7 @@ pub struct Context {
     pub role: Role,
     pub index: Index,
     pub installs: OtherInstalls,
+    pub timeouts: CallTimeouts,
     /// `None` until the Lease has been seen.
     pub rewinds: Option<RewindCount>,
     /// The time of the input or step that is being handled. No part reads a clock.
@@ -40,8 +43,18 @@ impl Context {
     pub fn new(config: Arc<Config>, policy: Policy, now: Now) -> Self {
         let role = if policy.is_dry() { Role::DryRun } else { Role::Standby };
         let index = Index::new(policy.feeds(&config));
-        let installs = OtherInstalls::default();
-        Self { config, policy, role, index, installs, rewinds: None, now: now.mono, wall: now.wall, stopping: false }
+        Self {
+            timeouts: CallTimeouts::new(*config.aws.call_timeout),
+            installs: OtherInstalls::default(),
+            config,
+            policy,
+            role,
+            index,
+            rewinds: None,
+            now: now.mono,
+            wall: now.wall,
+            stopping: false,
+        }
     }
 
     /// As far as its view of the cluster goes.
@@ -55,19 +68,14 @@ impl Context {
         }
     }
 
-    /// How long after it left a write may still land, or fail to show in a read.
-    fn settle_time(&self) -> Duration {
-        *self.config.aws.call_timeout + *self.config.aws.read_lag
-    }
-
     /// From then on, a read shows every write that has left by now.
     pub fn writes_show_at(&self) -> Instant {
-        self.now + self.settle_time()
+        self.now + self.timeouts.longest(self.now) + *self.config.aws.read_lag
     }
 
     /// From then on, a read shows every write of the term before this one.
     pub fn earlier_writes_show_at(&self) -> Option<Instant> {
-        Some(self.role.leadership()?.succeeds? + self.settle_time())
+        Some(self.role.leadership()?.succeeds? + self.timeouts.of_earlier_terms() + *self.config.aws.read_lag)
     }
 
     /// Places another machine's timestamp on the local clock.

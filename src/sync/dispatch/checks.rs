@@ -11,6 +11,8 @@ use crate::{
 };
 
 const SLOWEST_CHECK: Duration = Duration::from_secs(60);
+/// Any step can change whose turn it is. A long queue is looked over at this pace, and not at each step.
+const CHECKS_PER_MILLISECOND: usize = 16;
 
 /// When a group is next to be checked.
 struct CheckTimes {
@@ -26,9 +28,15 @@ impl Round<'_, '_> {
     /// Reads the groups whose turn has come. Returns the one to read if there is time to spare.
     pub fn send_due_checks(&mut self) -> Option<Arn> {
         let now = self.parts.cx.now;
+        if self.account.next_look_at_checks > now {
+            self.parts.out.wake_at(self.account.next_look_at_checks);
+            return None;
+        }
+        let pause = Duration::from_millis((self.account.checks.count() / CHECKS_PER_MILLISECOND) as u64);
+        self.account.next_look_at_checks = now + pause;
         let (due, spare_time_check) = self.sort_checks();
         // A read that is far ahead of its write is out of date by then.
-        let mut room = self.account.quota.lookahead(now).saturating_sub(self.account.writes.iter().count());
+        let mut room = self.account.quota.lookahead(now).saturating_sub(self.account.writes.first_attempts());
         if self.account.checks.first().is_some_and(|(rank, _)| !rank.has_live_target) {
             room = room.max(1);
         }
@@ -47,7 +55,7 @@ impl Round<'_, '_> {
     pub fn send_check_at_leisure(&mut self, arn: Arn) {
         // Another read of this round may have taken its place.
         if self.account.checks.rank(&arn).is_some()
-            && let Some(ticket) = self.admit_at_leisure()
+            && let Some(ticket) = self.admit_at_leisure(Urgency::Background)
         {
             self.send_for_group(Call::Members(arn), Purpose::Check, ticket);
         }

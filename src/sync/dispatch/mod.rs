@@ -24,7 +24,7 @@ use crate::{
     aws::{Call, ErrorKind, Source},
     config::Config,
     model::{Arn, Cursor, Instant, ObjectKey},
-    schedule::{Audit, ReadRank, Served},
+    schedule::{Audit, ReadRank, Served, Urgency},
 };
 
 #[derive(Debug)]
@@ -52,6 +52,8 @@ pub struct Dispatch<'a> {
     pub groups: &'a mut Groups,
     pub work: &'a mut Worklist,
     pub out: &'a mut Outbox,
+    /// Requests to Kubernetes, of the kinds that writes wait for, that have had no answer for long.
+    pub hanging_requests: usize,
 }
 
 impl Dispatch<'_> {
@@ -82,10 +84,11 @@ impl Scheduler {
     }
 
     pub fn queued_read(&self, arn: &Arn) -> Option<ReadRank> {
-        self.accounts.get(&self.places.get(arn)?.account)?.reads.rank(arn)
+        let account = self.accounts.get(&self.places.get(arn)?.account)?;
+        account.read_queues().into_iter().find_map(|queue| queue.rank(arn))
     }
 
-    pub fn open_account(&mut self, key: &AccountKey, cx: &Context) -> &mut Account {
+    fn open_account(&mut self, key: &AccountKey, cx: &Context) -> &mut Account {
         self.accounts.entry(key.clone()).or_insert_with(|| {
             // Another replica may have been using its quota until now.
             let mut account = Account::new(&cx.config.rate_limits, cx.now);
@@ -96,16 +99,16 @@ impl Scheduler {
 
     /// Puts a group in the queues of `account` for these calls, and takes it out of all others.
     pub fn enqueue(&mut self, arn: &Arn, account: AccountKey, calls: &NextCalls, cx: &Context) {
+        let former = self.places.get(arn).map(|place| place.account.clone());
+        if former.as_ref() != Some(&account) {
+            self.leave_account(arn);
+            self.open_account(&account, cx).groups += 1;
+        }
         self.open_account(&account, cx).enqueue(arn, calls);
         let place = self.places.entry(arn.clone()).or_insert_with(|| {
             self.audit.rest(arn, cx.now);
             Place::default()
         });
-        if place.account != account
-            && let Some(former) = self.accounts.get_mut(&place.account)
-        {
-            former.dequeue(arn);
-        }
         place.account = account;
         place.waiting_since = match (calls.write.ready(), calls.read.ready()) {
             (Some(write), _) => Some(write.since),
@@ -114,7 +117,15 @@ impl Scheduler {
         };
     }
 
+    fn leave_account(&mut self, arn: &Arn) {
+        if let Some(account) = self.places.get(arn).and_then(|place| self.accounts.get_mut(&place.account)) {
+            account.dequeue(arn);
+            account.groups -= 1;
+        }
+    }
+
     pub fn group_removed(&mut self, arn: &Arn) {
+        self.leave_account(arn);
         self.places.remove(arn);
         self.audit.remove(arn);
     }
@@ -141,6 +152,9 @@ impl Scheduler {
         };
         if let Some(account) = self.accounts.get_mut(&job.account) {
             account.quota.settle(job.ticket, served, now);
+            if error.is_none() {
+                account.quota.succeeded(job.ticket, now);
+            }
         }
     }
 
@@ -158,6 +172,10 @@ impl Scheduler {
     pub fn dispatch(&mut self, parts: &mut Dispatch) -> Vec<(ObjectKey, KubeTask)> {
         let cx = parts.cx;
         let is_active = cx.role.is_active();
+        self.accounts.retain(|key, account| key.is_none() || !account.is_unused(cx.now));
+        for access in parts.catalog.lookups().identities() {
+            self.open_account(&parts.catalog.account_of(access), cx);
+        }
         let mut prerequisites = Vec::new();
         for (key, account) in &mut self.accounts {
             account.begin_round();
@@ -170,6 +188,7 @@ impl Scheduler {
                 prerequisites.extend(round.send_writes());
                 let spare_time_check = round.send_due_checks();
                 round.send_reads(|rank| matches!(rank, ReadRank::Recovery(_) | ReadRank::Change(_)));
+                round.send_reads(ReadRank::is_retry);
                 round.send_gate_polls();
                 if let Some(arn) = spare_time_check {
                     round.send_check_at_leisure(arn);
@@ -183,7 +202,7 @@ impl Scheduler {
                 round.send_page(Source::Describe);
             }
             if is_active {
-                round.send_reads(|rank| !matches!(rank, ReadRank::Retry(_)));
+                round.send_reads(|rank| !rank.is_retry());
             }
         }
         if !is_active {
@@ -191,9 +210,6 @@ impl Scheduler {
         }
         if cx.config.audit.enabled && cx.policy.does_background_work {
             self.send_audits(parts);
-        }
-        for (key, account) in &mut self.accounts {
-            Round { parts, key, account }.send_reads(|_| true);
         }
         if let Some(at) = parts.catalog.lookups().next_wake() {
             parts.out.wake_at(at);
@@ -222,7 +238,7 @@ impl Scheduler {
             let Some(Place { account: key, .. }) = self.places.get(&arn) else { return };
             let Some(account) = self.accounts.get_mut(key) else { return };
             let mut round = Round { parts, key, account };
-            let Some(ticket) = round.admit_at_leisure() else { return };
+            let Some(ticket) = round.admit_at_leisure(Urgency::Background) else { return };
             self.audit.advance(&arn, cx.now);
             self.audit.pause_until(cx.now + round.read_gap(cx.config.audit.read_percent.share()));
             round.send_for_group(Call::Members(arn), Purpose::Audit, ticket);

@@ -18,14 +18,16 @@ enum Read {
 impl Round<'_, '_> {
     /// Sends reads of groups and lookups, in one order, for as long as the next `is_wanted`.
     pub fn send_reads(&mut self, is_wanted: impl Fn(ReadRank) -> bool) {
-        while let Some((rank, read)) = self.next_read().filter(|(rank, _)| is_wanted(*rank)) {
+        while let Some((rank, read)) = self.next_read(&is_wanted) {
             let (purpose, urgency) = match rank {
                 ReadRank::Recovery(_) => (Purpose::Recovery, Urgency::Foreground),
                 ReadRank::Change(_) => (Purpose::Change, Urgency::Foreground),
-                ReadRank::First(_) | ReadRank::Retry(_) => (Purpose::FirstRead, Urgency::Background),
+                ReadRank::Retry(_) => (Purpose::Retry, Urgency::Retry),
+                ReadRank::First(_) => (Purpose::FirstRead, Urgency::Background),
             };
             let ticket = match read {
-                Read::GroupAtLeisure(_) => self.admit_at_leisure(),
+                Read::GroupAtLeisure(_) if rank.is_retry() => self.admit_at_leisure(Urgency::Retry),
+                Read::GroupAtLeisure(_) => self.admit_at_leisure(Urgency::Background),
                 Read::Group(_) | Read::Lookup(_) => self.admit(Lane::Read, urgency),
             };
             let Some(ticket) = ticket else { return };
@@ -41,17 +43,16 @@ impl Round<'_, '_> {
         }
     }
 
-    fn next_read(&mut self) -> Option<(ReadRank, Read)> {
-        let of_group = self.next_group_read();
-        let catalog = &*self.parts.catalog;
-        let heads = catalog.lookups().queues().filter_map(|queue| queue.first());
-        let own = heads.filter(|(_, lookup)| catalog.account_of(&lookup.access) == *self.key);
-        let lookups = own.map(|(rank, lookup)| (rank, Read::Lookup(lookup.clone())));
+    fn next_read(&mut self, is_wanted: &impl Fn(ReadRank) -> bool) -> Option<(ReadRank, Read)> {
+        let of_group = self.next_group_read(is_wanted);
+        let heads = self.parts.catalog.queued_lookups_in(self.key).filter_map(|queue| queue.first());
+        let lookups = heads.filter(|(rank, _)| is_wanted(*rank)).map(|(rank, it)| (rank, Read::Lookup(it.clone())));
         of_group.into_iter().chain(lookups).min_by_key(|(rank, _)| *rank)
     }
 
-    fn next_group_read(&mut self) -> Option<(ReadRank, Read)> {
-        let (rank, arn) = self.account.reads.first()?;
+    fn next_group_read(&mut self, is_wanted: &impl Fn(ReadRank) -> bool) -> Option<(ReadRank, Read)> {
+        let heads = self.account.read_queues().into_iter().filter_map(|queue| queue.first());
+        let (rank, arn) = heads.filter(|(rank, _)| is_wanted(*rank)).min()?;
         let arn = arn.clone();
         if !self.parts.cx.policy.runs_beside_lbc || matches!(rank, ReadRank::Recovery(_)) {
             return Some((rank, Read::Group(arn)));
@@ -64,15 +65,15 @@ impl Round<'_, '_> {
 
     pub fn send_gate_polls(&mut self) {
         let cx = self.parts.cx;
-        while let Some((due, arn)) = self.account.polls.first() {
+        while let Some(due) = self.account.polls.next_due() {
             let due = due.max(self.account.next_poll);
             if due > cx.now {
                 return self.parts.out.wake_at(due);
             }
-            let call = Call::Members(arn.clone());
-            let Some(ticket) = self.admit_at_leisure() else { return };
+            let Some(ticket) = self.admit_at_leisure(Urgency::Background) else { return };
+            let Some(arn) = self.account.polls.take_turn(cx.now) else { return };
             self.account.next_poll = cx.now + self.read_gap(cx.config.gates.read_percent.share());
-            self.send_for_group(call, Purpose::Gate, ticket);
+            self.send_for_group(Call::Members(arn), Purpose::Gate, ticket);
         }
     }
 

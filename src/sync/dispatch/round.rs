@@ -45,12 +45,12 @@ impl Round<'_, '_> {
     }
 
     /// Admits a read that nothing urgent waits for.
-    pub fn admit_at_leisure(&mut self) -> Option<Ticket> {
+    pub fn admit_at_leisure(&mut self, urgency: Urgency) -> Option<Ticket> {
         let cx = self.parts.cx;
         if self.must_hold_back() {
             return None;
         }
-        let ticket = self.admit(Lane::Read, Urgency::Background)?;
+        let ticket = self.admit(Lane::Read, urgency)?;
         let stands_in_for_lbc = cx.policy.assists() && self.parts.lbc.is_down();
         if !stands_in_for_lbc {
             self.account.next_at_leisure = cx.now + self.read_gap(cx.config.lbc.read_percent.share());
@@ -64,8 +64,9 @@ impl Round<'_, '_> {
     }
 
     pub fn send(&mut self, call: Call, access: Access, purpose: Purpose, ticket: Ticket) {
-        let role = self.parts.cx.role.clone();
-        self.parts.out.aws.push(AwsJob { call, access, role, purpose, account: self.key.clone(), ticket });
+        let cx = self.parts.cx;
+        let (role, timeout) = (cx.role.clone(), cx.timeouts.of(&call, cx.now));
+        self.parts.out.aws.push(AwsJob { call, access, role, timeout, purpose, account: self.key.clone(), ticket });
     }
 
     /// Sends a read or a write of a group, which leaves every queue until the reply.

@@ -1,15 +1,20 @@
 //! Sends the writes at the head of the queue, and prepares the few behind them.
 
+use std::time::Duration;
+
 use super::round::{Round, TICK};
 use crate::{
     aws::Call,
     model::{Arn, ObjectKey},
-    schedule::{Lane, Urgency},
+    schedule::{Lane, Urgency, WriteRank},
     sync::{
         group::NextCall,
         outbox::{Action, KubeTask, Purpose},
     },
 };
+
+/// With so many requests hanging, the head of the queue widens no further.
+const MOST_HANGING: usize = 128;
 
 impl Round<'_, '_> {
     /// Returns the tasks that must be done before the next writes can leave.
@@ -26,36 +31,40 @@ impl Round<'_, '_> {
             // The write is worked out afresh, so that it carries every change up to this instant.
             let NextCall::Ready(write) = planner.write() else {
                 self.parts.work.refresh(&arn);
+                // It leaves the queue, and another can have its place.
+                self.parts.out.wake_at(cx.now + Duration::from_millis(1));
                 continue;
             };
             let zones = planner.group.zones_for(&write.targets, self.parts.bindings, self.parts.catalog, cx);
             self.parts.groups.write_is_near(&arn, intent_until);
             if !write.prerequisites.is_empty() {
                 tasks.extend(write.prerequisites.into_iter().map(|it| (it.binding, it.task)));
-            } else if let Some(ticket) = self.admit(Lane::Write, Urgency::Foreground) {
-                self.parts.out.decide_for_group(&arn, Action::Write(write.reason()));
-                self.send_for_group(Call::Write(arn, write.operation, write.targets, zones), Purpose::Change, ticket);
+                continue;
             }
+            let urgency = if write.rank.is_retry() { Urgency::Retry } else { Urgency::Foreground };
+            let Some(ticket) = self.admit(Lane::Write, urgency) else { continue };
+            self.account.writes.write_left(write.rank);
+            if matches!(write.rank, WriteRank::NoLiveTarget(_)) {
+                self.parts.groups.rescue_left(&arn, cx.now);
+            }
+            self.parts.out.decide_for_group(&arn, Action::Write(write.reason()));
+            self.send_for_group(Call::Write(arn, write.operation, write.targets, zones), Purpose::Change, ticket);
         }
         tasks
     }
 
     /// The groups that the tokens will soon reach.
-    fn head_of_writes(&self) -> Vec<Arn> {
+    fn head_of_writes(&mut self) -> Vec<Arn> {
         let now = self.parts.cx.now;
-        let mut places = self.account.quota.lookahead(now);
-        let mut head = Vec::new();
-        for (_, arn) in self.account.writes.iter() {
-            if places == 0 {
-                break;
+        let retries = self.account.quota.room_for_retried_writes(now).unwrap_or_else(|later| {
+            if self.account.writes.has_retries() {
+                self.parts.out.wake_at(later);
             }
-            // A group whose requests hang stays in view but gives up its place to the next.
-            let mut managers = self.parts.groups.get(arn).into_iter().flat_map(|it| it.managers(self.parts.bindings));
-            if !managers.any(|tracked| tracked.attempts.any_hangs(now)) {
-                places -= 1;
-            }
-            head.push(arn.clone());
-        }
-        head
+            0
+        });
+        // Where some requests hang, the next may too. So the search for groups that can be written widens fast.
+        let hanging = self.parts.hanging_requests;
+        let places = self.account.quota.lookahead(now) + if hanging < MOST_HANGING { 2 * hanging } else { 0 };
+        self.account.writes.in_turn(retries).take(places).map(|(_, arn)| arn.clone()).collect()
     }
 }

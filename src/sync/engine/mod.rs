@@ -6,7 +6,7 @@ mod neighbours;
 mod replies;
 mod settle;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
     binding::Bindings,
@@ -49,6 +49,8 @@ pub enum Input {
     Cursor(Cursor),
     /// The count of rewinds, as the election knows it.
     Rewinds(RewindCount),
+    /// The longest that a write to AWS may take, as the Lease shows it.
+    WriteTimeout(Duration),
     Lbc(LbcLease),
     /// Whether LBC counts as running, which outlasts a lapse of its Lease.
     LbcRuns(bool),
@@ -87,8 +89,8 @@ impl Engine {
             bindings: Bindings::default(),
             groups: Groups::default(),
             rules: RuleRequests::default(),
-            kube: KubeTasks::default(),
-            gates: Gates::default(),
+            kube: KubeTasks::new(now.mono),
+            gates: Gates::new(now.mono),
             scheduler: Scheduler::new(&config, now.mono),
             work: Worklist::default(),
             out: Outbox::default(),
@@ -123,6 +125,7 @@ impl Engine {
                     self.groups.refresh_all(&mut self.work);
                 }
             }
+            Input::WriteTimeout(timeout) => self.cx.timeouts.lease_shows(timeout),
             Input::Lbc(lease) => self.lbc_lease_changed(lease),
             Input::LbcRuns(runs) => self.lbc_came_or_went(runs),
             Input::Census(census) => self.census_changed(census),
@@ -177,6 +180,11 @@ impl Engine {
         !is_writing && !self.kube.has_urgent_task() && !is_closing()
     }
 
+    /// How long the next leader would have to wait for this one's writes.
+    pub fn write_timeout(&self) -> Duration {
+        self.cx.timeouts.longest(self.cx.now)
+    }
+
     /// Where the audit stands.
     pub fn cursor(&self) -> Option<&Cursor> {
         self.scheduler.audit().cursor()
@@ -217,6 +225,7 @@ impl Engine {
             return;
         }
         self.cx.role = Role::Standby;
+        self.cx.timeouts.term_ended();
         self.gates.term_ended();
         self.groups.term_ended();
         self.bindings.term_ended(&mut self.work);
@@ -226,6 +235,7 @@ impl Engine {
         // What came before is taken in as a standby would, from the records.
         self.settle();
         self.cx.role = Role::Leader(leadership);
+        self.cx.timeouts.term_began(self.cx.now);
         self.scheduler.term_began(&self.cx);
         self.groups.term_began(&self.cx, &mut self.work, &mut self.out);
         self.bindings.term_began(&mut self.work);
@@ -262,9 +272,10 @@ impl Engine {
     }
 
     fn dispatch(&mut self) {
-        let Self { cx, catalog, lbc, bindings, groups, scheduler, work, out, .. } = self;
+        let Self { cx, catalog, lbc, bindings, groups, kube, scheduler, work, out, .. } = self;
+        let hanging_requests = kube.hanging_urgent_requests(cx.now);
         let prerequisites: Vec<(ObjectKey, KubeTask)> =
-            scheduler.dispatch(&mut Dispatch { cx, catalog, lbc, bindings, groups, work, out });
+            scheduler.dispatch(&mut Dispatch { cx, catalog, lbc, bindings, groups, work, out, hanging_requests });
         let (kube, mut parts) = self.kube_parts();
         for (key, task) in prerequisites {
             kube.start_prerequisite(&key, task, &mut parts);

@@ -22,9 +22,11 @@ impl Engine {
         let Self { cx, catalog, groups, scheduler, work, out, .. } = self;
         let error = result.as_ref().err().map(|error| error.kind);
         let action = job.call.action();
+        let took = cx.now - job.ticket.sent;
+        cx.timeouts.call_took(&job.call, took, cx.now);
         scheduler.call_ended(&job, error, cx.now);
         catalog.call_ended(&job, error, cx);
-        out.measure(Measurement::AwsAnswered { action, purpose: job.purpose, error, took: cx.now - job.ticket.sent });
+        out.measure(Measurement::AwsAnswered { action, purpose: job.purpose, error, took });
         let news = match &job.call {
             Call::Members(arn) | Call::Write(arn, ..) => return self.group_call_answered(arn, &job, result),
             Call::Lookup(topic, batch) => {
@@ -99,8 +101,13 @@ impl Engine {
         self.out.measure(Measurement::KubeAnswered { request: work.label(), succeeded: result.is_ok() });
         let result = if self.cx.role.is_unbroken_since(&role) { result } else { Err(cluster::Error::Fenced) };
         match work {
-            KubeWork::Task(task, notices) => self.task_answered(&key, uid, task, notices, result),
-            KubeWork::Gate(pod) => self.gates.patch_answered(&key, &pod, result, &self.cx, &mut self.out),
+            KubeWork::Task { task, notices, priority, slot } => {
+                self.kube.request_ended(priority, slot, result.is_err(), self.cx.now);
+                self.task_answered(&key, uid, task, notices, result);
+            }
+            KubeWork::Gate { pod, slot } => {
+                self.gates.patch_answered(&key, &pod, slot, result, &self.cx, &mut self.out)
+            }
             KubeWork::GateRelease => self.gates.release_check_answered(&key, result, &self.cx),
         }
     }
@@ -113,7 +120,6 @@ impl Engine {
         notices: Vec<Notice>,
         result: Result<Answer, cluster::Error>,
     ) {
-        self.kube.request_ended();
         // A snapshot is compared with the plan, which must be of everything seen so far.
         if matches!(result, Ok(Answer::Snapshot(_))) {
             self.settle();

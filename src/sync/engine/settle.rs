@@ -57,7 +57,7 @@ impl Engine {
 
     /// Works out a binding's group and targets, and has its old and its new group refreshed.
     fn replan(&mut self, key: &ObjectKey) {
-        let Self { cx, catalog, lbc, bindings, groups, rules, scheduler, work, out, .. } = self;
+        let Self { cx, catalog, lbc, bindings, groups, rules, work, out, .. } = self;
         for arn in bindings.get(key).into_iter().flat_map(TrackedBinding::arns) {
             groups.binding_left(arn, key, work);
         }
@@ -65,9 +65,6 @@ impl Engine {
         let replanned = bindings.replan(key, cx, catalog, &occupant_of, out);
         if replanned.ended {
             rules.binding_ended(key, out);
-        }
-        if let Some(lookup) = bindings.get(key).and_then(|tracked| tracked.assignment.awaiting.as_ref()) {
-            scheduler.open_account(&catalog.account_of(&lookup.access), cx);
         }
         for arn in bindings.get(key).into_iter().flat_map(TrackedBinding::arns) {
             groups.binding_joined(arn, key, work);

@@ -36,13 +36,17 @@ impl<'a> BindingInGroup<'a> {
     }
 
     pub(super) fn say_in(&self, group: &Group) -> Say {
-        if group.ownership.managers().contains(self.key) { self.tracked.seat_in(&group.arn).say() } else { Say::None }
+        if group.ownership.is_a_manager(self.key) { self.tracked.seat_in(&group.arn).say() } else { Say::None }
     }
 
     /// Those of its groups that it writes to, if only to take dead targets out.
     pub fn written_groups(&self) -> impl Iterator<Item = &'a Group> + Clone + use<'a> {
         let subject = *self;
         self.group.into_iter().chain(self.second_group).filter(move |group| subject.say_in(group) != Say::None)
+    }
+
+    pub fn has_a_pending_write(&self) -> bool {
+        self.group.into_iter().chain(self.second_group).any(|group| !group.diff.is_empty())
     }
 
     /// Its group, if its record is the one that holds the members and the intent.

@@ -2,6 +2,7 @@
 //!
 //! Others read a [`Group`] freely, and change one only through a method of [`Groups`].
 
+mod braking;
 mod cues;
 mod in_group;
 mod moves;
@@ -16,7 +17,7 @@ mod state;
 mod waits;
 mod zones;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cues::Cues;
 pub use in_group::BindingInGroup;
@@ -71,20 +72,25 @@ impl Groups {
 
     /// An unwanted target that stayed may have died.
     pub fn cluster_changed(&self, touched: &Touched, work: &mut Worklist) {
-        for group in self.cues.groups_touched(touched).filter_map(|arn| self.get(arn)) {
+        let arns: BTreeSet<&Arn> = self.cues.groups_touched(touched).collect();
+        for group in arns.into_iter().filter_map(|arn| self.get(arn)) {
             work.replan_all(&group.bindings);
         }
     }
 
     pub fn binding_joined(&mut self, arn: &Arn, key: &ObjectKey, work: &mut Worklist) {
         let group = self.all.entry(arn.clone()).or_insert_with(|| Box::new(Group::new(arn)));
-        group.bindings.push(key.clone());
+        if let Err(at) = group.bindings.binary_search(key) {
+            group.bindings.insert(at, key.clone());
+        }
         work.refresh(arn);
     }
 
     pub fn binding_left(&mut self, arn: &Arn, key: &ObjectKey, work: &mut Worklist) {
-        if let Some(group) = self.all.get_mut(arn) {
-            group.bindings.retain(|member| member != key);
+        if let Some(group) = self.all.get_mut(arn)
+            && let Ok(at) = group.bindings.binary_search(key)
+        {
+            group.bindings.remove(at);
             work.refresh(arn);
         }
     }
@@ -93,6 +99,9 @@ impl Groups {
     pub fn calls_planned(&mut self, arn: &Arn, calls: &NextCalls, cx: &Context, work: &mut Worklist, out: &mut Outbox) {
         let Some(group) = self.all.get_mut(arn) else { return };
         work.refresh_at(arn, calls.plan_again_at);
+        let goes_on = group.term.keeps_intent && calls.write.ready().is_some();
+        let is_held_up = calls.is_stalled && (group.term.keeps_intent || group.term.intent_until > Some(cx.now));
+        group.term.keeps_intent = (goes_on || is_held_up) && !cx.stopping;
         if calls.awaits_a_watch {
             work.refresh_when_a_watch_returns(arn);
         }
@@ -127,6 +136,12 @@ impl Groups {
         }
     }
 
+    pub fn rescue_left(&mut self, arn: &Arn, now: Instant) {
+        if let Some(group) = self.all.get_mut(arn) {
+            group.term.rescued_at = Some(now);
+        }
+    }
+
     pub fn call_sent(&mut self, arn: &Arn, call: &Call, now: Instant) {
         let Some(group) = self.all.get_mut(arn) else { return };
         if let Call::Write(_, operation, targets, zones) = call {
@@ -134,6 +149,7 @@ impl Groups {
                 group.roster.registration_left(targets);
             }
             group.in_flight = Some(InFlight::Write);
+            group.term.keeps_intent = false;
             group.zones.sent(zones);
         } else {
             group.in_flight = Some(InFlight::Read);
@@ -210,7 +226,7 @@ impl Groups {
     /// The process is stopping, so no intent waits out its quiet period.
     pub fn close_intents(&mut self, work: &mut Worklist) {
         for group in self.all.values_mut() {
-            if group.term.intent_until.take().is_some() {
+            if group.term.intent_until.take().is_some() || group.term.keeps_intent {
                 work.refresh(&group.arn);
             }
         }

@@ -21,7 +21,7 @@ pub enum Ownership {
     /// The owner must not touch the group, and nor may anyone else.
     Frozen(ObjectKey),
     Sole(ObjectKey),
-    /// `sharers` includes the owner.
+    /// `sharers` is sorted, and includes the owner.
     Shared {
         owner: ObjectKey,
         sharers: Vec<ObjectKey>,
@@ -45,6 +45,10 @@ impl Ownership {
             Self::Sole(owner) => std::slice::from_ref(owner),
             Self::Shared { sharers, .. } => sharers,
         }
+    }
+
+    pub fn is_a_manager(&self, key: &ObjectKey) -> bool {
+        self.managers().binary_search(key).is_ok()
     }
 }
 
@@ -120,8 +124,10 @@ impl Group {
             } else if owner.seat.say() == Say::None {
                 Ownership::Frozen(key)
             } else if is_shared {
-                let sharers = claimants.iter().filter(|claimant| claimant.can_share());
-                Ownership::Shared { owner: key, sharers: sharers.map(|sharer| sharer.key().clone()).collect() }
+                let mut sharers: Vec<_> =
+                    claimants.iter().filter(|it| it.can_share()).map(|it| it.key().clone()).collect();
+                sharers.sort();
+                Ownership::Shared { owner: key, sharers }
             } else {
                 Ownership::Sole(key)
             };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Group, ownership::Ownership, refresh::is_sound};
 use crate::{
     cluster::{View, binding::Binding},
-    model::{ObjectKey, Target, TargetId, Targets},
+    model::{ObjectKey, Target, TargetId, Targets, Timestamp},
     plan::{Backer, Own, Update},
     sync::{
         binding::{Bindings, Seat},
@@ -19,10 +19,14 @@ impl Group {
         self.take_in_records(owner, cx);
         let wanted = self.wanted_with_backers(bindings, cx);
         if let Some(listed) = self.listed_in_ledgers(bindings) {
-            let ledgers: Vec<_> = self.managers(bindings).filter_map(|tracked| tracked.term.ledger.as_ref()).collect();
-            let dated = |target: &Target| {
-                ledgers.iter().filter(|ledger| ledger.targets.contains(target)).filter_map(|it| it.stored_at).max()
-            };
+            let mut dates = BTreeMap::<&Target, Option<Timestamp>>::new();
+            for ledger in self.managers(bindings).filter_map(|tracked| tracked.term.ledger.as_ref()) {
+                for target in &ledger.targets {
+                    let date = dates.entry(target).or_default();
+                    *date = ledger.stored_at.max(*date);
+                }
+            }
+            let dated = |target: &Target| dates.get(target).copied().flatten();
             self.roster.follow_ledgers(&listed, &wanted.keys().copied().collect(), dated);
             let roster = &self.roster;
             self.members.retain(|target| wanted.contains_key(target) || roster.knows(target));
@@ -171,6 +175,6 @@ fn is_reused(target: &Target, binding: &Binding, cx: &Context) -> bool {
 }
 
 fn is_still_selected(own: &Own, seat: Seat, cx: &Context) -> bool {
-    let is_unready = seat.desired().unready.binary_search_by_key(&own.target, |holder| holder.target).is_ok();
+    let is_unready = seat.desired().unready_at(&own.target).is_some();
     is_unready || service_of(seat, cx).is_some_and(|service| cx.index.selected_pod(&service, &own.target).is_some())
 }

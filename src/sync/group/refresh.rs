@@ -4,12 +4,12 @@ use std::borrow::Cow;
 
 use super::{Group, Groups, state::OutOfSync};
 use crate::{
-    api::record::{ConditionKind, Record},
+    api::record::Record,
     cluster::binding::Binding,
-    model::{Arn, Instant, ObjectKey, Problem, Reason, Targets},
+    model::{Arn, Instant, ObjectKey, Problem},
     plan::{self, Diff, Members, Pass, TargetRules, Verdict},
     sync::{
-        binding::{Bindings, SeenMembers},
+        binding::Bindings,
         catalog::Catalog,
         context::Context,
         lbc::{self, Lbc},
@@ -41,7 +41,7 @@ impl Groups {
             return self.cues.set(arn, Vec::new());
         };
         for key in group.ownership.managers() {
-            if group.is_shared && !before.managers().contains(key) {
+            if group.is_shared && !before.is_a_manager(key) {
                 bindings.began_sharing(key);
             }
         }
@@ -152,40 +152,6 @@ impl Group {
             }
         }
         (since, verdict_unreported)
-    }
-
-    fn pass_members_to_brakes(&self, bindings: &mut Bindings, cx: &Context, work: &mut Worklist) {
-        // What a record lists under an open intent may be out already, and must not be brought back.
-        let (Some(_), Some(_), Some(members)) = (cx.brake(), self.members.trusted(), self.own_members()) else {
-            return;
-        };
-        let members = &*members;
-        for key in self.ownership.managers() {
-            if bindings.get(key).is_some_and(|tracked| tracked.seat_in(&self.arn).is_second()) {
-                continue;
-            }
-            let follows = !cx.role.is_active() && self.record_shows_all_that_is_kept(key, members, bindings, cx);
-            let others = self.seats(bindings).filter(|seat| seat.tracked.key != *key);
-            let dead = self.roster.own().filter(|own| own.is_dead).map(|own| &own.target);
-            let not_its_own = others.flat_map(|seat| &seat.desired().targets).chain(dead).copied().collect();
-            bindings.members_trusted(key, SeenMembers { members, not_its_own, follows }, cx, work);
-        }
-    }
-
-    /// Whether the binding's record shows all that the leader's brake keeps, be that nothing.
-    fn record_shows_all_that_is_kept(
-        &self,
-        key: &ObjectKey,
-        members: &Targets,
-        bindings: &Bindings,
-        cx: &Context,
-    ) -> bool {
-        let Some(record) = cx.index.record(key) else { return false };
-        let others = self.seats(bindings).filter(|seat| seat.tracked.key != *key);
-        let is_a_sharers = |target| others.clone().any(|other| other.desired().targets.contains(target));
-        let is_braked = record.status.conditions.iter().any(|condition| condition.is(ConditionKind::Braked));
-        let is_at_rest = cx.is_recorded_as(key, Reason::Synced) || cx.is_recorded_as(key, Reason::NoEligibleNodes);
-        is_at_rest && (is_braked || members.iter().all(is_a_sharers))
     }
 
     fn update_diff(&mut self, since: Instant, bindings: &Bindings, lbc: &Lbc, cx: &Context) {

@@ -9,11 +9,8 @@ use crate::{
     aws::{self, Action, ErrorKind},
     model::{Instant, Operation, Problem, Reason, Target},
     plan::Diff,
-    schedule::Pace,
-    sync::{
-        context::Context,
-        failures::{Failures, PERSISTENT},
-    },
+    schedule::{PERSISTENT, Pace, RetryRank},
+    sync::{context::Context, failures::Failures},
 };
 
 #[derive(Debug, Default)]
@@ -28,7 +25,9 @@ pub struct Refusals {
     is_full: bool,
     /// Targets were removed from a full group, and none has been registered since.
     has_made_room: bool,
+    /// When AWS last refused targets that it had not refused before.
     last_refused_at: Option<Instant>,
+    last_failed_at: Option<Instant>,
 }
 
 /// The search for a bad target that AWS did not name.
@@ -49,8 +48,26 @@ impl Refusals {
         !set_aside && !quarantined && !lacks_room
     }
 
-    pub fn is_quarantined(&self, target: &Target) -> bool {
+    /// Such targets are written only when no others are due.
+    pub fn keeps_failing(&self, operation: Operation, target: &Target) -> bool {
+        self.is_quarantined(target) || self.operations[operation as usize].problem().is_some()
+    }
+
+    fn is_quarantined(&self, target: &Target) -> bool {
         self.quarantine.contains_key(target)
+    }
+
+    /// `None` unless the last attempt to write this target failed, or the last of its operation.
+    pub fn retry_rank(&self, operation: Operation, target: &Target) -> Option<RetryRank> {
+        let of_target = self.quarantine.get(target).and_then(|failures| failures.backoff.rank());
+        of_target.max(self.operations[operation as usize].backoff.rank())
+    }
+
+    /// The same among other groups, where a group has one turn for all its refused targets.
+    pub fn group_retry_rank(&self, operation: Operation, target: &Target) -> Option<RetryRank> {
+        let rank = self.retry_rank(operation, target)?;
+        let lasting = self.last_failed_at.filter(|_| self.is_quarantined(target));
+        Some(lasting.map_or(rank, |failed_at| RetryRank::Lasting { due: rank.due().max(failed_at) }))
     }
 
     pub fn is_full(&self) -> bool {
@@ -108,7 +125,8 @@ impl Refusals {
 
     pub fn failed(&mut self, operation: Operation, batch: &[Target], error: &aws::Error, diff: &Diff, cx: &Context) {
         let action = Action::from(operation);
-        if error.kind.pace() == Pace::Slow {
+        self.last_failed_at = Some(cx.now);
+        if error.kind.pace() == Pace::Slow && !batch.iter().any(|target| self.is_quarantined(target)) {
             self.last_refused_at = Some(cx.now);
         }
         self.is_full |= error.kind == ErrorKind::TooManyTargets && batch.len() == 1;
@@ -167,7 +185,8 @@ impl Refusals {
         }
         let (target, failures) = self.quarantine.first_key_value()?;
         let why = &failures.problem()?.message;
-        let message = format!("AWS refuses {} target(s). For {target}: {why}", self.quarantine.len());
+        // With no count, the message stays the same while more are found, which saves a record write for each.
+        let message = format!("AWS refuses {target}, and perhaps other pending targets: {why}");
         Some(Problem::new(Reason::TargetsRefused, message))
     }
 }

@@ -145,15 +145,14 @@ fn adopts(seat: Seat, cx: &Context) -> bool {
     is_told_to && !(seat.is_second() && seat.is_leaving())
 }
 
-fn is_selected(target: &Target, seat: Seat, cx: &Context) -> bool {
+pub(super) fn is_selected(target: &Target, seat: Seat, cx: &Context) -> bool {
     service_of(seat, cx).is_some_and(|service| cx.index.selected_pod(&service, target).is_some())
 }
 
 /// Whether the Service selects the target's pod, and no slice says anything of it. The slice controller is behind.
 fn is_yet_to_be_listed(target: &Target, seat: Seat, cx: &Context) -> bool {
     let desired = seat.desired();
-    let is_listed = desired.excluded.iter().any(|(excluded, _)| excluded.id == target.id);
-    !desired.backend.is_missing() && !is_listed && is_selected(target, seat, cx)
+    !desired.backend.is_missing() && !desired.excludes(target.id) && is_selected(target, seat, cx)
 }
 
 /// A pod that the Service selects, if its selector has moved away from some of `live`. No slice lists

@@ -136,6 +136,7 @@ impl Groups {
             out_of_sync.ended_by = SyncedBy::Tgsync;
         }
         if operation == Operation::Register {
+            group.term.registered_at = Some(cx.now);
             group.term.lbc.registered(cx.now);
             group.term.waits.start_over(cx.now);
         }

@@ -20,7 +20,7 @@ const CONTESTED_AFTER: i32 = 3;
 #[derive(Debug)]
 pub struct Group {
     pub arn: Arn,
-    /// Every binding that claims this group.
+    /// Every binding that claims this group. Sorted.
     pub bindings: Vec<ObjectKey>,
     pub ownership: Ownership,
     /// Its oldest binding shares it with other clusters, or did so last.
@@ -58,6 +58,11 @@ pub struct Group {
 pub struct GroupTerm {
     /// A write is near, or just past. The record shows an intent until then.
     pub(super) intent_until: Option<Instant>,
+    /// A request that its write waited for was slow, so the intent stays until that write has left.
+    pub(super) keeps_intent: bool,
+    /// When it last went ahead of other groups, for having no live target.
+    pub(super) rescued_at: Option<Instant>,
+    pub(super) registered_at: Option<Instant>,
     pub(super) refusals: Refusals,
     pub(super) read_failures: Failures,
     /// The last of those was of an audit.
@@ -159,10 +164,22 @@ impl Group {
         self.stays.values().any(|stay| matches!(stay, Stay::Unread | Stay::LastWorking))
     }
 
+    /// The registrations that wait for a flapping pod or node to be steady. None does in a group that needs it.
+    pub fn held_out(&self, bindings: &Bindings, now: Instant) -> Targets {
+        let pending = self.diff.pending(Operation::Register);
+        let unsteady = self.managers(bindings).flat_map(|tracked| tracked.flaps.unsteady(now));
+        let (held, out_since): (Targets, Vec<_>) = unsteady.filter(|(target, _)| pending.contains_key(target)).unzip();
+        let Some(out_since) = out_since.into_iter().min() else { return held };
+        let is_in_trouble = self.awaits_replacements() || self.seats(bindings).any(|it| it.desired().braking.is_some());
+        let may_serve = |own: &&Own| own.is_wanted() && self.has_member(&own.target) && own.may_serve(out_since);
+        if is_in_trouble || self.roster.own().filter(may_serve).count() < held.len() { Targets::new() } else { held }
+    }
+
     /// Whether the record must warn the next leader that AWS may differ from it.
     pub fn wants_intent(&self, now: Instant) -> bool {
         self.in_flight == Some(InFlight::Write)
             || self.members.recheck_at().is_some()
+            || self.term.keeps_intent
             || self.term.intent_until.is_some_and(|until| until > now)
     }
 

@@ -54,6 +54,10 @@ impl Waits {
         self.current.and(self.read_at).map(|at| at + FRESH_FOR)
     }
 
+    pub fn since(&self) -> Option<Instant> {
+        self.current.map(|(_, since)| since)
+    }
+
     pub fn is_waiting(&self) -> bool {
         self.current.is_some()
     }

@@ -5,25 +5,14 @@ use crate::{
     api::{binding::FINALIZER, record::Record},
     cluster::{ledger::LedgerAsk, requests::Ask},
     model::Reason,
-    sync::{context::KubeWrites, group::BindingInGroup, outbox::KubeTask, problem::problem, rules::RuleRequests},
+    sync::{
+        context::KubeWrites,
+        group::BindingInGroup,
+        outbox::{KubeTask, Priority},
+        problem::problem,
+        rules::RuleRequests,
+    },
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Priority {
-    /// Intents, ledgers and deletions.
-    Urgent,
-    Routine,
-}
-
-impl Priority {
-    /// Adopting thousands of bindings must not flood the API server, nor delay an intent.
-    pub fn most_in_flight(self) -> usize {
-        match self {
-            Self::Urgent => 32,
-            Self::Routine => 6,
-        }
-    }
-}
 
 pub struct Due {
     pub priority: Priority,
@@ -48,8 +37,17 @@ impl Due {
             KubeWrites::Nothing => task == KubeTask::Ledger,
         };
         let tracked = subject.tracked;
-        if !is_allowed || tracked.assignment.is_another_installs() || !tracked.attempts.can_start(task, subject.cx.now)
+        if tracked.assignment.is_another_installs() || !tracked.attempts.can_start(task, subject.cx.now) {
+            return None;
+        }
+        // The write that needs it has left its queue, and returns once this succeeds.
+        if tracked.retry_rank(task).is_some()
+            && subject.has_a_pending_write()
+            && let Some(due) = check(task, subject)
         {
+            return Some(due);
+        }
+        if !is_allowed {
             return None;
         }
         match task {
@@ -60,9 +58,10 @@ impl Due {
             KubeTask::Record => record(subject, rules),
             KubeTask::Checkpoint => checkpoint(subject, rules),
             KubeTask::Status if subject.binding.deleting => failed_cleanup(subject, rules),
-            KubeTask::Status => observed_generation(subject, rules),
+            KubeTask::Status => unrecorded(subject, rules).or_else(|| observed_generation(subject, rules)),
             KubeTask::Event => {
-                subject.tracked.term.notices.front().map(|notice| Self::routine(Ask::Publish(notice.clone())))
+                let notice = subject.tracked.term.notices.front()?;
+                Some(Self { priority: Priority::Event, ask: Ask::Publish(notice.clone()) })
             }
         }
     }
@@ -72,11 +71,16 @@ impl Due {
         if !subject.tracked.attempts.can_start(task, subject.cx.now) {
             return None;
         }
-        match task {
-            KubeTask::Binding => Some(Self::urgent(Ask::GetBinding)),
-            KubeTask::Snapshot => snapshot(subject),
-            _ => Self::of(task, subject, rules),
-        }
+        check(task, subject).or_else(|| Self::of(task, subject, rules))
+    }
+}
+
+/// `None` unless the task only reads, to confirm a write.
+fn check(task: KubeTask, subject: BindingInGroup) -> Option<Due> {
+    match task {
+        KubeTask::Binding => Some(Due::urgent(Ask::GetBinding)),
+        KubeTask::Snapshot => snapshot(subject),
+        _ => None,
     }
 }
 
@@ -171,6 +175,16 @@ fn failed_cleanup(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> 
     }
     let problem = problem(subject, rules).filter(|problem| problem.reason != Reason::Conflict)?;
     Some(Due::routine(Ask::ReportFailedCleanup(problem.message)))
+}
+
+/// While its record cannot be written, the binding itself says so.
+fn unrecorded(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
+    let message = match (subject.tracked.problem_of(KubeTask::Record), &subject.binding.unrecorded) {
+        (Some(problem), None) => Some(problem.message.clone()),
+        (None, Some(_)) if current_record(subject, rules).is_some() => None,
+        _ => return None,
+    };
+    Some(Due::routine(Ask::ReportUnrecorded(message)))
 }
 
 /// A generation is observed once its group is in sync, and its record says so.

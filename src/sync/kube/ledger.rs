@@ -5,7 +5,11 @@
 use crate::{
     cluster::ledger::{Ledger, LedgerAsk},
     model::{Target, Targets},
-    sync::group::{BindingInGroup, Group},
+    plan::Own,
+    sync::{
+        binding::Seat,
+        group::{BindingInGroup, Group},
+    },
 };
 
 /// What it takes to bring the ledger up to date.
@@ -34,13 +38,15 @@ pub fn next_request(subject: BindingInGroup) -> Option<LedgerAsk> {
         return None;
     }
     let is_out = |target: &Target| groups.clone().all(|group| can_strike_off(target, subject, group));
-    let mut targets: Targets = ledger.targets.iter().filter(|target| !is_out(target)).copied().collect();
+    let mut targets = Targets::new();
     for group in groups.clone() {
         targets.extend(&tracked.seat_in(&group.arn).desired().targets);
         if group.ownership.owner() == Some(subject.key) {
             targets.extend(group.roster.own().filter(|own| own.lacks_a_ledger).map(|own| own.target));
         }
     }
+    let leaving: Vec<Target> = ledger.targets.difference(&targets).filter(|target| !is_out(target)).copied().collect();
+    targets.extend(leaving);
     // The API server takes no new finalizer on an object that is being deleted.
     let held = ledger.held || !(ledger.deleting || binding.deleting);
     let is_outdated = targets != ledger.targets || held != ledger.held || ledger.is_inherited;
@@ -50,11 +56,13 @@ pub fn next_request(subject: BindingInGroup) -> Option<LedgerAsk> {
 /// Whether the target is certainly out of the group, or another binding answers for it.
 fn can_strike_off(target: &Target, subject: BindingInGroup, group: &Group) -> bool {
     let mut sharers = group.seats(subject.bindings).filter(|sharer| sharer.tracked.key != *subject.key);
-    let is_taken_over = sharers.any(|sharer| {
+    let takes_it_over = |sharer: Seat| {
         sharer.desired().targets.contains(target)
             && sharer.tracked.term.ledger.as_ref().is_some_and(|ledger| ledger.targets.contains(target))
-    });
-    group.is_certain() && (is_taken_over || group.members.known().is_some_and(|members| !members.contains(target)))
+    };
+    let is_out = group.members.known().is_some_and(|members| !members.contains(target));
+    let is_wanted = group.roster.get(target).is_some_and(Own::is_wanted);
+    group.is_certain() && (is_out || (is_wanted && sharers.any(takes_it_over)))
 }
 
 /// What it takes to leave the ledger to LBC, which could not delete one that has tgsync's finalizer.

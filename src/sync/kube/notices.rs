@@ -8,11 +8,12 @@ use crate::{
     model::Reason,
 };
 
-/// One for each condition of `new` that `old` did not have. A new spec repeats them all.
+/// One for each condition of `new` that `old` did not have, in whatever words. A new spec repeats them all.
 pub fn of_record(old: Option<&Record>, new: &Record) -> Vec<Notice> {
     let same_spec = old.filter(|old| old.spec == new.spec);
     let was_said = |condition: &Condition| {
-        same_spec.is_some_and(|old| old.status.conditions.iter().any(|earlier| earlier.says_the_same(condition)))
+        let mut earlier = same_spec.into_iter().flat_map(|old| &old.status.conditions);
+        earlier.any(|it| (&it.kind, it.status, &it.reason) == (&condition.kind, condition.status, &condition.reason))
     };
     new.status.conditions.iter().filter(|condition| !was_said(condition)).filter_map(of_condition).collect()
 }

@@ -8,7 +8,7 @@ use crate::{
     plan::{self, TargetRules},
     sync::{
         group::{BindingInGroup, Group},
-        problem::problem,
+        problem::problem_to_record,
         rules::RuleRequests,
         waits,
     },
@@ -23,12 +23,15 @@ pub fn update(subject: BindingInGroup, rules: &RuleRequests) -> Option<Record> {
     // A standby only asks whether a write is due, and no stored intent is its own.
     let term = cx.role.term().cloned().unwrap_or_else(|| Term::new("", 0));
     let intent = intent(subject, &term);
-    let problem = problem(subject, rules);
+    let problem = problem_to_record(subject, rules);
     let known_group = subject.managed_group().filter(|group| group.members.known().is_some());
     // A restored record is replaced even before its group is read, so that it does not go on saying `Synced`.
     let is_restored = cx.own_record(key).is_some_and(|record| cx.is_restored(record));
     let has_news = known_group.is_some() || intent.is_some() || problem.is_some() || subject.second_group.is_some();
-    if !has_news && !is_restored {
+    // Which targets are ours may be known to this replica alone by now, and must not wait for a read either.
+    let is_lost = cx.own_record(key).is_none()
+        && subject.owned_group().is_some_and(|group| group.roster.own().any(|own| own.may_be_registered));
+    if !has_news && !is_restored && !is_lost {
         return None;
     }
     let is_synced = intent.is_none()

@@ -56,6 +56,8 @@ pub enum HoldReason {
     EndpointMoving,
     /// The address must first be removed under its old QUIC id.
     OldQuicId,
+    /// The pod or node has been flapping, and stays out until it is steady.
+    Flapping,
     /// The brake keeps targets that would otherwise go.
     Brake,
     /// Unwanted targets stay until a wanted one is healthy.

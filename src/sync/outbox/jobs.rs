@@ -1,10 +1,12 @@
 //! Calls for the caller to make. Each job comes back with its reply, and says what that is for.
 
+use std::time::Duration;
+
 use crate::{
     aws::Call,
     cluster::requests::Notice,
     model::{Access, AccountId, Name, ObjectKey, Uid},
-    schedule::Ticket,
+    schedule::{Slot, Ticket},
     sync::context::Role,
 };
 
@@ -17,6 +19,7 @@ pub struct AwsJob {
     pub access: Access,
     /// The engine's role when it left, whose fence a write must pass.
     pub role: Role,
+    pub timeout: Duration,
     pub(in crate::sync) purpose: Purpose,
     pub(in crate::sync) account: AccountKey,
     pub(in crate::sync) ticket: Ticket,
@@ -30,6 +33,7 @@ pub enum Purpose {
     Check,
     Gate,
     FirstRead,
+    Retry,
     Audit,
     Inventory,
     Networking,
@@ -48,16 +52,32 @@ pub struct KubeJob {
 
 #[derive(Debug)]
 pub enum KubeWork {
-    /// With the Events to publish if it succeeds.
-    Task(KubeTask, Vec<Notice>),
-    /// Sets the gate of this pod.
-    Gate(Name),
+    Task {
+        task: KubeTask,
+        /// The Events to publish if it succeeds.
+        notices: Vec<Notice>,
+        priority: Priority,
+        slot: Slot,
+    },
+    Gate {
+        pod: Name,
+        slot: Slot,
+    },
     /// Looks whether the binding that some gates name really does not exist.
     GateRelease,
 }
 
+/// Each has a pool of its own, so that none holds up another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumCount)]
+pub enum Priority {
+    /// Intents, ledgers and deletions.
+    Urgent,
+    Routine,
+    Event,
+}
+
 /// The kinds of request about a binding. At most one of each is in flight.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumCount, strum::EnumIter, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::EnumIter, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum KubeTask {
     Finalizer,
@@ -77,8 +97,8 @@ impl KubeWork {
     /// Its name in metrics.
     pub fn label(&self) -> &'static str {
         match self {
-            Self::Task(task, _) => task.into(),
-            Self::Gate(_) | Self::GateRelease => "gate",
+            Self::Task { task, .. } => task.into(),
+            Self::Gate { .. } | Self::GateRelease => "gate",
         }
     }
 }

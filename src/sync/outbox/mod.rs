@@ -5,7 +5,7 @@ mod jobs;
 mod measurement;
 
 pub use decision::{Action, Decision, HoldReason, RetryReason, Topic, WriteReason};
-pub use jobs::{AccountKey, AwsJob, KubeJob, KubeTask, KubeWork, Purpose};
+pub use jobs::{AccountKey, AwsJob, KubeJob, KubeTask, KubeWork, Priority, Purpose};
 pub use measurement::{AssistReason, Measurement, SyncedBy};
 
 use crate::{

@@ -24,10 +24,10 @@ use crate::{
         requests::{Answer, Ask, NodeChoice},
     },
     model::{Health, Instant, Name, ObjectKey, Target, Uid},
-    schedule::Queue,
+    schedule::{Queue, Slot},
 };
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Gates {
     patches: Patches,
     /// Bindings that are gone, going or without a backend while pods wait on them, by when the pods are let through.
@@ -70,6 +70,10 @@ fn has_traffic_to_protect(subject: BindingInGroup) -> bool {
 }
 
 impl Gates {
+    pub fn new(now: Instant) -> Self {
+        Self { patches: Patches::new(now), releases: Queue::default() }
+    }
+
     pub fn term_ended(&mut self) {
         self.patches.term_ended();
     }
@@ -92,7 +96,7 @@ impl Gates {
                 let gates = pod.targets.iter().map(|target| gate_of(members.get(target), cx));
                 let Some(worst) = gates.min_by_key(|gate| gate.status == Truth::True) else { continue };
                 if worst.status == Truth::True || cx.policy.gates == GatePolicy::Manage {
-                    self.patches.want(GateKey::new(&seat.tracked.key, &pod.name), pod.uid, worst, cx.now);
+                    self.patches.want(GateKey::new(&seat.tracked.key, &pod.name), pod.uid, worst);
                 }
             }
         }
@@ -116,7 +120,7 @@ impl Gates {
             && let Some(members) = subject.managed_group().and_then(|group| group.members.known())
         {
             for pod in subject.tracked.gated_pods.iter().filter(|pod| !pod.is_registered(members)) {
-                self.patches.want(GateKey::new(key, &pod.name), pod.uid, registering(), cx.now);
+                self.patches.want(GateKey::new(key, &pod.name), pod.uid, registering());
             }
         }
     }
@@ -178,18 +182,19 @@ impl Gates {
         &mut self,
         key: &ObjectKey,
         pod: &Name,
+        slot: Slot,
         result: Result<Answer, Error>,
         cx: &Context,
         out: &mut Outbox,
     ) {
-        self.patches.answered(GateKey::new(key, pod), result, cx, out);
+        self.patches.answered(GateKey::new(key, pod), slot, result, cx, out);
     }
 
     fn release(&mut self, key: &ObjectKey, cx: &Context) {
         for name in cx.index.gated_pods(key) {
             let Some(pod) = cx.index.pod(&key.namespace, name) else { continue };
             let open = gate(Truth::True, "", "The TargetGroupBinding or its backend is gone");
-            self.patches.want(GateKey::new(key, name), pod.uid, open, cx.now);
+            self.patches.want(GateKey::new(key, name), pod.uid, open);
         }
     }
 }

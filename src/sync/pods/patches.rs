@@ -12,20 +12,28 @@ use crate::{
         requests::{Answer, Ask},
     },
     model::{Instant, Name, ObjectKey, Uid, Version},
-    schedule::{Backoff, Pace, Queue},
+    schedule::{Attempt, Backoff, Owned, Pace, Pool, Slot},
     sync::{
         context::Context,
         outbox::{Action, KubeJob, KubeWork, Outbox, RetryReason},
     },
 };
 
-const MOST_IN_FLIGHT: usize = 16;
+const POOL_SIZE: usize = 16;
 
 /// One binding's gate on one pod.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GateKey {
     binding: ObjectKey,
     pod: Name,
+}
+
+impl Owned for GateKey {
+    type Owner = ObjectKey;
+
+    fn owner(&self) -> &ObjectKey {
+        &self.binding
+    }
 }
 
 impl GateKey {
@@ -60,28 +68,32 @@ struct Sent {
     seen_at: Option<Version>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Patches {
-    /// These outlive a term, as the requests do.
-    in_flight: usize,
+    /// Its slots outlive a term, as the requests do.
+    pool: Pool<GateKey>,
     term: PatchesTerm,
 }
 
 #[derive(Debug, Default)]
 struct PatchesTerm {
     wanted: BTreeMap<GateKey, Patch>,
-    due: Queue<GateKey, Instant>,
     /// Gates that this term has opened and the index still shows closed, with the version that opened each.
     opened: BTreeMap<GateKey, Version>,
 }
 
 impl Patches {
+    pub fn new(now: Instant) -> Self {
+        Self { pool: Pool::new(POOL_SIZE, now), term: PatchesTerm::default() }
+    }
+
     pub fn term_ended(&mut self) {
+        self.pool.dequeue_all();
         self.term = PatchesTerm::default();
     }
 
-    pub fn want(&mut self, key: GateKey, pod: Uid, gate: Gate, now: Instant) {
-        let PatchesTerm { wanted, due, opened } = &mut self.term;
+    pub fn want(&mut self, key: GateKey, pod: Uid, gate: Gate) {
+        let PatchesTerm { wanted, opened } = &mut self.term;
         if opened.contains_key(&key) {
             return;
         }
@@ -90,7 +102,7 @@ impl Patches {
         patch.pod = pod;
         patch.gate = gate;
         if patch.sent.is_none() {
-            due.set(&key, Some(patch.backoff.waiting(now).or(due.rank(&key)).unwrap_or(now)));
+            self.pool.enqueue(&key, patch.backoff.rank());
         }
     }
 
@@ -105,20 +117,16 @@ impl Patches {
     }
 
     pub fn start_due(&mut self, cx: &Context, out: &mut Outbox) {
-        while self.in_flight < MOST_IN_FLIGHT {
-            match self.term.due.pop_through(cx.now) {
-                Some(key) => self.start(key, cx, out),
-                None => {
-                    if let Some((at, _)) = self.term.due.first() {
-                        out.wake_at(at);
-                    }
-                    return;
-                }
+        loop {
+            match self.pool.pop(cx.now) {
+                Ok((key, attempt)) => self.start(key, attempt, cx, out),
+                Err(Some(later)) => return out.wake_at(later),
+                Err(None) => return,
             }
         }
     }
 
-    fn start(&mut self, key: GateKey, cx: &Context, out: &mut Outbox) {
+    fn start(&mut self, key: GateKey, attempt: Attempt, cx: &Context, out: &mut Outbox) {
         let Some(patch) = self.term.wanted.get_mut(&key) else { return };
         let pod = cx.index.pod(&key.binding.namespace, &key.pod).filter(|pod| pod.uid == patch.pod);
         let closed = pod.and_then(|pod| pod.closed_gate(&key.binding.name));
@@ -131,19 +139,29 @@ impl Patches {
         let seen_at = pod.and_then(|pod| pod.gated_version());
         let over = if patch.gate.status == Truth::True { None } else { seen_at };
         patch.sent = Some(Sent { gate: patch.gate.clone(), seen_at });
-        self.in_flight += 1;
         let ask = Ask::SetGate { pod: key.pod.clone(), gate: patch.gate.clone(), is_transition, over };
-        let job = KubeJob { key: key.binding, uid: patch.pod, role: cx.role.clone(), work: KubeWork::Gate(key.pod) };
+        let work = KubeWork::Gate { pod: key.pod, slot: self.pool.started(attempt, cx.now) };
+        let job = KubeJob { key: key.binding, uid: patch.pod, role: cx.role.clone(), work };
         out.kube.push((job, ask));
     }
 
-    pub fn answered(&mut self, key: GateKey, result: Result<Answer, Error>, cx: &Context, out: &mut Outbox) {
-        self.in_flight -= 1;
+    pub fn answered(
+        &mut self,
+        key: GateKey,
+        slot: Slot,
+        result: Result<Answer, Error>,
+        cx: &Context,
+        out: &mut Outbox,
+    ) {
+        self.pool.ended(slot, result.is_err(), cx.now);
         if matches!(result, Err(Error::Fenced)) {
             return;
         }
         let Some(patch) = self.term.wanted.get_mut(&key) else { return };
         let Some(sent) = patch.sent.take() else { return };
+        if result.is_ok() {
+            patch.backoff = Backoff::default();
+        }
         let is_finished = match result {
             Ok(Answer::Gate { stored_at: Some(version) }) if sent.gate.status == Truth::True => {
                 if key.shows_closed_before(version, cx) {
@@ -156,7 +174,8 @@ impl Patches {
             Ok(Answer::Gate { stored_at: None }) => sent.gate == patch.gate && key.closed_at(cx) == sent.seen_at,
             Ok(_) => false,
             Err(error) => {
-                patch.backoff.fail(cx.now, Pace::Quick, &cx.config.retry);
+                let pace = if error.is_refusal() { Pace::Moderate } else { Pace::Quick };
+                patch.backoff.fail(cx.now, pace, &cx.config.retry);
                 if patch.backoff.failures() == 1 {
                     let binding = key.binding.to_string();
                     warn!(binding, pod = key.pod.as_str(), error = error.to_string(), "cannot set a readiness gate");
@@ -168,7 +187,7 @@ impl Patches {
         if is_finished {
             self.term.wanted.remove(&key);
         } else {
-            self.term.due.set(&key, Some(patch.backoff.waiting(cx.now).unwrap_or(cx.now)));
+            self.pool.enqueue(&key, patch.backoff.rank());
         }
     }
 }

@@ -74,8 +74,9 @@ impl<'a> Reporter<'a> {
         let attempts = &subject.tracked.attempts;
         let has_work =
             self.kube.is_queued(subject.key) || attempts.any_is_running() || self.rules.awaits_reply(subject.key);
+        let is_held_up = subject.tracked.term.failing.values().any(Option::is_some);
         // A standby has not read the ledgers or the security groups, and that is no backlog.
-        if has_work && self.cx.role.is_active() {
+        if has_work && !is_held_up && self.cx.role.is_active() {
             return BindingState::Pending;
         }
         if let Some(problem) = problem(subject, self.rules) {

@@ -11,13 +11,18 @@ use crate::{
     cluster::feeds::Kind,
     config::Mode,
     leader::{Fitness, lbc::LbcLease},
-    model::{Instant, Operation},
+    model::{Instant, ObjectKey, Operation},
     plan::Cause,
     schedule::{Class, Lane, Queue},
 };
 
+/// How many bindings are counted between two steps of the engine.
+const BINDINGS_AT_ONCE: usize = 250;
+
 #[derive(Debug)]
 pub struct Report {
+    /// The first binding that is still to be counted.
+    uncounted_from: Option<ObjectKey>,
     pub leading: bool,
     pub mode: Mode,
     pub ready: bool,
@@ -57,17 +62,16 @@ impl Backlog {
     }
 }
 
+impl Report {
+    pub fn is_complete(&self) -> bool {
+        self.uncounted_from.is_none()
+    }
+}
+
 impl Reporter<'_> {
+    /// Begins a report. With many bindings, [`Self::continue_report`] must complete it.
     pub fn report(&self) -> Report {
         let Self { cx, catalog, groups, scheduler, .. } = *self;
-        let mut bindings = [0; BindingState::COUNT];
-        let mut braked = [0; Cause::COUNT];
-        for subject in self.subjects() {
-            bindings[self.state(subject) as usize] += 1;
-            if let (Some(braking), Some(_)) = (&subject.tracked.desired().braking, subject.managed_group()) {
-                braked[braking.cause as usize] += 1;
-            }
-        }
         let mut out_of_sync = Backlog::default();
         for stretch in groups.iter().filter_map(|group| group.out_of_sync) {
             out_of_sync.add(stretch.since, cx.now);
@@ -77,24 +81,42 @@ impl Reporter<'_> {
             |lane| scheduler.accounts().map(|it| it.quota.rate(lane, cx.now)).fold(f64::INFINITY, f64::min);
         let (described, tagged) = catalog.cache().sizes();
         let cached = |source, size| (source, size, catalog.warmer().finished_at(source).map(|at| cx.now - at));
-        Report {
+        self.continue_report(Report {
+            uncounted_from: Some(ObjectKey::default()),
             leading: cx.role.is_active(),
             mode: cx.config.mode,
             ready: cx.fitness() == Fitness::Warm,
             lbc: self.lbc.lease(),
             yields_to_lbc: cx.policy.yields_to_lbc,
-            of_other_installs: self.bindings.iter().filter(|it| it.assignment.is_another_installs()).count(),
-            braked,
+            of_other_installs: 0,
+            braked: [0; Cause::COUNT],
             out_of_sync,
             pending_targets: Operation::iter().map(|operation| (operation, pending(operation))).collect(),
-            bindings,
+            bindings: [0; BindingState::COUNT],
             queues: self.queues(),
             contested: groups.iter().filter(|group| group.is_contested()).count(),
-            gated_pods: self.bindings.iter().map(|tracked| tracked.gated_pods.len()).sum(),
+            gated_pods: 0,
             rates: Lane::iter().map(|lane| (lane, lowest_rate(lane))).collect(),
             cache: [cached(Source::Describe, described), cached(Source::Tagging, tagged)],
             lagging: cx.index.feeds.lagging().into_iter().collect(),
+        })
+    }
+
+    /// Counts some more of the bindings.
+    pub fn continue_report(&self, mut report: Report) -> Report {
+        let Some(first) = report.uncounted_from.take() else { return report };
+        let mut uncounted = self.bindings.onwards_from(&first);
+        for tracked in uncounted.by_ref().take(BINDINGS_AT_ONCE) {
+            let Some(subject) = self.groups.of_binding(&tracked.key, self.bindings, self.cx) else { continue };
+            report.bindings[self.state(subject) as usize] += 1;
+            if let (Some(braking), Some(_)) = (&tracked.desired().braking, subject.managed_group()) {
+                report.braked[braking.cause as usize] += 1;
+            }
+            report.of_other_installs += usize::from(tracked.assignment.is_another_installs());
+            report.gated_pods += tracked.gated_pods.len();
         }
+        report.uncounted_from = uncounted.next().map(|tracked| tracked.key.clone());
+        report
     }
 
     fn queues(&self) -> [Backlog; Class::COUNT] {
@@ -102,14 +124,14 @@ impl Reporter<'_> {
         let mut queues = [Backlog::default(); Class::COUNT];
         let mut add = |class: Class, since: Option<Instant>| queues[class as usize].add(since.unwrap_or(now), now);
         for account in self.scheduler.accounts() {
-            for (rank, arn) in account.writes.iter() {
+            for (rank, arn) in account.writes.in_turn(usize::MAX) {
                 add(rank.into(), self.scheduler.waiting_since(arn));
             }
-            for (rank, arn) in account.reads.iter() {
+            for (rank, arn) in account.read_queues().into_iter().flat_map(Queue::iter) {
                 add(rank.into(), self.scheduler.waiting_since(arn));
             }
-            for (due, _) in account.polls.iter().take_while(|(due, _)| *due <= now) {
-                add(Class::Gate, Some(due));
+            for (poll, _) in account.polls.due(now) {
+                add(Class::Gate, Some(poll.due));
             }
         }
         for (rank, _) in self.catalog.lookups().queues().flat_map(Queue::iter) {

@@ -3,7 +3,7 @@
 use super::Reporter;
 use crate::{
     api::view::{BindingState, BindingView, Candidate, Explanation, LastPass, Overview, SecondGroupView},
-    model::{ObjectKey, Operation, Problem, Reason, Target},
+    model::{ObjectKey, Operation, Problem, Reason, Targets},
     plan::{Stay, Verdict},
     sync::{
         group::{BindingInGroup, Group},
@@ -23,10 +23,7 @@ impl Reporter<'_> {
         let mut candidates = own_candidates(subject);
         if let (Some(group), Some(members)) = (subject.group, subject.members()) {
             let desired = group.desired(self.bindings);
-            for member in members {
-                if is_listed(&candidates, member) {
-                    continue;
-                }
+            for member in members.difference(&listed(&candidates)) {
                 let wanted = desired.contains(member);
                 let why = match group.roster.get(member) {
                     Some(_) if wanted => "wanted by another binding",
@@ -35,7 +32,11 @@ impl Reporter<'_> {
                 };
                 candidates.push(Candidate { name: None, target: Some(*member), wanted, why: why.into() });
             }
+            let held_out = group.held_out(self.bindings, self.cx.now);
             for candidate in &mut candidates {
+                if candidate.target.is_some_and(|target| held_out.contains(&target)) {
+                    candidate.why = "ready again, and held out until it is steady (see sync.steadyPeriod)".into();
+                }
                 if let Some(stay) = candidate.target.and_then(|target| group.stays.get(&target)) {
                     candidate.why = format!("{}: {}", why_it_stays(*stay), candidate.why).into();
                 }
@@ -94,8 +95,8 @@ fn why_it_stays(stay: Stay) -> &'static str {
     }
 }
 
-fn is_listed(candidates: &[Candidate], target: &Target) -> bool {
-    candidates.iter().any(|candidate| candidate.target == Some(*target))
+fn listed(candidates: &[Candidate]) -> Targets {
+    candidates.iter().filter_map(|candidate| candidate.target).collect()
 }
 
 /// The binding's endpoints or nodes, and what its brake keeps, each with why it is in or out.
@@ -103,15 +104,16 @@ fn own_candidates(subject: BindingInGroup) -> Vec<Candidate> {
     let desired = subject.tracked.desired();
     let kept = desired.braking.as_ref().map_or(&[][..], |braking| &braking.kept);
     let mut candidates = subject.tracked.candidates(subject.binding, subject.cx);
+    let mut listed = listed(&candidates);
     for holder in kept {
-        if !is_listed(&candidates, &holder.target) {
+        if listed.insert(holder.target) {
             let name = holder.pod.as_ref().map(|(name, _)| name.clone());
             candidates.push(Candidate { name, target: Some(holder.target), wanted: true, why: "no backend".into() });
         }
     }
     for candidate in &mut candidates {
         let wanted = candidate.target.is_some_and(|target| desired.targets.contains(&target));
-        if kept.iter().any(|holder| Some(holder.target) == candidate.target) {
+        if candidate.target.is_some_and(|target| kept.binary_search_by_key(&target, |it| it.target).is_ok()) {
             candidate.why = format!("kept by the brake: {}", candidate.why).into();
         } else if candidate.wanted && !wanted && subject.tracked.assignment.leaving {
             candidate.why = "the binding is leaving its group".into();

@@ -294,3 +294,23 @@ fn a_sharers_pod_is_not_dated_by_the_endpoints_of_another_binding() {
     let changes = ["api", "web"].into_iter().flat_map(share).chain(probes(2, &[])).chain([young]);
     Rig::new(changes.collect()).assert_wants(&[1, 2]);
 }
+
+#[test]
+fn a_watch_of_pods_that_is_ahead_of_the_slices_brings_no_unready_pod_back() {
+    let mut crowd = crowd::Crowd::new(1);
+    crowd.publish(0, [0, 1000]);
+    crowd.run_for(crowd::seconds(5));
+    let mut unready = pod(1000);
+    unready["status"]["conditions"] = json!([]);
+    crowd.rig.see(applied(Change::Pod, &unready));
+    let mark_unready = |slice: &mut Value| slice["endpoints"][1]["conditions"] = json!({"ready": false});
+    crowd.publish_with(0, [0, 1000], mark_unready);
+    crowd.time_until(|crowd| !crowd.has(0, target(1000)));
+    crowd.run_for(crowd::seconds(2));
+
+    crowd.rig.see(Change::Pod(Event::Deleted(ObjectKey::new("shop", "pod-0"), Version(1))));
+    crowd.rig.see(applied(Change::Pod, &pod(1001)));
+    crowd.publish_with(0, [1001, 1000], mark_unready);
+    crowd.run_for(crowd::seconds(5));
+    assert_eq!(crowd.members[&crowd::group(0)], [target(1001)].into());
+}

@@ -239,3 +239,18 @@ fn an_intent_from_outside_ends_the_wait_after_a_refusal() {
         rig.assert_idle_for(500);
     }
 }
+
+#[test]
+fn a_new_leader_writes_down_what_a_deleted_record_listed_before_it_reads_the_group() {
+    let mut rig = Rig::standing_by(json!({}), Vec::new());
+    rig.step();
+    let key = ObjectKey::new("shop", "web");
+    rig.see(Change::Record(Event::Deleted(key.clone(), Version(1))));
+    rig.take_over();
+    assert!(rig.calls.is_empty());
+    let written = rig.engine.context().index.record(&key).unwrap();
+    assert_eq!(
+        (&written.status.targets, &written.holdings().here.unconfirmed),
+        (&None, &[target(1), target(2)].into())
+    );
+}

@@ -2,13 +2,18 @@
 
 mod assist;
 mod brake;
+mod crowd;
 mod decisions;
+mod flapping;
 mod gates;
 mod handover;
+mod isolation;
 mod nodes;
 mod pacing;
 mod races;
 mod rollouts;
+mod size;
+mod slow_aws;
 mod witnesses;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -99,7 +104,16 @@ impl Rig {
         Self::with(json!({}), changes)
     }
 
-    fn with(mut config: Value, changes: Vec<Change>) -> Self {
+    fn with(config: Value, changes: Vec<Change>) -> Self {
+        let mut rig = Self::standing_by(config, changes);
+        if !rig.engine.context().policy.is_dry() {
+            rig.lead(1, 3600);
+        }
+        rig.step();
+        rig
+    }
+
+    fn standing_by(mut config: Value, changes: Vec<Change>) -> Self {
         config["clusterName"] = json!("test");
         let config: Config = serde_json::from_value(config).unwrap();
         let now = Now::read();
@@ -118,7 +132,7 @@ impl Rig {
         for change in all.chain(changes).chain(listed) {
             engine.handle(Input::Cluster(None, change), now);
         }
-        let mut rig = Self {
+        Self {
             engine,
             now,
             calls: Vec::new(),
@@ -134,12 +148,7 @@ impl Rig {
             delayed: Vec::new(),
             wake: None,
             decisions: Vec::new(),
-        };
-        if !rig.engine.context().policy.is_dry() {
-            rig.lead(1, 3600);
         }
-        rig.step();
-        rig
     }
 
     fn app(name: &str) -> Vec<Change> {
@@ -195,7 +204,7 @@ impl Rig {
             _ if (self.delays)(&ask) => return self.delayed.push((job, ask)),
             Ask::Snapshot { .. } => return self.snapshots.push(job),
             Ask::Ledger(ask) => return self.ledgers.push((job, ask)),
-            Ask::PutRecord { .. } if self.records_fail => Err(cluster::Error::TimedOut),
+            Ask::PutRecord { .. } | Ask::ReportUnrecorded(_) if self.records_fail => Err(cluster::Error::TimedOut),
             Ask::PutRecord { record, .. } => {
                 self.version += 1;
                 let current = Some(StoredRecord { version: Version(self.version), record: Some(record) });

@@ -6,14 +6,14 @@ use crate::{
     model::{Target, TargetId},
 };
 
-fn machine(number: u32, ready: &str, labels: Value) -> Value {
+pub fn machine(number: u32, ready: &str, labels: Value) -> Value {
     let mut machine = node(ready);
     machine["metadata"] = json!({"name": format!("node-{number}"), "labels": labels});
     machine["spec"] = json!({"providerID": format!("aws:///us-east-1a/i-{number:03}")});
     machine
 }
 
-fn instance(number: u32) -> Target {
+pub fn instance(number: u32) -> Target {
     Target::new(TargetId::parse(&format!("i-{number:03}")).unwrap(), 30080)
 }
 

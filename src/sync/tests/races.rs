@@ -125,7 +125,8 @@ fn a_write_that_returns_after_its_term_brings_two_reads_and_never_overlaps_one()
 
     rig.give(Input::Aws(late, Ok(Reply::Written)));
     rig.read(&[1, 2, 3]);
-    rig.assert_idle_for(4950);
+    // So slow a call has stretched the timeout to 12 s.
+    rig.assert_idle_for(13_950);
     assert!(rig.intent_is_open());
     rig.wait(50);
     rig.read(&[1, 2, 3]);

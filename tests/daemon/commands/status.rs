@@ -83,3 +83,21 @@ async fn an_observer_is_asked_through_its_admin_port() -> Result<()> {
     shell.run(&format!("status --admin {admin}/elsewhere")).await?.fails(1, "does not serve tgsync's bindings");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_binding_whose_record_a_quota_refuses_has_failed_until_the_quota_is_raised() -> Result<()> {
+    let bed = bed().await?;
+    let web = app(&bed, "web", 1).await?;
+    bed.cluster.limit_records(web.namespace(), 0).await?;
+    let _daemon = bed.daemon("a", no_audit()).await?;
+    let shell = Shell::of(&bed).await?;
+    until("the binding says why", async || binding(&web).await["status"]["conditions"].is_array()).await?;
+    let report = shell.run("status -A").await?.text(3);
+    assert_has(&report, &["shop/web failed", "exceeded quota: objects", "raise that ResourceQuota"]);
+
+    bed.cluster.limit_records(web.namespace(), 1).await?;
+    wait_reason(&bed, &web, "Synced").await?;
+    until("the binding no longer says so", async || binding(&web).await["status"]["conditions"].is_null()).await?;
+    assert!(web.is_in_sync());
+    Ok(())
+}

@@ -100,7 +100,7 @@ async fn a_leader_outlasts_an_aws_that_is_down_hangs_or_is_slow_and_credentials_
     for (name, fault, reason, says) in [
         ("down", refusal(503, "ServiceUnavailable"), "AwsError", "ServiceUnavailable"),
         ("hanging", Fault::new(Effect::HoldRequest), "AwsError", "aws.callTimeout"),
-        ("slow", Fault::new(Effect::Delay(Duration::from_secs(1))), "AwsError", "aws.callTimeout"),
+        ("slow", Fault::new(Effect::Delay(Duration::from_secs(3))), "AwsError", "aws.callTimeout"),
         ("expired", refusal(403, "ExpiredToken"), "AccessDenied", "check the pod's AWS credentials"),
     ] {
         let (mark, outage) = (bed.aws.journal_len(), bed.aws.inject(fault));
@@ -169,5 +169,18 @@ async fn a_leader_outlasts_the_deletion_of_its_records_and_of_both_crds() -> Res
     let next = swap(&apps[1]).await?;
     apps[1].wait_in_sync().await?;
     assert_eq!(removed(&bed, 0), [leaving, next].into());
+    Ok(())
+}
+
+#[tokio::test]
+async fn calls_that_take_longer_than_the_timeout_get_more_time_and_the_lease_says_so() -> Result<()> {
+    let bed = bed().await?;
+    let apps = fleet(&bed, 1).await?;
+    let _daemon = leader_with(&bed, "a", json!({"aws": {"callTimeout": "1s", "readLag": "0s"}})).await?;
+    bed.aws.inject(Fault::new(Effect::Delay(Duration::from_millis(1200))));
+    swap(&apps[0]).await?;
+    apps[0].wait_in_sync().await?;
+    let leases = kube::Api::<k8s_openapi::api::coordination::v1::Lease>::default_namespaced(bed.cluster.client());
+    assert_eq!(leases.get("tgsync").await?.metadata.annotations.unwrap()["tgsync.dev/write-timeout-ms"], "4000");
     Ok(())
 }

@@ -148,6 +148,20 @@ impl Process {
         Ok(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()))
     }
 
+    /// To the nanosecond, but without the threads that have ended.
+    pub fn cpu_time_of_threads(&self) -> Result<Duration> {
+        let mut total = Duration::ZERO;
+        for thread in std::fs::read_dir(format!("/proc/{}/task", self.pid()))? {
+            let stats = std::fs::read_to_string(thread?.path().join("schedstat")).unwrap_or_default();
+            total += Duration::from_nanos(stats.split(' ').next().and_then(|it| it.parse().ok()).unwrap_or_default());
+        }
+        Ok(total)
+    }
+
+    pub fn open_descriptors(&self) -> Result<usize> {
+        Ok(std::fs::read_dir(format!("/proc/{}/fd", self.pid()))?.count())
+    }
+
     /// One pause in a wait on this process. Fails at once if it has died, and quotes its log.
     pub(crate) async fn pause(&self, patience: &Patience) -> Result<()> {
         if let Some(status) = self.children().status() {

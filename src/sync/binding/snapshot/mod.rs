@@ -56,7 +56,7 @@ impl TrackedBinding {
             || (self.indexed.slices.is_empty() && self.target_type() == Some(TargetType::Ip))
             || !self.indexed.unknown_pods.is_empty();
         let has_witnesses = cx.brake().is_some_and(|settings| !Brake::witnesses(&self.indexed, settings).is_empty());
-        let rests_on_a_witness = has_witnesses && self.indexed.unready.iter().any(|holder| holder.target == target);
+        let rests_on_a_witness = has_witnesses && self.indexed.unready_at(&target).is_some();
         let rests_on_a_node = target.address().is_none()
             || self.indexed.out_for_node.binary_search_by_key(&target, |(it, _)| *it).is_ok();
         let is_doubtful = rests_on_a_lack || rests_on_a_witness || rests_on_a_node;
@@ -68,7 +68,7 @@ impl TrackedBinding {
     fn is_selected_but_unlisted(&self, target: Target, cx: &Context) -> bool {
         let is_selected =
             self.service.as_ref().is_some_and(|service| cx.index.selected_pod(service, &target).is_some());
-        is_selected && !self.indexed.excluded.iter().any(|(listed, _)| listed.id == target.id)
+        is_selected && !self.indexed.excludes(target.id)
     }
 
     /// The targets that the binding wants in a snapshot.

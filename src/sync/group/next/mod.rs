@@ -5,13 +5,13 @@ mod write;
 
 use std::time::Duration;
 
-use write::{Prerequisite, Write};
+use write::Write;
 
 use super::{Group, ownership::Ownership};
 use crate::{
     model::{Instant, Operation, Safeguard},
     plan::Verdict,
-    schedule::{CheckRank, ReadRank},
+    schedule::{CheckRank, Poll, ReadRank},
     sync::{
         binding::{Bindings, TrackedBinding},
         context::Context,
@@ -46,10 +46,12 @@ pub struct NextCalls {
     pub write: NextCall<Write>,
     pub read: NextCall<ReadRank>,
     /// When to read the health of targets whose pods wait on a gate, or that decide whether others stay.
-    pub poll: Option<Instant>,
+    pub poll: Option<Poll>,
     /// A read to see whether LBC has made a change.
     pub check: Option<CheckRank>,
     pub(super) held_for: Option<HoldReason>,
+    /// The write waits for a request that hangs or fails.
+    pub(super) is_stalled: bool,
     pub(super) awaits_a_watch: bool,
     pub(super) plan_again_at: Option<Instant>,
 }
@@ -79,21 +81,25 @@ impl<'a> CallPlanner<'a> {
     }
 
     fn calls_of_a_pass(&self, queued_read: Option<ReadRank>) -> NextCalls {
-        let mut calls = NextCalls { write: self.write(), ..NextCalls::default() };
-        // It would take a place at the head of the queue, and could not use it.
-        let mut prerequisites = calls.write.ready().into_iter().flat_map(|write| &write.prerequisites);
-        if let Some(failing) = prerequisites.find(|prerequisite| self.is_backing_off(prerequisite)) {
-            calls.write = NextCall::Blocked(failing.why);
+        let mut calls = NextCalls { write: self.wanted_write(), ..NextCalls::default() };
+        let is_registering = calls.write.ready().is_some_and(|write| write.operation == Operation::Register);
+        if let Some(why) = calls.write.ready().and_then(|write| self.stalled_for(write)) {
+            calls.write = NextCall::Blocked(why);
+            calls.is_stalled = true;
         }
-        if self.group.in_flight.is_none() && self.can_read() {
-            calls.check = self.check();
-            calls.read = self.read(queued_read, calls.check.is_some());
-            if calls.read.ready().is_none() {
-                // The health of a new target says nothing before it is registered.
-                let is_registering = calls.write.ready().is_some_and(|write| write.operation == Operation::Register);
-                let of_waits = self.group.term.waits.next_poll(self.group.read_at, self.cx).filter(|_| !is_registering);
-                calls.poll = self.gate_poll().into_iter().chain(of_waits).min();
-            }
+        if self.group.in_flight.is_some() || !self.can_read() {
+            return calls;
+        }
+        calls.check = self.check();
+        calls.read = self.read(queued_read, calls.check.is_some());
+        if calls.read.ready().is_none() {
+            calls.poll = self.poll(is_registering);
+        }
+        // Any read serves every purpose. After a failure the next is a retry, whatever it is for.
+        if let Some(retry) = self.group.term.read_failures.backoff.rank()
+            && (calls.read.ready().is_some() || calls.poll.is_some() || calls.check.is_some())
+        {
+            (calls.read, calls.poll, calls.check) = (NextCall::Ready(ReadRank::Retry(retry)), None, None);
         }
         calls
     }
@@ -105,11 +111,6 @@ impl<'a> CallPlanner<'a> {
     fn view_is_current(&self) -> bool {
         self.managers().all(|tracked| self.cx.index.feeds.is_current(&tracked.key.namespace))
             || Safeguard::RelistGuard.is_removed()
-    }
-
-    fn is_backing_off(&self, prerequisite: &Prerequisite) -> bool {
-        let tracked = self.bindings.get(&prerequisite.binding);
-        tracked.is_some_and(|tracked| tracked.attempts.is_backing_off(prerequisite.task, self.cx.now))
     }
 
     /// What keeps the group from matching its endpoints, other than the quota.

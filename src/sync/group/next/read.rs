@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{CallPlanner, NextCall};
 use crate::{
     model::Instant,
-    schedule::{CheckRank, ReadRank},
+    schedule::{CheckRank, Poll, ReadRank},
     sync::{binding::TrackedBinding, outbox::HoldReason},
 };
 
@@ -31,16 +31,14 @@ impl CallPlanner<'_> {
             return NextCall::Idle;
         }
         let of_binding = |tracked: &TrackedBinding| Some(tracked.read_rank(cx.index.binding(&tracked.key)?, cx));
-        let rank = if group.term.read_failures.is_refusal() {
-            ReadRank::Retry(cx.now)
-        } else if recheck_at.is_some() {
+        let rank = if recheck_at.is_some() {
             ReadRank::Recovery(cx.now)
         } else {
             let Some(rank) = self.managers().filter_map(of_binding).min() else { return NextCall::Idle };
             rank
         };
         // Waiting work keeps its place, unless it has just become more urgent.
-        match queued.map_or(rank, |queued| queued.min(rank)) {
+        match queued.filter(|queued| !queued.is_retry()).map_or(rank, |queued| queued.min(rank)) {
             recovery @ ReadRank::Recovery(_) => NextCall::Ready(recovery),
             // A check is a read too, and knows better when one is worth the quota.
             _ if has_check => NextCall::Idle,
@@ -56,8 +54,20 @@ impl CallPlanner<'_> {
         was_served && self.cx.earlier_writes_show_at().is_some_and(|at| at > self.cx.now)
     }
 
-    /// When the group is next to be read for a pod's sake. Only a registered target can turn healthy.
-    pub(super) fn gate_poll(&self) -> Option<Instant> {
+    /// The next read of health, for a gate or for targets that stay.
+    pub(super) fn poll(&self, is_registering: bool) -> Option<Poll> {
+        let Self { cx, group, .. } = *self;
+        let waits = &group.term.waits;
+        // The health of a new target says nothing before it is registered.
+        let of_waits = waits.next_poll(group.read_at, cx).zip(waits.since()).filter(|_| !is_registering);
+        let polls = self.gate_poll().into_iter().chain(of_waits);
+        let (due, since) = polls.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
+        Some(Poll { due, since: since.max(group.term.registered_at.unwrap_or(since)), last_read: group.read_at })
+    }
+
+    /// When the group is next to be read for a pod's sake, and since when the newest pod has waited.
+    /// Only a registered target can turn healthy.
+    fn gate_poll(&self) -> Option<(Instant, Instant)> {
         let Self { cx, lbc, group, .. } = *self;
         let members = group.members.trusted()?;
         let gated = group.seats(self.bindings).flat_map(|seat| seat.gated_pods());
@@ -66,7 +76,7 @@ impl CallPlanner<'_> {
         let turn = lbc.gate_turn(&group.term.lbc, waiting_since.min()?, cx)?;
         let slowdown = SLOWER_POLLS.iter().find(|(after, _)| cx.now - newest > *after).map_or(1, |(_, factor)| *factor);
         let due = group.read_at.map_or(newest, |at| at + *cx.config.gates.poll_interval * slowdown);
-        Some(due.max(turn))
+        Some((due.max(turn), newest))
     }
 
     /// The group's place among the checks, if it has a change that is not yet ours to write.

@@ -1,14 +1,21 @@
 //! A group's next write: which targets it carries, and what must come before it.
 
+use std::time::Duration;
+
 use super::{CallPlanner, NextCall};
 use crate::{
+    cluster::View,
     model::{Instant, ObjectKey, Operation, Safeguard, Target, Targets},
-    schedule::WriteRank,
+    schedule::{Turn, WriteRank},
     sync::{
         binding::{Seat, TrackedBinding},
+        group::{Group, provenance::service_of, removals::is_selected},
         outbox::{HoldReason, KubeTask, WriteReason},
     },
 };
+
+/// While AWS refuses one target after another, the rest of the batch lets the changes of this much time go first.
+const BEHIND_AFTER_REFUSALS: Duration = Duration::from_secs(30);
 
 /// The write that a group would make now.
 #[derive(Debug)]
@@ -41,6 +48,20 @@ impl Write {
 
 impl CallPlanner<'_> {
     pub fn write(&self) -> NextCall<Write> {
+        let write = self.wanted_write();
+        write.ready().and_then(|write| self.stalled_for(write)).map_or(write, NextCall::Blocked)
+    }
+
+    /// A write whose request hangs or fails leaves the queue, where it would hold a place that it cannot use.
+    pub(super) fn stalled_for(&self, write: &Write) -> Option<HoldReason> {
+        let is_stalled = |it: &&Prerequisite| {
+            self.bindings.get(&it.binding).is_some_and(|tracked| tracked.is_stalled(it.task, self.cx.now))
+        };
+        write.prerequisites.iter().find(is_stalled).map(|prerequisite| prerequisite.why)
+    }
+
+    /// The write, however its prerequisites are going.
+    pub(super) fn wanted_write(&self) -> NextCall<Write> {
         let Self { cx, group, .. } = *self;
         if group.diff.is_empty() {
             return NextCall::Idle;
@@ -68,10 +89,14 @@ impl CallPlanner<'_> {
         let desired = group.desired(self.bindings);
         let no_live_target = members.is_disjoint(&desired);
         let view_is_current = self.view_is_current();
-        let hold = |operation, target: &Target| self.hold(operation, target, members, view_is_current);
-        let next = |quarantined: bool| {
+        let held_out = group.held_out(self.bindings, cx.now);
+        let hold = |operation, target: &Target| {
+            let flapping = held_out.contains(target).then_some(HoldReason::Flapping);
+            flapping.or_else(|| self.hold(operation, target, members, view_is_current))
+        };
+        let next = |failing: bool| {
             let is_due = |operation, target: &Target| {
-                refusals.is_quarantined(target) == quarantined && hold(operation, target).is_none()
+                refusals.keeps_failing(operation, target) == failing && hold(operation, target).is_none()
             };
             group.diff.next(is_due, no_live_target)
         };
@@ -81,9 +106,11 @@ impl CallPlanner<'_> {
             return Err(first_hold.unwrap_or(HoldReason::Backoff));
         };
 
+        targets.sort_by_key(|target| refusals.retry_rank(operation, target));
+
         // What a snapshot has confirmed does not wait for the rest, which steady change would keep renewing.
-        let is_confirmed =
-            |target: &Target| self.managers().all(|tracked| tracked.is_confirmed(operation, *target, cx));
+        let concerned: Vec<_> = self.managers().filter(|tracked| self.is_concerned(tracked, &targets)).collect();
+        let is_confirmed = |target: &Target| concerned.iter().all(|it| it.is_confirmed(operation, *target, cx));
         if targets.iter().any(is_confirmed) {
             targets.retain(is_confirmed);
         }
@@ -100,18 +127,50 @@ impl CallPlanner<'_> {
         }
         targets.truncate(most.min(*cx.config.aws.batch_size as usize));
 
-        // Work that AWS refuses goes to the back each time, so that it cannot hog the quota.
-        let turn = refusals.last_refused_at().map_or(since, |refused_at| refused_at.max(since));
-        let rank = if no_live_target && operation == Operation::Register && !refusals.are_many() {
-            WriteRank::NoLiveTarget(turn)
-        } else {
-            let wrong =
-                group.diff.pending(Operation::Register).len().max(group.diff.pending(Operation::Deregister).len());
-            WriteRank::change(turn, wrong, desired.len())
+        let retry = targets.first().and_then(|target| refusals.group_retry_rank(operation, target));
+        let retry = retry.filter(|_| !Safeguard::RetryShare.is_removed());
+        let is_rescue = no_live_target && operation == Operation::Register;
+        let rank = match retry {
+            Some(retry) if is_rescue => WriteRank::NoLiveTarget(Turn::Retry(retry)),
+            Some(retry) => WriteRank::Change(Turn::Retry(retry)),
+            None => self.rank_of_first_attempt(since, is_rescue, desired.len()),
         };
-        let prerequisites =
-            self.managers().flat_map(|tracked| self.prerequisites(tracked, operation, &targets)).collect();
+        let prerequisites = concerned.iter().flat_map(|it| self.prerequisites(it, operation, &targets)).collect();
         Ok(Write { operation, targets, since, rank, prerequisites })
+    }
+
+    /// A group that has gone ahead of others, or has been refused, has had its turn. It goes to the back.
+    fn rank_of_first_attempt(&self, since: Instant, is_rescue: bool, group_size: usize) -> WriteRank {
+        let Group { diff, term, .. } = self.group;
+        let refused_at = term.refusals.last_refused_at();
+        if let Some(refused_at) = refused_at.filter(|at| *at >= since && term.refusals.are_many()) {
+            return WriteRank::Change(Turn::At(refused_at + BEHIND_AFTER_REFUSALS));
+        }
+        let after_its_turn = |since: Instant| since.max(refused_at.max(term.rescued_at).unwrap_or(since));
+        if is_rescue {
+            // Its trouble dates from the first loss, however often the replacements have been replaced.
+            return WriteRank::NoLiveTarget(Turn::At(after_its_turn(diff.dates().min().unwrap_or(since))));
+        }
+        let wrong = diff.pending(Operation::Register).len().max(diff.pending(Operation::Deregister).len());
+        WriteRank::Change(Turn::of_change(after_its_turn(since), wrong, group_size))
+    }
+
+    /// Whether a write of these targets is the binding's business. In a group of many, most have nothing to do with it.
+    fn is_concerned(&self, tracked: &TrackedBinding, targets: &[Target]) -> bool {
+        let Self { cx, group, .. } = *self;
+        let seat = tracked.seat_in(&group.arn);
+        let service = service_of(seat, cx).and_then(|service| cx.index.service(&service));
+        let Some(service) = service.filter(|_| !seat.desired().backend.is_missing()) else { return true };
+        let may_be_its_own = |target: &Target| {
+            seat.desired().targets.contains(target)
+                || seat.desired().excludes(target.id)
+                || (target.address().is_none() && service.node_ports().any(|port| port == target.port))
+                || tracked.term.ledger.as_ref().is_none_or(|ledger| ledger.targets.contains(target))
+                || is_selected(target, seat, cx)
+        };
+        group.ownership.owner() == Some(&tracked.key)
+            || tracked.is_behind_record(cx)
+            || targets.iter().any(may_be_its_own)
     }
 
     /// Why one pending target cannot be written now.

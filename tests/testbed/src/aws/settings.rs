@@ -47,6 +47,8 @@ pub struct Settings {
     pub draining_counts_against_quota: bool,
     /// `InvalidTarget` says which targets of the batch it is about.
     pub names_invalid_targets: bool,
+    /// It names only the first of them.
+    pub names_one_invalid_target: bool,
     /// How long a write stays invisible to DescribeTargetHealth.
     pub read_lag: Duration,
     /// How long a new target is `initial` before it turns `healthy`.
@@ -81,6 +83,7 @@ impl Default for Settings {
             targets_per_group: 1000,
             draining_counts_against_quota: false,
             names_invalid_targets: true,
+            names_one_invalid_target: false,
             read_lag: Duration::ZERO,
             health_check_delay: Duration::from_secs(5),
             deregistration_delay: Duration::from_secs(300),

@@ -1,4 +1,4 @@
-//! An admission webhook that never answers and fails open, so that every write is slow.
+//! An admission webhook that never answers, so that writes are slow, or hang and then fail.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -23,16 +23,25 @@ pub struct DeadWebhook {
 }
 
 impl DeadWebhook {
-    /// Each write waits for some number of `milliseconds`.
+    /// Each write waits for some number of `milliseconds`, and then succeeds.
     pub async fn install(cluster: &ControlPlane, milliseconds: Range<u64>) -> Result<Self> {
+        Self::start(cluster, "true", milliseconds, "Ignore").await
+    }
+
+    /// The writes for which the CEL `condition` holds hang until the API server gives up, after 10 s, and then fail.
+    pub async fn failing_closed(cluster: &ControlPlane, condition: &str) -> Result<Self> {
+        Self::start(cluster, condition, 30_000..30_001, "Fail").await
+    }
+
+    async fn start(cluster: &ControlPlane, condition: &str, milliseconds: Range<u64>, policy: &str) -> Result<Self> {
         let port = Port::reserve()?;
         let task = tokio::spawn(hang_up_late(TcpListener::bind(port.address()).await?, milliseconds));
         let configuration = json!({"metadata": {"name": NAME}, "webhooks": [{
             "name": NAME,
             "clientConfig": {"url": format!("https://{}", port.address())},
             "rules": [{"operations": ["*"], "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"]}],
-            "matchConditions": [{"name": "users", "expression": "request.userInfo.username.startsWith('user-')"}],
-            "failurePolicy": "Ignore", "timeoutSeconds": 30, "sideEffects": "None", "admissionReviewVersions": ["v1"],
+            "matchConditions": [{"name": "users", "expression": "request.userInfo.username.startsWith('user-')"}, {"name": "chosen", "expression": condition}],
+            "failurePolicy": policy, "timeoutSeconds": 30, "sideEffects": "None", "admissionReviewVersions": ["v1"],
         }]});
         let webhook = Self { configurations: Api::all(cluster.client()), task, _port: port };
         webhook.configurations.create(&Default::default(), &serde_json::from_value(configuration)?).await?;

@@ -5,6 +5,7 @@ mod apply;
 mod audit;
 mod dead_webhook;
 mod etcd;
+mod quota;
 mod watch_filter;
 
 use std::fs::Permissions;

@@ -26,6 +26,7 @@ pub(super) fn registration(
     let invalid: Vec<_> = checked.keys().map(|key| key.target.id.as_str()).filter(|id| refused.contains(*id)).collect();
     if !invalid.is_empty() {
         let message = match settings.names_invalid_targets {
+            true if settings.names_one_invalid_target => format!("The following target is not valid: '{}'", invalid[0]),
             true => format!("The following targets are not valid: '{}'", invalid.join("', '")),
             false => "A target is not valid".to_owned(),
         };
