@@ -38,6 +38,7 @@ fn events(criterion: &mut Criterion) {
     let query = Query {
         service: &key,
         port: &PortRef::Number(80),
+        transport: Default::default(),
         family: Some(Family::Ipv4),
         fail_open: true,
         podless: false,

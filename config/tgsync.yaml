@@ -36,8 +36,8 @@ leader:
   staleAfter: 10s
 
 admin:
-  # Serves /metrics, /healthz, /readyz and read-only JSON.
-  listen: 0.0.0.0:9090
+  # Serves /metrics, /healthz, /readyz and read-only JSON. The address [::] takes IPv4 too.
+  listen: "[::]:9090"
   # The JSON under /v1 names target groups and pod addresses, so only callers on loopback get it, as
   # with `kubectl port-forward`. This opens it to everyone who can reach the port.
   allowRemote: false
@@ -143,8 +143,8 @@ gates:
   readPercent: 60
   # Open the gate when nothing checks the target: the group has no load balancer, or no health check.
   openWhenUnchecked: false
-  # How long a gate's binding, or its Service, must be missing before the gate is opened. The time
-  # does not run while the brake keeps the old pods.
+  # How long a gate's binding or its Service must be missing, or not select the pod, before the gate
+  # is opened. The time does not run while the group keeps the old pods.
   releaseAfter: 10s
 
 # Injects readiness gates and QUIC server ids into new pods. webhook.yaml registers it.
@@ -152,7 +152,7 @@ webhook:
   # Only in mode `own`.
   enabled: false
   # Serves HTTPS.
-  listen: 0.0.0.0:9443
+  listen: "[::]:9443"
   # The certificate chain in PEM, reloaded when it changes.
   certFile: /etc/tgsync/tls/tls.crt
   # Its private key in PEM.
@@ -184,7 +184,7 @@ cache:
   # out of reach, DescribeTargetGroups is polled.
   taggingApi: true
   # How often that poll runs.
-  refreshInterval: 5m
+  refreshInterval: 1m
   # The most groups kept. One that is dropped is looked up again when it is needed.
   maxGroups: 50000
 

@@ -4,9 +4,25 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, CustomResourceDefinitionVersion, JSONSchemaProps, ValidationRule,
 };
 
-const IMMUTABLE: [&str; 4] = ["targetGroupARN", "targetType", "ipAddressType", "vpcID"];
+/// What describes the group, and so can change only with it.
+const OF_THE_GROUP: [&str; 3] = ["targetType", "ipAddressType", "vpcID"];
+const ARN_PATTERN: &str =
+    "^arn:aws[a-z-]*:elasticloadbalancing:[a-z0-9-]+:[0-9]{12}:targetgroup/[A-Za-z0-9-]+/[0-9a-z]+$";
 /// The fields that `v1alpha1` lacks.
 const SINCE_BETA: [&str; 4] = ["targetGroupProtocol", "nodeSelector", "ipAddressType", "vpcID"];
+
+fn rule(rule: String, message: impl Into<String>) -> ValidationRule {
+    ValidationRule { rule, message: Some(message.into()), ..Default::default() }
+}
+
+fn arn_rule() -> ValidationRule {
+    rule(
+        format!(
+            "!has(self.targetGroupARN) || self.targetGroupARN == '' || self.targetGroupARN.matches('{ARN_PATTERN}')"
+        ),
+        "targetGroupARN must be like arn:aws:elasticloadbalancing:REGION:ACCOUNT:targetgroup/NAME/ID: copy it from AWS",
+    )
+}
 
 fn rules() -> Vec<ValidationRule> {
     let is = |kind: &str| format!("has(self.targetType) && self.targetType == '{kind}'");
@@ -27,15 +43,14 @@ fn rules() -> Vec<ValidationRule> {
             "vpcID must be vpc- and 8, 17 or 32 lower-case hex digits",
         ),
     ];
+    let changes = |field| format!("(has(oldSelf.{field}) && (!has(self.{field}) || self.{field} != oldSelf.{field}))");
+    let moves = format!("{} || {}", changes("targetGroupARN"), changes("targetGroupName"));
     // A field that was left out may still be filled in, as a return to the other controller needs.
-    let immutable = IMMUTABLE.map(|field| {
-        let rule = format!(
-            "!has(oldSelf.{field}) || oldSelf.{field} == '' || (has(self.{field}) && self.{field} == oldSelf.{field})"
-        );
-        (rule, format!("{field} cannot change: delete the binding and create it again"))
+    let fixed = OF_THE_GROUP.map(|field| {
+        let message = format!("{field} cannot change unless the binding names another group too");
+        rule(format!("!{} || oldSelf.{field} == '' || {moves}", changes(field)), message)
     });
-    let all = contradictions.map(|(rule, message)| (rule, message.to_owned())).into_iter().chain(immutable);
-    all.map(|(rule, message)| ValidationRule { rule, message: Some(message), ..Default::default() }).collect()
+    contradictions.map(|(test, message)| rule(test, message)).into_iter().chain([arn_rule()]).chain(fixed).collect()
 }
 
 fn part<'a>(version: &'a mut CustomResourceDefinitionVersion, name: &str) -> Option<&'a mut JSONSchemaProps> {
@@ -48,6 +63,9 @@ pub fn complete(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
     let mut alpha = CustomResourceDefinitionVersion { name: "v1alpha1".into(), storage: false, ..beta.clone() };
     if let Some(spec) = part(beta, "spec") {
         spec.x_kubernetes_validations = Some(rules());
+    }
+    if let Some(spec) = part(&mut alpha, "spec") {
+        spec.x_kubernetes_validations = Some(vec![arn_rule()]);
     }
     for (name, lacks) in [("spec", &SINCE_BETA[..]), ("status", &["conditions"])] {
         if let Some(fields) = part(&mut alpha, name).and_then(|part| part.properties.as_mut()) {

@@ -69,6 +69,11 @@ impl Cache {
         }
     }
 
+    /// In tgsync's own account.
+    pub fn has_an_untagged_group(&self) -> bool {
+        self.0.iter().any(|(key, entry)| matches!(*key, (None, GroupRef::Arn(_))) && entry.tags.is_none())
+    }
+
     /// How many groups are described, and how many have their tags.
     pub fn sizes(&self) -> (usize, usize) {
         let mut described = 0;

@@ -4,22 +4,30 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use aws_config::{BehaviorVersion, SdkConfig, retry::RetryConfig, sts::AssumeRoleProvider};
-use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
+use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_sdk_elasticloadbalancingv2::{self as elb, config::IdentityCache};
 use aws_sdk_resourcegroupstagging as tagging;
 use aws_smithy_runtime_api::client::http::http_client_fn;
 
-use super::{Call, Error, LISTING_PATIENCE, Reply, Source, Topic, connections, ec2, translate};
+use super::{
+    Call, Error, ErrorKind, LISTING_PATIENCE, Reply, Source, Topic, connections, credentials::Renewing, ec2, translate,
+};
 use crate::model::{Access, Arn, GroupRef, IamRole, Operation};
+
+/// The load-balancing API under one identity.
+#[derive(Clone)]
+struct Elb {
+    client: elb::Client,
+    credentials: Renewing,
+}
 
 #[derive(Clone)]
 pub struct Client {
     config: Arc<SdkConfig>,
     call_timeout: Duration,
     session_name: Arc<str>,
-    own: elb::Client,
-    /// Each keeps its credentials, and renews them shortly before they expire.
-    assumed: moka::sync::Cache<Arc<IamRole>, elb::Client>,
+    own: Elb,
+    assumed: moka::sync::Cache<Arc<IamRole>, Elb>,
     tagging: tagging::Client,
     pub ec2: ec2::Client,
 }
@@ -30,13 +38,17 @@ impl Client {
         let config = aws_config::defaults(BehaviorVersion::v2026_12_14()).load().await;
         ensure!(config.region().is_some(), "no AWS region is configured: set AWS_REGION");
         let pool = connections::pool();
-        let ec2 = ec2::Client::new(&config, pool.clone(), call_timeout * LISTING_PATIENCE);
+        let credentials =
+            Renewing::new(config.credentials_provider().context("AWS's SDK has no source of credentials")?);
+        let ec2 = ec2::Client::new(&config, credentials.clone(), pool.clone(), call_timeout * LISTING_PATIENCE);
         let http_client = http_client_fn(move |_, _| pool.clone());
-        let config = config.into_builder().retry_config(RetryConfig::disabled()).http_client(http_client).build();
+        let config = config.into_builder().retry_config(RetryConfig::disabled()).http_client(http_client);
+        let provider = SharedCredentialsProvider::new(credentials.clone());
+        let config = config.credentials_provider(provider).identity_cache(IdentityCache::no_cache()).build();
         // The other controller's session name, since trust policies may insist on it.
         let session_name: String = format!("AWS-LBC-{cluster}").chars().take(64).collect();
         Ok(Self {
-            own: elb::Client::new(&config),
+            own: Elb { client: elb::Client::new(&config), credentials },
             assumed: moka::sync::Cache::builder().time_to_idle(Duration::from_secs(3600)).build(),
             tagging: tagging::Client::new(&config),
             ec2,
@@ -52,15 +64,11 @@ impl Client {
 
     /// Fails unless the chain yields credentials. Whether AWS accepts them, only a call can show.
     pub async fn find_credentials(&self) -> anyhow::Result<()> {
-        let provider = self.config.credentials_provider().context("no provider is configured")?;
-        let patience = self.call_timeout * LISTING_PATIENCE;
-        tokio::time::timeout(patience, provider.provide_credentials())
-            .await
-            .context("the provider did not answer")??;
+        self.own.credentials.get().await?;
         Ok(())
     }
 
-    async fn elb(&self, access: &Access) -> elb::Client {
+    async fn elb(&self, access: &Access) -> Elb {
         let Some(role) = access else { return self.own.clone() };
         if let Some(known) = self.assumed.get(role) {
             return known;
@@ -70,10 +78,9 @@ impl Client {
         if let Some(id) = &role.external_id {
             provider = provider.external_id(&**id);
         }
-        let provider = SharedCredentialsProvider::new(provider.build().await);
-        let config =
-            self.config.to_builder().credentials_provider(provider).identity_cache(IdentityCache::lazy().build());
-        self.assumed.get_with(role.clone(), || elb::Client::new(&config.build()))
+        let credentials = Renewing::new(SharedCredentialsProvider::new(provider.build().await));
+        let config = self.config.to_builder().credentials_provider(SharedCredentialsProvider::new(credentials.clone()));
+        self.assumed.get_with(role.clone(), || Elb { client: elb::Client::new(&config.build()), credentials })
     }
 
     /// For a read that no engine has timed. It gets as long as a listing.
@@ -82,12 +89,16 @@ impl Client {
     }
 
     pub async fn send_within(&self, timeout: Duration, access: &Access, call: &Call) -> Result<Reply, Error> {
-        let attempt = tokio::time::timeout(timeout, self.attempt(access, call)).await;
-        attempt.map_err(|_| Error::timed_out())?.map_err(|error| error.without_secrets(access))
+        let Elb { client, credentials } = self.elb(access).await;
+        let attempt = tokio::time::timeout(timeout, self.attempt(&client, call)).await;
+        let result = attempt.map_err(|_| Error::timed_out())?;
+        if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Credentials) {
+            credentials.rejected();
+        }
+        result.map_err(|error| error.without_secrets(access))
     }
 
-    async fn attempt(&self, access: &Access, call: &Call) -> Result<Reply, Error> {
-        let elb = self.elb(access).await;
+    async fn attempt(&self, elb: &elb::Client, call: &Call) -> Result<Reply, Error> {
         match call {
             Call::Write(arn, operation, batch, zones) => {
                 let batch = Some(batch.iter().map(|target| translate::target(target, zones.get(target))).collect());

@@ -23,7 +23,7 @@ pub enum ErrorKind {
     Denied,
     /// STS would not let tgsync assume the binding's role.
     RoleDenied,
-    /// The credentials are missing, have expired or were rejected. The SDK will fetch new ones.
+    /// The credentials are missing, have expired or were rejected. New ones are being fetched.
     Credentials,
     /// Any other refusal.
     Refused,

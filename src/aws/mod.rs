@@ -3,6 +3,7 @@
 mod cache;
 mod client;
 mod connections;
+mod credentials;
 pub mod ec2;
 mod error;
 pub mod translate;

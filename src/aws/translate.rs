@@ -24,13 +24,17 @@ pub fn members(entries: &[TargetHealthDescription]) -> Result<Reply, Error> {
             .target_health()
             .is_none_or(|it| it.state() != Some(&State::Draining) && it.reason() != Some(&Why::NotRegistered))
     });
-    registered.map(member).collect::<Option<_>>().map(Reply::Members).ok_or_else(|| Error {
-        kind: ErrorKind::Refused,
-        message: "the group lists a target that is no IP address or instance with a port".into(),
+    let is_checked = |state: &State| !matches!(state, State::Unused | State::Unavailable);
+    let has_a_balancer = registered.clone().filter_map(|entry| entry.target_health()?.state()).any(is_checked);
+    registered.map(|entry| member(entry, has_a_balancer)).collect::<Option<_>>().map(Reply::Members).ok_or_else(|| {
+        Error {
+            kind: ErrorKind::Refused,
+            message: "the group lists a target that is no IP address or instance with a port".into(),
+        }
     })
 }
 
-fn member(entry: &TargetHealthDescription) -> Option<(Target, Member)> {
+fn member(entry: &TargetHealthDescription, has_a_balancer: bool) -> Option<(Target, Member)> {
     let described = entry.target()?;
     let health = entry.target_health();
     let target = Target {
@@ -39,10 +43,14 @@ fn member(entry: &TargetHealthDescription) -> Option<(Target, Member)> {
         quic: described.quic_server_id().and_then(QuicId::parse),
     };
     let reason = health.and_then(|it| it.reason());
+    let description = health.and_then(|it| it.description()).unwrap_or_default();
+    // One reason stands both for a group that no balancer uses and for a zone that its balancer lacks.
+    let is_out_of_reach = has_a_balancer || description.to_lowercase().contains("zone");
     let member = Member {
         health: match (health.and_then(|it| it.state()), reason) {
             (None, _) => Health::NotReported,
             (Some(State::Healthy), _) => Health::Healthy,
+            (Some(State::Unused), Some(Why::NotInUse)) if is_out_of_reach => Health::Unhealthy,
             (Some(State::Unused | State::Unavailable), None | Some(Why::NotInUse | Why::HealthCheckDisabled)) => {
                 Health::Unchecked
             }
@@ -52,7 +60,7 @@ fn member(entry: &TargetHealthDescription) -> Option<(Target, Member)> {
         },
         state: health.and_then(|it| it.state()).map_or("", State::as_str).into(),
         reason: reason.map_or("", Why::as_str).into(),
-        description: health.and_then(|it| it.description()).unwrap_or_default().into(),
+        description: description.into(),
         zone: described.availability_zone().map(Into::into),
     };
     Some((target, member))

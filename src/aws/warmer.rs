@@ -1,8 +1,8 @@
 //! Decides when to page through the account's groups, on leaders and standbys alike.
 //!
 //! The tagging API costs no load-balancing quota, so it is the one that is polled.
-//! DescribeTargetGroups follows at start, when that poll shows a new group, and for as long as
-//! the poll fails.
+//! DescribeTargetGroups follows at start, when that poll shows a new group or leaves one out, and
+//! for as long as the poll fails.
 
 use std::time::Duration;
 

@@ -164,6 +164,13 @@ impl Index {
         }
     }
 
+    fn touch_services_of(&mut self, pod: &ObjectKey) {
+        let slices = self.slices_of_pod.get(pod);
+        let services =
+            slices.filter_map(|name| self.slices.get(pod.namespace.as_str(), name.as_str())?.service.as_ref());
+        self.touched.services.extend(services.map(|service| pod.sibling(service)));
+    }
+
     /// Pods far outnumber nodes, so they do not each keep a copy of the name.
     fn share_node_name(&self, pod: &mut Pod) {
         if let Some(shared) = pod.node.as_ref().and_then(|node| self.nodes.name("", node.as_str())) {
@@ -358,10 +365,7 @@ impl Indexed for Pod {
             }
         }
         index.touched.pods.push(key.clone());
-        let slices = index.slices_of_pod.get(key);
-        let services =
-            slices.filter_map(|name| index.slices.get(key.namespace.as_str(), name.as_str())?.service.as_ref());
-        index.touched.services.extend(services.map(|service| key.sibling(service)));
+        index.touch_services_of(key);
     }
 }
 
@@ -373,6 +377,12 @@ impl Indexed for Node {
     }
 
     fn changed(index: &mut Index, key: &ObjectKey, old: Option<Self>) {
+        // Nodes go down so seldom that a look at every pod costs less than an index of them by node.
+        if old.as_ref().is_some_and(|old| !old.is_down()) && index.node(&key.name).is_none_or(Node::is_down) {
+            for pod in index.pods.keys_where(|pod| pod.node.as_ref() == Some(&key.name)) {
+                index.touch_services_of(&pod);
+            }
+        }
         index.touched.nodes.entry(key.name.clone()).or_insert(old);
     }
 }

@@ -3,14 +3,25 @@
 //! Its name and format are the AWS Load Balancer Controller's, so that either can take over.
 
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 
 use super::objects::{Compact, Meta};
-use crate::model::{Target, Targets, Timestamp, Uid, Version};
+use crate::model::{Name, Target, Targets, Timestamp, Uid, Version};
 
 /// Keeps the ConfigMap through the deletion of its namespace, until the targets are out.
 pub const FINALIZER: &str = "tgsync.dev/ownership";
 /// The rest of the ConfigMap's name is its binding's.
 pub const PREFIX: &str = "aws-lbc-targets-";
+
+/// For a binding whose name is too long for that, and which LBC therefore cannot serve.
+const PREFIX_OF_DIGESTS: &str = "tgsync-targets-";
+
+pub fn name_for(binding: &Name) -> Name {
+    Name::subdomain(&format!("{PREFIX}{binding}")).unwrap_or_else(|| {
+        let digest: String = Sha256::digest(binding.as_str()).iter().map(|byte| format!("{byte:02x}")).collect();
+        format!("{PREFIX_OF_DIGESTS}{digest}").as_str().into()
+    })
+}
 
 /// The default stands for a ConfigMap that does not exist.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -27,7 +27,16 @@ pub struct Taint {
     pub effect: String,
 }
 
+/// A cloud provider sets the first on a stopped machine, and an administrator the second on a dead one.
+const TAINTS_OF_THE_DEAD: [&str; 2] =
+    ["node.cloudprovider.kubernetes.io/shutdown", "node.kubernetes.io/out-of-service"];
+
 impl Node {
+    /// Nothing runs on it, whatever its pods still say.
+    pub fn is_down(&self) -> bool {
+        self.ready != Truth::True && self.taints.iter().any(|taint| TAINTS_OF_THE_DEAD.contains(&taint.key.as_str()))
+    }
+
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.get(key).map(String::as_str)
     }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::labels::LabelSet;
 use crate::{
     api::record::{FORMAT, Record, SliceVersion},
-    model::{Family, Name, ObjectKey, Timestamp, Uid, Version},
+    model::{Family, Name, ObjectKey, Timestamp, Transport, Uid, Version},
 };
 
 /// An object that can be cut down to what tgsync uses.
@@ -119,6 +119,8 @@ pub struct Port {
     pub port: Option<i64>,
     #[serde(rename = "nodePort")]
     pub node_port: Option<u16>,
+    #[serde(default)]
+    pub protocol: Transport,
 }
 
 impl Port {

@@ -33,8 +33,9 @@ pub struct Page<'a> {
 #[derive(Deserialize)]
 struct WirePage<'a> {
     metadata: PageMeta,
+    /// Null in an empty list of metadata.
     #[serde(borrow)]
-    items: Vec<&'a RawValue>,
+    items: Option<Vec<&'a RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -66,7 +67,7 @@ impl Pager {
         let is_first = self.params.continue_token.is_none();
         self.params.continue_token = metadata.next.filter(|token| !token.is_empty());
         self.finished = self.params.continue_token.is_none();
-        Ok(Some(Page { is_first, version: metadata.resource_version, items }))
+        Ok(Some(Page { is_first, version: metadata.resource_version, items: items.unwrap_or_default() }))
     }
 
     /// The objects of every page. One that does not parse fails the list.

@@ -13,6 +13,8 @@ use crate::model::{Name, QuicId, Timestamp, Uid, Version};
 
 /// A readiness gate's type is this, followed by the name of a binding.
 pub const GATE_PREFIX: &str = "target-health.elbv2.k8s.aws/";
+/// The gates of every AWS load-balancer controller begin with this.
+const BALANCERS_GATES: &str = "target-health.";
 /// The API server refuses a pod whose gate has a longer name after the prefix.
 pub const LONGEST_GATE_NAME: usize = 63;
 pub const QUIC_VARIABLE: &str = "AWS_LBC_QUIC_SERVER_ID";
@@ -23,7 +25,9 @@ pub struct Pod {
     pub node: Option<Name>,
     pub labels: LabelSet,
     pub containers_ready: bool,
-    /// It is terminating, or has finished.
+    /// Something other than a load balancer keeps it unready, such as another controller's gate.
+    pub is_held_back: bool,
+    /// It is terminating or has finished, or its node is shutting down.
     pub is_ending: bool,
     /// The ports that its containers declare, each with its name if it has one.
     pub ports: Box<[(Option<Name>, u16)]>,
@@ -177,6 +181,23 @@ fn quic_servers(json: &str) -> serde_json::Result<Vec<(QuicId, Vec<u16>)>> {
     Ok(object.spec.servers().filter_map(server).collect())
 }
 
+fn is_ending(meta: &Meta, status: &Status) -> bool {
+    // Every other disruption goes on to delete the pod, or is called off.
+    let is_stopped_by_kubelet = status
+        .condition("DisruptionTarget")
+        .is_some_and(|it| it.truth() == Truth::True && it.reason == "TerminationByKubelet");
+    meta.deletion_timestamp.is_some() || matches!(&*status.phase, "Succeeded" | "Failed") || is_stopped_by_kubelet
+}
+
+/// A pod whose load balancer's gate has just opened is not held back, though it is not yet Ready.
+fn is_held_back(gates: &[ReadinessGate], status: &Status) -> bool {
+    let kinds = || gates.iter().map(|gate| gate.condition_type.as_str());
+    let has_a_balancers_gate = kinds().any(|kind| kind.starts_with(BALANCERS_GATES));
+    let is_unready = status.condition("Ready").is_some_and(|it| it.truth() != Truth::True);
+    kinds().any(|kind| !kind.starts_with(BALANCERS_GATES) && status.truth(kind) != Truth::True)
+        || (is_unready && !has_a_balancers_gate)
+}
+
 impl Compact for Pod {
     fn parse(meta: &Meta, json: &str) -> serde_json::Result<Self> {
         let Object { metadata, spec, status }: Object<serde::de::IgnoredAny> = serde_json::from_str(json)?;
@@ -193,7 +214,7 @@ impl Compact for Pod {
             Some((binding, condition))
         };
         let interfaces = meta.annotations.pod_interfaces.as_ref().and_then(|text| serde_json::from_str(text).ok());
-        let ending = meta.deletion_timestamp.is_some() || matches!(&*status.phase, "Succeeded" | "Failed");
+        let ending = is_ending(meta, &status);
         let addresses = || status.pod_ips.iter().map(|it| &it.ip).chain([&status.pod_ip]);
         let closed_gates: Vec<_> = spec.readiness_gates.iter().filter_map(closed).collect();
         let extras = Extras {
@@ -209,6 +230,7 @@ impl Compact for Pod {
             created_at: meta.creation_timestamp.and_then(|time| time.as_second().try_into().ok()).unwrap_or_default(),
             ipv4: if ending { None } else { addresses().find_map(|text| text.parse().ok()) },
             labels: metadata.labels,
+            is_held_back: is_held_back(&spec.readiness_gates, &status),
             is_ending: ending,
             containers_ready: status.truth("ContainersReady") == Truth::True,
             ports: ports.map(|port| (port.name.clone(), port.container_port)).collect(),

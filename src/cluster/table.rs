@@ -62,6 +62,15 @@ impl<T> Table<T> {
         names.map(|name| ObjectKey { namespace: namespace.clone(), name: name.clone() })
     }
 
+    pub fn keys_where(&self, is_wanted: impl Fn(&T) -> bool) -> Vec<ObjectKey> {
+        let mut keys = Vec::new();
+        for (namespace, rows) in &self.namespaces {
+            let wanted = rows.iter().filter(|(_, row)| is_wanted(&row.value));
+            keys.extend(wanted.map(|(name, _)| ObjectKey { namespace: namespace.clone(), name: name.clone() }));
+        }
+        keys
+    }
+
     /// Starts a relist of one namespace, or of all.
     pub fn mark_stale(&mut self, only: Option<&Name>) {
         for (namespace, rows) in &mut self.namespaces {

@@ -16,6 +16,8 @@ use serde_saphyr::{
 use super::Config;
 
 const MAX_BYTES: u64 = 1 << 20;
+/// How many bytes an error keeps of each end of a long key or message.
+const LONGEST_END: usize = 250;
 const QUOTE_IT: &str = "put quotes around a value that starts with * or &, or write the values out in place of aliases";
 
 #[derive(Debug, thiserror::Error)]
@@ -35,7 +37,8 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Fault { line, key, message } = &self.fault;
         let line = line.map(|line| format!(":{line}")).unwrap_or_default();
-        let key = key.as_ref().map(|key| format!("{key}: ")).unwrap_or_default();
+        let key = key.as_ref().map(|key| format!("{}: ", cut_short(key))).unwrap_or_default();
+        let message = cut_short(message);
         // Keys and values are quoted from the file, and must not drive the terminal.
         let text = format!("{}{line}: {key}{message}", self.file.display());
         for c in text.chars() {
@@ -47,6 +50,15 @@ impl fmt::Display for Error {
         }
         Ok(())
     }
+}
+
+/// A message has the cause first and the fix last, and quotes the file in between.
+fn cut_short(text: &str) -> String {
+    if text.len() <= 2 * LONGEST_END {
+        return text.to_owned();
+    }
+    let (head, tail) = (text.floor_char_boundary(LONGEST_END), text.ceil_char_boundary(text.len() - LONGEST_END));
+    format!("{} … {}", &text[..head], &text[tail..])
 }
 
 pub fn load(file: &Path) -> Result<Config, Error> {

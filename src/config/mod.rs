@@ -11,7 +11,7 @@ mod values;
 
 use std::{
     collections::BTreeMap,
-    net::{Ipv4Addr, SocketAddr},
+    net::{Ipv6Addr, SocketAddr},
     num::NonZeroU32,
     path::PathBuf,
 };
@@ -159,7 +159,7 @@ section!(Brake {
 });
 
 section!(Admin {
-    listen: Listen = Listen(SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), 9090)),
+    listen: Listen = Listen(SocketAddr::new(Ipv6Addr::UNSPECIFIED.into(), 9090)),
     allow_remote: bool = false
 });
 
@@ -285,7 +285,7 @@ section!(Gates {
 
 section!(Webhook {
     enabled: bool = false,
-    listen: Listen = Listen(SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), 9443)),
+    listen: Listen = Listen(SocketAddr::new(Ipv6Addr::UNSPECIFIED.into(), 9443)),
     cert_file: PathBuf = "/etc/tgsync/tls/tls.crt".into(),
     key_file: PathBuf = "/etc/tgsync/tls/tls.key".into(),
 });
@@ -304,7 +304,7 @@ section!(Tenancy {
 
 section!(Cache {
     tagging_api: bool = true,
-    refresh_interval: Span = Span::seconds(300),
+    refresh_interval: Span = Span::seconds(60),
     max_groups: Count<1_000, 10_000_000> = Count(50_000),
 });
 

@@ -60,7 +60,7 @@ fn a_fault_names_its_line_its_key_and_the_fix() {
         ("leader:\n  leaseDuration: 6", 3, "leader.leaseDuration", "with its unit"),
         ("audit:\n  interval: 1M", 3, "audit.interval", "to 24h"),
         ("audit:\n\n  enabled: sometimes", 4, "audit.enabled", "write it like true"),
-        ("admin: 9090", 2, "admin", r#"write it like {"allowRemote":false,"listen":"0.0.0.0:9090"}"#),
+        ("admin: 9090", 2, "admin", r#"write it like {"allowRemote":false,"listen":"[::]:9090"}"#),
         ("admin:\n  listen: 9090", 3, "admin.listen", "such as 0.0.0.0:9090"),
         ("rateLimits:\n  reads:\n    burst: [1]", 4, "rateLimits.reads.burst", "write it like 36"),
         ("rateLimits:\n  reads: {perSecond: 0}", 3, "rateLimits.reads.perSecond", "from 0.01"),
@@ -132,4 +132,20 @@ fn duplicate_keys_second_documents_and_alias_bombs_are_refused() {
     let levels = (1..10).map(|level| format!("l{level}: &l{level} [{}]\n", format!("*l{},", level - 1).repeat(9)));
     let fault = parse(&format!("l0: &l0 [x]\n{}", levels.collect::<String>())).unwrap_err();
     assert!(fault.message.contains("in place of aliases"), "{fault:?}");
+}
+
+#[test]
+fn an_error_cuts_a_huge_key_or_value_short() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let huge = "é".repeat(450_000);
+    for (text, says) in [
+        (format!("clusterName: {huge}"), "clusterName"),
+        (format!("clusterName: prod\nmode: {huge}"), "is not a choice"),
+        (format!("clusterName: prod\n? {huge}\n: 1"), "unknown key"),
+        (format!("clusterName: prod\nscope: {{namespaces: [{huge}]}}"), "scope.namespaces"),
+    ] {
+        std::fs::write(&file, text).unwrap();
+        let error = super::load(file.path()).unwrap_err().to_string();
+        assert!(error.len() < 1200 && error.contains(says), "{error:.2000}");
+    }
 }

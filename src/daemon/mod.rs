@@ -15,7 +15,6 @@ use driver::Driver;
 use election::RunningElection;
 use neighbours::{LeaseLink, Neighbours};
 use tokio::{
-    net::TcpListener,
     signal::unix::{SignalKind, signal},
     sync::{mpsc, watch},
     task::JoinSet,
@@ -62,7 +61,7 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
     let aws = aws::Client::from_env(&config.cluster_name.0, *config.aws.call_timeout).await?;
     let address = config.admin.listen.0;
     let listener =
-        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}: change admin.listen"))?;
+        server::listen(address).with_context(|| format!("cannot listen on {address}: change admin.listen"))?;
     let identity = identity();
     let lease = config.leader.lease(client.default_namespace())?;
     info!(

@@ -130,6 +130,14 @@ impl GroupInfo {
     pub fn is_quic(&self) -> bool {
         self.protocol.as_ref().is_some_and(|protocol| protocol.ends_with("QUIC"))
     }
+
+    /// A group of both counts as TCP, which its health checks use.
+    pub fn transport(&self) -> super::Transport {
+        match self.protocol.as_deref() {
+            Some("UDP" | "QUIC" | "GENEVE") => super::Transport::Udp,
+            _ => super::Transport::Tcp,
+        }
+    }
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ pub enum Health {
     Healthy,
     /// Its first checks are under way.
     Initial,
-    /// It fails its checks, or its instance or address is unusable.
+    /// It fails its checks, or its instance, address or zone is unusable.
     Unhealthy,
     /// No load balancer uses the group, or its health checks are off.
     Unchecked,

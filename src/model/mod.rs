@@ -9,6 +9,7 @@ mod problem;
 mod relation;
 mod safeguard;
 mod target;
+mod transport;
 
 use std::time::{Duration, SystemTime};
 
@@ -23,6 +24,7 @@ pub use relation::Relation;
 pub use safeguard::Safeguard;
 pub use target::{InstanceId, Operation, QuicId, Target, TargetId, Targets};
 pub use tokio::time::Instant;
+pub use transport::Transport;
 
 /// One reading of both clocks. Decisions use `mono`; `wall` only dates and ranks things.
 #[derive(Clone, Copy, Debug)]

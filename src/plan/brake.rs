@@ -143,7 +143,7 @@ impl Brake {
             return None;
         }
         // While slices and pods disagree about what is ready, one watch is behind, and that brings nothing back.
-        let may_return = |it: &Leaver| new.awaited.is_empty() && scene.now - it.left_at <= *scene.settings.window;
+        let may_return = |it: &Leaver| !new.is_overruled && scene.now - it.left_at <= *scene.settings.window;
         let recent = self.leavers.iter().filter(|it| it.registered || may_return(it));
         let served: BTreeSet<Holder> = old.holders().chain(recent.map(|it| it.holder.clone())).collect();
         let mut kept: Vec<Holder> = new.unready.iter().filter(|it| served.contains(it)).cloned().collect();

@@ -8,10 +8,11 @@ use crate::{
     cluster::{
         View,
         binding::PortRef,
+        node::Node,
         objects::{Endpoint, Port, Service, Slice, Truth},
         pod::Pod,
     },
-    model::{Family, Name, ObjectKey, Target, TargetId, Targets, Timestamp, Uid},
+    model::{Family, Name, ObjectKey, Target, TargetId, Targets, Timestamp, Transport, Uid},
 };
 
 /// Whose idea of the right targets counts, where tgsync and LBC differ.
@@ -26,6 +27,8 @@ pub enum TargetRules {
 pub struct Query<'a> {
     pub service: &'a ObjectKey,
     pub port: &'a PortRef,
+    /// Chooses among ports of the same number.
+    pub transport: Transport,
     /// `None` takes both families.
     pub family: Option<Family>,
     pub fail_open: bool,
@@ -77,6 +80,8 @@ pub struct Desired {
     pub unknown_pods: Vec<Name>,
     /// The ready endpoints of those pods.
     pub awaited: Vec<Target>,
+    /// A slice calls some endpoint ready that its pod or node shows not to be, so one of the watches is behind.
+    pub is_overruled: bool,
     /// Good endpoints whose slice lacks the Service port's name. A renamed port looks like this
     /// until the slice controller has caught up. Sorted.
     pub portless: Vec<IpAddr>,
@@ -144,6 +149,8 @@ enum EndpointState {
     Unready,
     #[strum(serialize = "terminating")]
     Terminating,
+    #[strum(serialize = "its node is gone, shut down or out of service")]
+    NodeDown,
     #[strum(serialize = "no pod is behind it (see tgsync.dev/podless-endpoints)")]
     Podless,
     #[strum(serialize = "its pod is gone")]
@@ -169,10 +176,13 @@ struct Listing<'a> {
 
 pub(super) fn service_port<'a>(view: &'a impl View, query: &Query) -> Result<(&'a Service, &'a Port), Backend> {
     let service = view.service(query.service).ok_or(Backend::NoService)?;
-    let port = service.ports.iter().find(|candidate| match query.port {
+    let named = service.ports.iter().filter(|candidate| match query.port {
         PortRef::Name(name) => candidate.name() == name.as_str(),
         PortRef::Number(number) => candidate.port == Some(i64::from(*number)),
     });
+    // LBC takes the first, whatever its protocol.
+    let fitting = named.clone().find(|port| port.protocol == query.transport && query.rules == TargetRules::Own);
+    let port = fitting.or_else(|| named.clone().next());
     Ok((service, port.ok_or(Backend::NoPort)?))
 }
 
@@ -237,8 +247,7 @@ pub fn desired(view: &impl View, query: &Query) -> Desired {
             _ => {}
         }
         if let Some(pod) = pod
-            && pod.containers_ready
-            && !endpoint.ready
+            && (state == EndpointState::NodeDown || (pod.containers_ready && !endpoint.ready))
         {
             desired.nodes.extend(pod.node.clone());
         }
@@ -251,6 +260,8 @@ pub fn desired(view: &impl View, query: &Query) -> Desired {
         if state == EndpointState::PodGone && endpoint.ready {
             desired.awaited.push(target);
         }
+        let has_ended = matches!(state, EndpointState::PodGone | EndpointState::Terminating | EndpointState::NodeDown);
+        desired.is_overruled |= has_ended && endpoint.ready && !endpoint.terminating;
         if state == EndpointState::Gated {
             desired.gated.extend(endpoint.pod.clone());
         }
@@ -262,10 +273,9 @@ pub fn desired(view: &impl View, query: &Query) -> Desired {
             desired.pods.extend(holder.map(|(name, uid)| (target, name, uid)));
         } else {
             desired.excluded.push((target, endpoint.pod.clone()));
+            let is_unready = matches!(state, EndpointState::Unready | EndpointState::Fallback) && !endpoint.terminating;
             if let Some(pod) = pod
-                && matches!(state, EndpointState::Unready | EndpointState::Fallback)
-                && pod.containers_ready
-                && !endpoint.terminating
+                && (state == EndpointState::NodeDown || (is_unready && pod.containers_ready))
             {
                 desired.out_for_node.extend(pod.node.clone().map(|node| (target, node)));
             }
@@ -315,27 +325,43 @@ pub fn explain_endpoints(view: &impl View, query: &Query) -> Vec<Candidate> {
 }
 
 fn endpoint_state<'a>(view: &'a impl View, query: &Query, endpoint: &Endpoint) -> (EndpointState, Option<&'a Pod>) {
-    let unready = if endpoint.terminating { EndpointState::Terminating } else { EndpointState::Unready };
     let Some(name) = &endpoint.pod else {
-        let own = if endpoint.ready { EndpointState::Ready } else { unready };
-        return (if query.podless && query.rules == TargetRules::Own { own } else { EndpointState::Podless }, None);
+        let state = match endpoint {
+            _ if !query.podless || query.rules == TargetRules::Lbc => EndpointState::Podless,
+            Endpoint { terminating: true, .. } => EndpointState::Terminating,
+            Endpoint { ready: true, .. } => EndpointState::Ready,
+            _ => EndpointState::Unready,
+        };
+        return (state, None);
     };
     // A new pod of the same name, as in a StatefulSet, does not hold the old one's address.
     let same_pod = |pod: &&Pod| query.rules == TargetRules::Lbc || endpoint.pod_uid.is_none_or(|uid| uid == pod.uid);
-    let Some(pod) = view.pod(&query.service.namespace, name).filter(same_pod) else {
-        return (EndpointState::PodGone, None);
-    };
+    match view.pod(&query.service.namespace, name).filter(same_pod) {
+        Some(pod) => (state_of_pod(view, query.rules, endpoint, pod), Some(pod)),
+        None => (EndpointState::PodGone, None),
+    }
+}
+
+fn state_of_pod(view: &impl View, rules: TargetRules, endpoint: &Endpoint, pod: &Pod) -> EndpointState {
+    let node = pod.node.as_ref().and_then(|node| view.node(node));
+    // A slice is late news, and one that publishes unready addresses calls every pod ready.
+    if rules == TargetRules::Own {
+        if endpoint.terminating || pod.is_ending {
+            return EndpointState::Terminating;
+        }
+        if pod.node.is_some() && node.is_none_or(Node::is_down) {
+            return EndpointState::NodeDown;
+        }
+    }
     if endpoint.ready {
-        return (EndpointState::Ready, Some(pod));
+        return EndpointState::Ready;
     }
-    if !pod.containers_ready {
-        return (unready, Some(pod));
-    }
+    let may_wait_for_us = rules == TargetRules::Lbc || !pod.is_held_back;
     // Containers that are ready in a pod that is not: it waits on a gate, or its node is silent.
-    let state = match pod.node.as_ref().and_then(|node| view.node(node)).map(|node| node.ready) {
-        Some(Truth::True) if !endpoint.terminating => EndpointState::Gated,
+    match node.filter(|_| pod.containers_ready).map(|node| node.ready) {
+        Some(Truth::True) if !endpoint.terminating && may_wait_for_us => EndpointState::Gated,
         Some(Truth::Unknown) => EndpointState::Fallback,
-        _ => unready,
-    };
-    (state, Some(pod))
+        _ if endpoint.terminating => EndpointState::Terminating,
+        _ => EndpointState::Unready,
+    }
 }

@@ -22,6 +22,7 @@ fn plan(changes: Vec<Change>, fail_open: bool) -> Desired {
         &Query {
             service: &ObjectKey::new("shop", "web"),
             port: &PortRef::Number(80),
+            transport: Default::default(),
             family: Some(Family::Ipv4),
             fail_open,
             podless: false,

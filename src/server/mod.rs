@@ -4,6 +4,7 @@
 //! kubelet's probe or the API server.
 
 mod connection;
+mod listener;
 #[cfg(test)]
 mod tests;
 
@@ -24,6 +25,7 @@ use axum_server::{
 };
 use connection::{Phase, Shared, Stage};
 use futures::{Stream, StreamExt, TryStreamExt};
+pub use listener::listen;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     api::record::Record,
+    cluster::requests::StatusChange,
     cluster::{
         Error,
         ledger::{Ledger, LedgerAsk},
@@ -130,11 +131,14 @@ impl Sim {
                 self.patch_binding(key, unchanged, |binding| binding.finalizers = finalizers)
             }
             Ask::EmptyCheckpoint => self.patch_binding(key, same, |binding| binding.checkpointed = false),
-            Ask::SetObservedGeneration(generation) => {
-                self.patch_binding(key, same, |binding| binding.observed_generation = Some(generation))
+            Ask::SetStatus { change, over } => {
+                let unchanged = stored.is_some_and(|binding| binding.version == over);
+                self.patch_binding(key, unchanged, |binding| match change {
+                    StatusChange::ObservedGeneration(generation) => binding.observed_generation = Some(generation),
+                    StatusChange::FailedCleanup(_) => binding.cleanup_failed = true,
+                    StatusChange::Unrecorded(message) => binding.unrecorded = message,
+                })
             }
-            Ask::ReportFailedCleanup(_) => self.patch_binding(key, same, |binding| binding.cleanup_failed = true),
-            Ask::ReportUnrecorded(message) => self.patch_binding(key, same, |binding| binding.unrecorded = message),
             Ask::GetBinding => Answer::Binding { applied: same, current: stored.cloned().map(Box::new) },
             Ask::Publish(_) => Answer::Done,
             Ask::Snapshot { service, pods, nodes } => self.snapshot(key, service, pods, nodes, asked),

@@ -5,7 +5,7 @@ mod mutate;
 mod properties;
 mod tls;
 
-use std::{net::TcpListener, time::Duration};
+use std::time::Duration;
 
 use anyhow::Context;
 use axum::{Json, Router, extract::State, routing::post};
@@ -62,9 +62,8 @@ pub fn server(
     let certificate = tls::Certificate::load(settings)?;
     let address = settings.listen.0;
     let listener =
-        TcpListener::bind(address).with_context(|| format!("cannot listen on {address}: change webhook.listen"))?;
-    listener.set_nonblocking(true)?;
-    let server = server::secure(listener.try_into()?, router(engine), certificate.config());
+        server::listen(address).with_context(|| format!("cannot listen on {address}: change webhook.listen"))?;
+    let server = server::secure(listener, router(engine), certificate.config());
     Ok(async move {
         tokio::select! {
             () = server => {}

@@ -152,3 +152,19 @@ async fn roles_share_one_pool_of_connections() -> Result<()> {
     assert!(daemon.open_descriptors()? < before + ROLES, "{before}, then {}", daemon.open_descriptors()?);
     Ok(())
 }
+
+#[tokio::test]
+async fn changes_go_on_while_sts_hangs_and_the_credentials_are_still_good() -> Result<()> {
+    let bed = bed_with(Settings { session_lifetime: Duration::from_secs(40), ..Settings::default() }).await?;
+    let role = bed.aws.create_role(OTHER, "shop", None);
+    let (app, arn) = (unbound(&bed, "web", 2).await?, bed.aws.create_group(GroupSpec::ip("far").in_account(OTHER)));
+    app.bind_with(json!({"targetGroupARN": arn, "iamRoleArnToAssume": role})).await?;
+    let daemon = leader_with(&bed, "a", json!({"audit": {"interval": "1s"}})).await?;
+    let hang = bed.aws.inject(Fault::new(Effect::HoldRequest).action(Action::AssumeRole));
+    testbed::wait::until_within(Duration::from_secs(60), "a renewal hangs", async || hang.hits() > 0).await?;
+    swap_pod(&app).await?;
+    wait_members(&bed, &arn, app.wanted()).await?;
+    assert_eq!(bed.aws.sessions().len(), 1);
+    assert!(!daemon.log().contains("no answer in time"), "{}", daemon.log_tail());
+    Ok(())
+}

@@ -149,6 +149,11 @@ async fn the_crd_refuses_contradictions_and_changes_to_immutable_fields() -> Res
             "QUIC protocols need",
         ),
         (json!({"targetGroupName": "a", "targetType": "null"}), "Unsupported value"),
+        (json!({"targetGroupARN": "${TARGET_GROUP_ARN}"}), "targetGroupARN must be like"),
+        (
+            json!({"targetGroupARN": "arn:aws:elasticloadbalancing:REGION:ACCOUNT:targetgroup/NAME/ID"}),
+            "targetGroupARN must be like",
+        ),
         (json!({"targetGroupName": "a", "vpcID": "vpc-123"}), "vpcID must be"),
     ] {
         let refusal = format!("{:#}", app.bind_with(spec).await.unwrap_err());
@@ -161,7 +166,6 @@ async fn the_crd_refuses_contradictions_and_changes_to_immutable_fields() -> Res
     let old_api = Api::<DynamicObject>::namespaced_with(bed.cluster.client(), "shop", &alpha);
     old_api.create(&Default::default(), &DynamicObject::new("web", &alpha).data(spec)).await?;
     for (field, value, other) in [
-        ("targetGroupARN", app.arn(), "arn:other"),
         ("targetType", "ip", "instance"),
         ("ipAddressType", "ipv4", "ipv6"),
         ("vpcID", testbed::aws::VPC_ID, "vpc-00000000"),
@@ -173,9 +177,15 @@ async fn the_crd_refuses_contradictions_and_changes_to_immutable_fields() -> Res
             assert!(refusal.contains(&format!("{field} cannot change")), "{refusal}");
         }
     }
+    edit_spec(&app, json!({"targetGroupARN": app.arn()})).await?;
     let _daemon = leader(&bed, "a").await?;
     assert!(app.is_in_sync());
-    Ok(())
+
+    // The ARN can be edited, and what describes the group with it.
+    let vpc = bed.aws.create_vpc(testbed::aws::ACCOUNT, &["10.0.0.0/8"]);
+    let other = bed.aws.create_group(GroupSpec::ip("other").in_vpc(&vpc));
+    edit_spec(&app, json!({"targetGroupARN": other, "vpcID": vpc})).await?;
+    wait_members(&bed, &other, app.wanted()).await
 }
 
 #[tokio::test]

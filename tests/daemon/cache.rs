@@ -52,3 +52,20 @@ async fn a_deleted_group_that_the_tagging_api_still_lists_is_not_believed() -> R
     assert_eq!(actions_on(&bed, &app, 0).iter().filter(|action| **action != Action::DescribeTargetGroups).count(), 0);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_group_that_is_made_again_under_its_name_is_filled_without_the_audit_tagged_or_not() -> Result<()> {
+    let bed = bed().await?;
+    let config = json!({"audit": {"enabled": false}, "cache": {"refreshInterval": "1s"}});
+    let _daemon = bed.daemon("a", config).await?;
+    for spec in [GroupSpec::ip("tagged-group"), GroupSpec::ip("untagged-group").untagged()] {
+        let app = unbound(&bed, &spec.name.replace("-group", ""), 2).await?;
+        let old = bed.aws.create_group(spec.clone());
+        app.bind_with(json!({"targetGroupName": spec.name})).await?;
+        wait_members(&bed, &old, app.wanted()).await?;
+        wait_reason(&bed, &app, "Synced").await?;
+        bed.aws.delete_group(&old);
+        wait_members(&bed, &bed.aws.create_group(spec), app.wanted()).await?;
+    }
+    Ok(())
+}

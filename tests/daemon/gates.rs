@@ -64,18 +64,22 @@ async fn a_gate_follows_its_targets_health_until_it_opens_and_then_polling_ends(
 #[tokio::test]
 async fn a_waiting_gate_survives_a_failover_and_a_setting_opens_an_unchecked_one() -> Result<()> {
     let bed = gated_bed().await?;
-    let app = app(&bed, "web", 0).await?;
-    let pods = [add_waiting(&app).await?, add_waiting(&app).await?, add_waiting(&app).await?];
-    let first = leader(&bed, "a").await?;
-    stop(&first).await?;
-    for (pod, health) in pods.iter().zip([Health::Unused, Health::Unavailable, Health::Unhealthy]) {
+    let mut waiting = Vec::new();
+    for name in ["unused", "unchecked", "unhealthy"] {
+        let app = app(&bed, name, 0).await?;
+        waiting.push((add_waiting(&app).await?, app));
+    }
+    stop(&leader(&bed, "a").await?).await?;
+    for ((pod, app), health) in waiting.iter().zip([Health::Unused, Health::Unavailable, Health::Unhealthy]) {
         bed.aws.set_health(app.arn(), &pod.target(), health);
     }
 
     let second = bed.daemon("b", json!({"gates": {"openWhenUnchecked": true}})).await?;
-    wait_gate(&app, &pods[0], "True", "Target.NotInUse").await?;
-    wait_gate(&app, &pods[1], "True", "Target.HealthCheckDisabled").await?;
-    wait_gate(&app, &pods[2], "False", "Target.FailedHealthChecks").await?;
+    let gates =
+        [("True", "Target.NotInUse"), ("True", "Target.HealthCheckDisabled"), ("False", "Target.FailedHealthChecks")];
+    for ((pod, app), (status, reason)) in waiting.iter().zip(gates) {
+        wait_gate(app, pod, status, reason).await?;
+    }
     assert!(metric(&second, "tgsync_passes_total", &[("reason", "gate_waiting")]).await >= 1.0);
     Ok(())
 }

@@ -156,3 +156,21 @@ async fn the_other_controllers_checkpoint_voids_the_record_and_is_emptied() -> R
     assert_eq!(binding(&app).await["metadata"]["annotations"][CHECKPOINT], "");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_status_that_is_on_its_way_does_not_land_on_a_binding_that_was_made_again() -> Result<()> {
+    let bed = bed().await?;
+    let app = app(&bed, "web", 1).await?;
+    let of_status = "has(request.subResource) && request.subResource == 'status'";
+    let _webhook = testbed::DeadWebhook::install_for(&bed.cluster, of_status, 3000..3001).await?;
+    let daemon = bed.daemon("a", no_audit()).await?;
+    wait_reason(&bed, &app, "Synced").await?;
+
+    patch(&app.bindings(), "web", json!({"metadata": {"finalizers": null}})).await?;
+    delete_binding(&app).await?;
+    app.bind_with(json!({"targetGroupName": "absent"})).await?;
+    let has_ended = || bed.cluster.writes_by(daemon.user()).unwrap().iter().any(|write| write.subresource == "status");
+    until("the write of the status has ended", async || has_ended()).await?;
+    assert_eq!(binding(&app).await["status"], Value::Null);
+    Ok(())
+}

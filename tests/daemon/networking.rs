@@ -322,3 +322,15 @@ async fn a_new_leader_finds_leftovers_in_a_group_that_has_neither_a_target_nor_t
     let _daemon = leader(&bed, "a").await?;
     wait_rules(&bed, &former, &others).await
 }
+
+#[tokio::test]
+async fn the_nodes_of_eks_auto_mode_get_rules_though_ec2_hides_them() -> Result<()> {
+    let bed = bed().await?;
+    let (nodes, balancer) = simple_node(&bed);
+    bed.aws.manage_instance(INSTANCE);
+    let app = bound(&bed, "web", tcp(&balancer, POD_PORT)).await?;
+    let _daemon = leader(&bed, "a").await?;
+    wait_observed(&app).await?;
+    assert_eq!(bed.aws.rules(&nodes).len(), 1);
+    Ok(())
+}

@@ -62,3 +62,17 @@ async fn metrics_match_the_journal_and_the_manual_and_name_no_object() -> Result
     assert_eq!(served, documented);
     Ok(())
 }
+
+#[tokio::test]
+async fn the_default_address_takes_ipv4_and_ipv6_and_knows_either_loopback() -> Result<()> {
+    let bed = bed().await?;
+    let port = testbed::Port::reserve()?;
+    let mut address: std::net::SocketAddr = "[::]:0".parse()?;
+    address.set_port(port.number());
+    let _daemon = bed.daemon("a", json!({"admin": {"listen": address}})).await?;
+    for loopback in ["127.0.0.1", "::1"] {
+        address.set_ip(loopback.parse()?);
+        until(loopback, async || matches!(testbed::loopback::get(address, "/v1/bindings").await, Ok((200, _)))).await?;
+    }
+    Ok(())
+}

@@ -167,3 +167,24 @@ async fn a_ledger_that_cannot_be_written_is_reported_and_nothing_is_registered()
     assert_eq!(bed.aws.members(&arn), app.wanted());
     Ok(())
 }
+
+#[tokio::test]
+async fn shared_bindings_with_the_longest_names_are_served_and_have_a_ledger_each() -> Result<()> {
+    let bed = bed().await?;
+    let apps = [unbound(&bed, "web", 1).await?, unbound(&bed, "api", 1).await?];
+    let name = |app: &App| format!("{}{}", "n".repeat(250), app.name());
+    for app in &apps {
+        let service = json!({"name": app.name(), "port": 80});
+        let spec = json!({"targetGroupARN": apps[0].arn(), "multiClusterTargetGroup": true, "serviceRef": service});
+        let binding = kube::api::DynamicObject::new(&name(app), &testbed::workload::binding_resource());
+        app.bindings().create(&Default::default(), &binding.data(json!({"spec": spec}))).await?;
+    }
+    let _daemon = leader(&bed, "a").await?;
+    wait_members(&bed, apps[0].arn(), apps.iter().flat_map(App::wanted)).await?;
+    let maps = apps[0].api::<k8s_openapi::api::core::v1::ConfigMap>();
+    assert_eq!(maps.list(&Default::default()).await?.items.len(), 2);
+
+    apps[0].bindings().delete(&name(&apps[0]), &Default::default()).await?;
+    wait_members(&bed, apps[0].arn(), apps[1].wanted()).await?;
+    until("its ledger is gone", async || maps.list(&Default::default()).await.is_ok_and(|it| it.items.len() == 1)).await
+}

@@ -11,7 +11,7 @@ use super::{
     transport::{self, Transport},
     xml,
 };
-use crate::aws::Error;
+use crate::aws::{Error, credentials::Renewing};
 
 /// The most values that the filters of one call may have together.
 pub const MAX_FILTER_VALUES: usize = 200;
@@ -64,12 +64,18 @@ type Parameters = Vec<(String, String)>;
 pub struct Client(Arc<Transport>);
 
 impl Client {
-    pub fn new(config: &SdkConfig, pool: SharedHttpConnector, timeout: Duration) -> Self {
-        Self::at(transport::endpoint(config, |name| std::env::var(name).ok()), config, pool, timeout)
+    pub(in crate::aws) fn new(
+        config: &SdkConfig,
+        credentials: Renewing,
+        pool: SharedHttpConnector,
+        timeout: Duration,
+    ) -> Self {
+        let endpoint = transport::endpoint(config, |name| std::env::var(name).ok());
+        Self::over(Transport::new(config, endpoint, credentials, pool, timeout))
     }
 
-    pub(super) fn at(endpoint: String, config: &SdkConfig, pool: SharedHttpConnector, timeout: Duration) -> Self {
-        Self(Arc::new(Transport::new(config, endpoint, pool, timeout)))
+    pub(super) fn over(transport: Transport) -> Self {
+        Self(Arc::new(transport))
     }
 
     /// The VPC's associated IPv4 and IPv6 blocks, or `None` if this account has no such VPC.
@@ -82,11 +88,11 @@ impl Client {
     }
 
     pub async fn instances(&self, filters: &[Filter], page: Option<String>) -> Result<Page<Instance>, Failure> {
-        xml::instances(&self.call(Action::DescribeInstances, search(filters, page)).await?)
+        xml::instances(&self.call(Action::DescribeInstances, search_with_managed(filters, page)).await?)
     }
 
     pub async fn interfaces(&self, filters: &[Filter], page: Option<String>) -> Result<Page<Interface>, Failure> {
-        xml::interfaces(&self.call(Action::DescribeNetworkInterfaces, search(filters, page)).await?)
+        xml::interfaces(&self.call(Action::DescribeNetworkInterfaces, search_with_managed(filters, page)).await?)
     }
 
     pub async fn groups(&self, filters: &[Filter], page: Option<String>) -> Result<Page<SecurityGroup>, Failure> {
@@ -127,6 +133,13 @@ fn search(filters: &[Filter], page: Option<String>) -> Parameters {
             parameters.push((format!("Filter.{n}.Value.{m}"), value.clone()));
         }
     }
+    parameters
+}
+
+/// EC2 hides EKS Auto Mode's instances and interfaces unless it is asked for them.
+fn search_with_managed(filters: &[Filter], page: Option<String>) -> Parameters {
+    let mut parameters = search(filters, page);
+    parameters.push(("IncludeManagedResources".into(), "true".into()));
     parameters
 }
 

@@ -1,7 +1,6 @@
 //! The seven EC2 calls that tgsync makes, spoken directly: the SDK's EC2 crate is too heavy for so few.
 
 mod client;
-mod credentials;
 mod failure;
 mod model;
 #[cfg(test)]

@@ -8,13 +8,14 @@ use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
 use testbed::{Moto, aws::REGION};
 
 use super::*;
-use crate::aws::ErrorKind;
+use crate::aws::{ErrorKind, credentials::Renewing};
 
 /// A client that talks to `url`, whatever the environment says.
 pub fn client(url: &str, timeout: Duration) -> Client {
     let credentials = SharedCredentialsProvider::new(Credentials::new("test", "test", None, None, "test"));
-    let config = SdkConfig::builder().region(Region::new(REGION)).credentials_provider(credentials).build();
-    Client::at(format!("{url}/"), &config, crate::aws::connections::pool(), timeout)
+    let config = SdkConfig::builder().region(Region::new(REGION)).build();
+    let (credentials, pool) = (Renewing::new(credentials), crate::aws::connections::pool());
+    Client::over(super::transport::Transport::new(&config, format!("{url}/"), credentials, pool, timeout))
 }
 
 async fn create_group(moto: &Moto, vpc: &str, name: &str) -> Result<String> {

@@ -262,7 +262,7 @@ async fn ledgers<'a>(
                 continue;
             }
         }
-        let key = owner.sibling(&format!("{}{}", ledger::PREFIX, owner.name).as_str().into());
+        let key = owner.sibling(&ledger::name_for(&owner.name));
         let ledger = session.fetch(config_maps(Some(&key.namespace)), &key.name).await;
         if let Some(ledger) = ledger.map_err(failed(format!("read the ConfigMap {key}")))? {
             ledgers.push((key, ledger));

@@ -15,13 +15,13 @@ use super::{
 use crate::{
     cluster::{
         Error,
-        ledger::{FINALIZER, Ledger, LedgerAsk, PREFIX},
+        ledger::{FINALIZER, Ledger, LedgerAsk, name_for},
     },
     model::{Name, ObjectKey},
 };
 
 pub async fn answer(kube: &Requests, binding: &ObjectKey, ask: LedgerAsk) -> Result<Answer, Error> {
-    let name = Name::from(format!("{PREFIX}{}", binding.name).as_str());
+    let name = name_for(&binding.name);
     let maps = Request::new(ConfigMap::url_path(&(), Some(binding.namespace.as_str())));
     let (applied, current) = match ask {
         LedgerAsk::Get => (true, kube.fetch(maps.get(name.as_str(), &GetParams::default())?).await?),

@@ -14,6 +14,6 @@ mod tests;
 mod transport;
 mod writes;
 
-pub use protocol::{Answer, Ask, NodeChoice, Notice, NoticeReason, Snapshot};
+pub use protocol::{Answer, Ask, NodeChoice, Notice, NoticeReason, Snapshot, StatusChange};
 pub use slowness::Slowness;
 pub use transport::{FIELD_MANAGER, Requests, patch_params, path, post_params};

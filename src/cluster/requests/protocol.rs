@@ -14,6 +14,14 @@ use crate::{
     model::{Name, Version},
 };
 
+#[derive(Clone, Debug)]
+pub enum StatusChange {
+    ObservedGeneration(i64),
+    FailedCleanup(Box<str>),
+    /// Why its record cannot be written. `None` takes that back.
+    Unrecorded(Option<Box<str>>),
+}
+
 /// A request about one binding.
 #[derive(Clone, Debug)]
 pub enum Ask {
@@ -31,10 +39,11 @@ pub enum Ask {
     /// Applies if the binding with the request's UID still exists.
     GetBinding,
     EmptyCheckpoint,
-    SetObservedGeneration(i64),
-    ReportFailedCleanup(Box<str>),
-    /// Says on the binding why its record cannot be written, or given `None` takes that back.
-    ReportUnrecorded(Option<Box<str>>),
+    /// Changes the binding's status if it is still at `over`. A write of a status ignores the UID that it carries.
+    SetStatus {
+        change: StatusChange,
+        over: Version,
+    },
     Publish(Notice),
     /// Reads the binding, and what its targets come from, past every cache.
     Snapshot {

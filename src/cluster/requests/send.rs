@@ -42,9 +42,7 @@ impl Requests {
                 Ok(Answer::Binding { applied: current.as_ref().is_some_and(|it| it.uid == uid), current })
             }
             Ask::EmptyCheckpoint => writes::empty_checkpoint(self, key, uid).await,
-            Ask::SetObservedGeneration(generation) => writes::set_observed_generation(self, key, uid, generation).await,
-            Ask::ReportFailedCleanup(message) => writes::report_failed_cleanup(self, key, uid, &message, now).await,
-            Ask::ReportUnrecorded(message) => writes::report_unrecorded(self, key, uid, message.as_deref(), now).await,
+            Ask::SetStatus { change, over } => writes::set_status(self, key, &change, over, now).await,
             Ask::Publish(notice) => events::publish(self, key, uid, &notice, now).await,
             Ask::Snapshot { service, pods, nodes } => snapshot::take(self, key, service, pods, nodes).await,
             Ask::Ledger(ask) => ledger::answer(self, key, ask).await,

@@ -4,7 +4,7 @@ use kube::{Resource, api::Patch};
 use serde_json::{Value, json};
 
 use super::{
-    protocol::Answer,
+    protocol::{Answer, StatusChange},
     transport::{Requests, collection, patch_params, post_params, whole_seconds},
 };
 use crate::{
@@ -69,37 +69,27 @@ pub async fn empty_checkpoint(kube: &Requests, key: &ObjectKey, uid: Uid) -> Res
     patch_binding(kube, key, patch, |it| !it.checkpointed).await
 }
 
-pub async fn set_observed_generation(
+pub async fn set_status(
     kube: &Requests,
     key: &ObjectKey,
-    uid: Uid,
-    generation: i64,
-) -> Result<Answer, Error> {
-    let patch = status_patch(uid, json!({"observedGeneration": generation}));
-    patch_binding(kube, key, patch, |it| it.observed_generation == Some(generation)).await
-}
-
-pub async fn report_failed_cleanup(
-    kube: &Requests,
-    key: &ObjectKey,
-    uid: Uid,
-    message: &str,
+    change: &StatusChange,
+    over: Version,
     now: Timestamp,
 ) -> Result<Answer, Error> {
-    let patch = status_patch(uid, json!({"conditions": [not_ready("FailedCleanup", message, now)]}));
-    patch_binding(kube, key, patch, |it| it.cleanup_failed).await
-}
-
-pub async fn report_unrecorded(
-    kube: &Requests,
-    key: &ObjectKey,
-    uid: Uid,
-    message: Option<&str>,
-    now: Timestamp,
-) -> Result<Answer, Error> {
-    let conditions = message.map(|message| [not_ready(Reason::KubernetesError.into(), message, now)]);
-    let patch = status_patch(uid, json!({"conditions": conditions}));
-    patch_binding(kube, key, patch, |it| it.unrecorded.is_some() == message.is_some()).await
+    let status = match change {
+        StatusChange::ObservedGeneration(generation) => json!({"observedGeneration": generation}),
+        StatusChange::FailedCleanup(message) => json!({"conditions": [not_ready("FailedCleanup", message, now)]}),
+        StatusChange::Unrecorded(Some(message)) => {
+            json!({"conditions": [not_ready(Reason::KubernetesError.into(), message, now)]})
+        }
+        StatusChange::Unrecorded(None) => json!({"conditions": null}),
+    };
+    let took = |stored: &Binding| match change {
+        StatusChange::ObservedGeneration(generation) => stored.observed_generation == Some(*generation),
+        StatusChange::FailedCleanup(_) => stored.cleanup_failed,
+        StatusChange::Unrecorded(message) => stored.unrecorded.is_some() == message.is_some(),
+    };
+    patch_binding(kube, key, json!({"metadata": {"resourceVersion": over}, "status": status}), took).await
 }
 
 fn not_ready(reason: &str, message: &str, now: Timestamp) -> Value {
@@ -124,7 +114,7 @@ pub async fn set_pod_condition(
     condition: Value,
     over: Option<Version>,
 ) -> Result<Answer, Error> {
-    let mut patch = status_patch(uid, json!({"conditions": [condition]}));
+    let mut patch = json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}});
     if let Some(version) = over {
         patch["metadata"]["resourceVersion"] = json!(version);
     }
@@ -135,10 +125,6 @@ pub async fn set_pod_condition(
         Err(error) if error.has_code(409) => Ok(Answer::Gate { stored_at: None }),
         Err(error) => Err(error),
     }
-}
-
-fn status_patch(uid: Uid, status: Value) -> Value {
-    json!({"metadata": {"uid": uid}, "status": status})
 }
 
 /// `took` says whether the stored binding shows the patch. An outdated CRD drops fields without an error.

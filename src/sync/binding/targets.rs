@@ -112,6 +112,7 @@ fn query<'a>(
     Query {
         service,
         port: &spec.port,
+        transport: group.map(GroupInfo::transport).unwrap_or_default(),
         family: group.map(|group| group.ip_address_type).or(spec.family).or(Some(Family::Ipv4)),
         fail_open: cx.config.sync.fail_open,
         podless: binding.podless,

@@ -196,7 +196,8 @@ impl Catalog {
             Ok(Reply::Groups { groups, next }) => (self.learn_groups(&None, groups, work), next),
             Ok(Reply::Tags { groups, next }) => {
                 let (news, any_new) = self.learn_tags(&None, groups, cx, work);
-                if any_new {
+                // The tagging API would not show that an untagged group has been made again.
+                if any_new || (next.is_none() && self.cache.has_an_untagged_group()) {
                     self.warmer.heard_of_new_group();
                 }
                 (news, next)

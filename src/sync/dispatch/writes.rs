@@ -35,7 +35,8 @@ impl Round<'_, '_> {
                 self.parts.out.wake_at(cx.now + Duration::from_millis(1));
                 continue;
             };
-            let zones = planner.group.zones_for(&write.targets, self.parts.bindings, self.parts.catalog, cx);
+            let zones =
+                planner.group.zones_for(write.operation, &write.targets, self.parts.bindings, self.parts.catalog, cx);
             self.parts.groups.write_is_near(&arn, intent_until);
             if !write.prerequisites.is_empty() {
                 tasks.extend(write.prerequisites.into_iter().map(|it| (it.binding, it.task)));

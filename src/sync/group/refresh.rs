@@ -168,7 +168,14 @@ impl Group {
             }
             _ => self.diff = Diff::default(),
         }
+        if let Some(members) = members {
+            self.zones.keep_only(|target| members.contains(target) || desired.contains(target));
+        }
         self.term.refusals.keep_pending(&self.diff);
+        if self.term.refusals.knows_a_full_zone() {
+            let pending = self.zones_of_pending(bindings, cx);
+            self.term.refusals.look_for_room(&pending);
+        }
 
         let plans_as_lbc = cx.policy.targets == TargetRules::Lbc;
         if cx.policy.runs_beside_lbc || plans_as_lbc {

@@ -3,11 +3,11 @@
 //! A batch is all or nothing and its error need not name the culprit, so a refused batch is
 //! halved until the bad target is alone. That one is retried slowly, by itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     aws::{self, Action, ErrorKind},
-    model::{Instant, Operation, Problem, Reason, Target},
+    model::{Instant, Name, Operation, Problem, Reason, Target, Targets},
     plan::Diff,
     schedule::{PERSISTENT, Pace, RetryRank},
     sync::{context::Context, failures::Failures},
@@ -23,6 +23,10 @@ pub struct Refusals {
     make_room: bool,
     /// AWS had no room for the last registration, and nothing has been removed since.
     is_full: bool,
+    /// Where AWS has had no room since the last write that succeeded. A balancer has a quota for each zone.
+    full_zones: BTreeSet<Option<Name>>,
+    /// The pending registrations in other zones, which wait for none of that.
+    may_have_room: Targets,
     /// Targets were removed from a full group, and none has been registered since.
     has_made_room: bool,
     /// When AWS last refused targets that it had not refused before.
@@ -45,12 +49,13 @@ impl Refusals {
         let set_aside = failures.problem().is_some() && failures.backoff.waiting(now).is_some();
         let quarantined = self.quarantine.get(target).is_some_and(|it| it.backoff.waiting(now).is_some());
         let lacks_room = self.make_room && operation == Operation::Register;
-        !set_aside && !quarantined && !lacks_room
+        self.may_have_room.contains(target) || (!set_aside && !quarantined && !lacks_room)
     }
 
     /// Such targets are written only when no others are due.
     pub fn keeps_failing(&self, operation: Operation, target: &Target) -> bool {
-        self.is_quarantined(target) || self.operations[operation as usize].problem().is_some()
+        let fails_as_a_whole = self.operations[operation as usize].problem().is_some();
+        self.is_quarantined(target) || (fails_as_a_whole && !self.may_have_room.contains(target))
     }
 
     fn is_quarantined(&self, target: &Target) -> bool {
@@ -59,6 +64,9 @@ impl Refusals {
 
     /// `None` unless the last attempt to write this target failed, or the last of its operation.
     pub fn retry_rank(&self, operation: Operation, target: &Target) -> Option<RetryRank> {
+        if self.may_have_room.contains(target) {
+            return None;
+        }
         let of_target = self.quarantine.get(target).and_then(|failures| failures.backoff.rank());
         of_target.max(self.operations[operation as usize].backoff.rank())
     }
@@ -71,7 +79,32 @@ impl Refusals {
     }
 
     pub fn is_full(&self) -> bool {
-        self.is_full
+        self.is_full && self.may_have_room.is_empty()
+    }
+
+    pub fn knows_a_full_zone(&self) -> bool {
+        !self.full_zones.is_empty()
+    }
+
+    /// `pending` has the zone of each pending registration.
+    pub fn found_no_room_for(&mut self, target: &Target, pending: &BTreeMap<Target, Option<Name>>) {
+        self.full_zones.extend(pending.get(target).cloned());
+        self.may_have_room.clear();
+        self.look_for_room(pending);
+    }
+
+    pub fn look_for_room(&mut self, pending: &BTreeMap<Target, Option<Name>>) {
+        let elsewhere = pending.iter().filter(|(it, zone)| !self.full_zones.contains(zone) && !self.is_quarantined(it));
+        let elsewhere: Targets = elsewhere.map(|(target, _)| *target).collect();
+        if self.may_have_room.is_empty() && !elsewhere.is_empty() {
+            self.search = None;
+        }
+        self.may_have_room = elsewhere;
+    }
+
+    fn forget_full_zones(&mut self) {
+        self.full_zones.clear();
+        self.may_have_room.clear();
     }
 
     pub fn has_made_room(&self) -> bool {
@@ -89,24 +122,24 @@ impl Refusals {
         self.make_room
     }
 
-    /// How many of `targets` the next call may carry, or `None` if it is too soon for one.
+    /// How many of `targets` the next call may carry, or `None` if it is too soon for one. First attempts come first.
     pub fn batch_limit(&self, operation: Operation, targets: &[Target], now: Instant) -> Option<usize> {
+        let most = self.search.filter(|it| it.operation == operation).map_or(usize::MAX, |it| it.batch_size);
+        let in_other_zones = targets.iter().take_while(|target| self.may_have_room.contains(target)).count();
+        if in_other_zones > 0 {
+            return Some(in_other_zones.min(most));
+        }
         if self.operations[operation as usize].backoff.waiting(now).is_some() {
             return None;
         }
-        if targets.iter().any(|target| self.is_quarantined(target)) {
-            return Some(1);
-        }
-        match self.search {
-            Some(search) if search.operation == operation => Some(search.batch_size),
-            _ => Some(usize::MAX),
-        }
+        Some(if targets.iter().any(|target| self.is_quarantined(target)) { 1 } else { most })
     }
 
     pub fn succeeded(&mut self, operation: Operation) {
         self.operations[operation as usize] = Failures::default();
         self.has_made_room = operation == Operation::Deregister && (self.has_made_room || self.is_full);
         self.is_full = false;
+        self.forget_full_zones();
         if let Some(search) = self.search.as_mut().filter(|search| search.operation == operation) {
             // Two good batches in a row mean that whatever was wrong is behind us.
             if search.last_batch_passed {
@@ -129,10 +162,13 @@ impl Refusals {
         if error.kind.pace() == Pace::Slow && !batch.iter().any(|target| self.is_quarantined(target)) {
             self.last_refused_at = Some(cx.now);
         }
+        if !matches!(error.kind, ErrorKind::Invalid | ErrorKind::TooManyTargets) {
+            self.forget_full_zones();
+        }
         self.is_full |= error.kind == ErrorKind::TooManyTargets && batch.len() == 1;
         let culprits = culprits(batch, error);
         let can_remove = |target| self.allows(Operation::Deregister, target, cx.now);
-        let can_make_room = diff.pending(Operation::Deregister).keys().any(can_remove);
+        let can_make_room = diff.pending(Operation::Deregister).keys().any(can_remove) && self.may_have_room.is_empty();
         match error.kind {
             ErrorKind::Invalid if !culprits.is_empty() => {
                 self.search = None;
@@ -192,7 +228,7 @@ impl Refusals {
 }
 
 /// The targets of a refused batch that the error is about, as far as can be told.
-fn culprits(batch: &[Target], error: &aws::Error) -> Vec<Target> {
+pub(super) fn culprits(batch: &[Target], error: &aws::Error) -> Vec<Target> {
     if batch.len() == 1 {
         return batch.to_vec();
     }

@@ -99,9 +99,9 @@ impl Groups {
         cx: &Context,
         out: &mut Outbox,
     ) -> WriteFailure {
-        let Call::Write(arn, operation, targets, zones) = &job.call else { return WriteFailure::Stands };
+        let Call::Write(arn, operation, targets, _) = &job.call else { return WriteFailure::Stands };
         let Some(group) = self.all.get_mut(arn) else { return WriteFailure::Stands };
-        if group.learn_from_zone_refusal(error, !zones.is_empty(), job.ticket.sent, bindings, catalog, cx.now) {
+        if group.learn_from_zone_refusal(job, error, bindings, catalog, cx.now) {
             out.decide_for_group(arn, Action::Retry(RetryReason::Zones));
             return WriteFailure::Stands;
         }
@@ -116,6 +116,10 @@ impl Groups {
         group.begin_quiet_period(cx);
         if error.kind.is_ambiguous() {
             group.members.wrote_perhaps(targets, cx.writes_show_at());
+        }
+        if let (ErrorKind::TooManyTargets, [alone]) = (error.kind, &targets[..]) {
+            let pending = group.zones_of_pending(bindings, cx);
+            group.term.refusals.found_no_room_for(alone, &pending);
         }
         group.term.refusals.failed(*operation, targets, error, &group.diff, cx);
         out.decide_for_group(arn, Action::Retry(RetryReason::WriteFailed));

@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::Group;
+use super::{Group, refusals::culprits};
 use crate::{
-    aws::{Error, ErrorKind, Member},
-    cluster::View,
-    model::{Instant, Name, Target},
-    sync::{binding::Bindings, catalog::Catalog, context::Context},
+    aws::{Call, Error, ErrorKind, Member},
+    cluster::{View, node::Node},
+    model::{Instant, Name, Operation, Target, TargetId, Targets},
+    sync::{binding::Bindings, catalog::Catalog, context::Context, outbox::AwsJob},
 };
 
 const ALL: &str = "all";
@@ -22,22 +22,35 @@ pub struct Zones {
     pub(super) awaits_vpc: bool,
     /// AWS refused `all`, as it does when cross-zone balancing is off.
     real_until: Option<Instant>,
-    /// The real zones of members, which their pods can no longer tell when they are removed.
+    has_been_refused: bool,
+    /// Addresses of which AWS has said the opposite of the VPC's ranges. It goes by subnets.
+    overruled: Targets,
+    /// The zones that members were registered with, where AWS may not have worked them out itself.
     registered: BTreeMap<Target, Name>,
 }
 
 impl Zones {
-    pub(super) fn sent(&mut self, zones: &BTreeMap<Target, Name>) {
-        let real = zones.iter().filter(|(_, zone)| zone.as_str() != ALL);
-        self.registered.extend(real.map(|(target, zone)| (*target, zone.clone())));
+    pub(super) fn sent(&mut self, operation: Operation, zones: &BTreeMap<Target, Name>) {
+        if operation == Operation::Register {
+            self.registered.extend(zones.clone());
+        }
     }
 
     pub(super) fn read(&mut self, members: &BTreeMap<Target, Member>) {
-        self.registered.clear();
-        if self.real_until.is_some() {
-            let zoned = members.iter().filter_map(|(target, member)| Some((*target, member.zone.clone()?)));
-            self.registered.extend(zoned);
-        }
+        let zoned = members.iter().filter_map(|(target, member)| Some((*target, member.zone.clone()?)));
+        self.registered = zoned.filter(|(_, zone)| self.has_been_refused || zone.as_str() == ALL).collect();
+    }
+
+    pub(super) fn keep_only(&mut self, is_in_use: impl Fn(&Target) -> bool) {
+        self.overruled.retain(&is_in_use);
+        self.registered.retain(|target, _| is_in_use(target));
+    }
+
+    /// Returns whether that is news for any of them.
+    fn overrule(&mut self, targets: impl IntoIterator<Item = Target>) -> bool {
+        let before = self.overruled.len();
+        self.overruled.extend(targets);
+        self.overruled.len() > before
     }
 
     fn are_real(&self, now: Instant) -> bool {
@@ -53,6 +66,7 @@ impl Group {
     /// The zone of each of `targets` that needs one.
     pub fn zones_for(
         &self,
+        operation: Operation,
         targets: &[Target],
         bindings: &Bindings,
         catalog: &Catalog,
@@ -63,53 +77,82 @@ impl Group {
         // Zone names mean different places in different accounts.
         let uses_real_zones = self.zones.are_real(cx.now) && catalog.account_of(&self.access).is_none();
         for target in targets {
-            if target.address().is_some_and(|address| catalog.vpcs().is_outside(vpc, address)) {
-                let real = if uses_real_zones { self.real_zone(target, bindings, cx) } else { None };
-                zones.insert(*target, real.unwrap_or_else(|| ALL.into()));
+            let Some(address) = target.address() else { continue };
+            let registered = self.zones.registered.get(target).filter(|_| operation == Operation::Deregister);
+            if let Some(zone) = registered {
+                zones.insert(*target, zone.clone());
+            } else if catalog.vpcs().is_outside(vpc, address) != self.zones.overruled.contains(target) {
+                let real = if uses_real_zones { self.zone_of_pod(target, bindings, cx) } else { None };
+                zones.insert(*target, real.unwrap_or(ALL).into());
             }
         }
         zones
     }
 
-    fn real_zone(&self, target: &Target, bindings: &Bindings, cx: &Context) -> Option<Name> {
-        let of_node = self.seats(bindings).find_map(|seat| {
-            let (_, pod, _) = seat.desired().pods.iter().find(|(wanted, ..)| wanted == target)?;
-            let node = cx.index.pod(&seat.tracked.key.namespace, pod)?.node.as_ref()?;
-            cx.index.node(node)?.label(ZONE_LABEL).map(Name::from)
-        });
-        of_node.or_else(|| self.zones.registered.get(target).cloned())
+    /// The zone of each pending registration, where its node shows it.
+    pub(super) fn zones_of_pending(&self, bindings: &Bindings, cx: &Context) -> BTreeMap<Target, Option<Name>> {
+        let nodes = cx.index.nodes().into_iter();
+        let of_instances: BTreeMap<_, _> = nodes.filter_map(|(_, node)| node.instance.zip(zone_of(node))).collect();
+        let zone = |target: &Target| match target.id {
+            TargetId::Ip(_) => self.zone_of_pod(target, bindings, cx),
+            TargetId::Instance(id) => of_instances.get(&id).copied(),
+        };
+        self.diff.pending(Operation::Register).keys().map(|target| (*target, zone(target).map(Name::from))).collect()
     }
 
-    /// Returns whether the refusal of a write that left at `sent` has taught something, so that the
-    /// same write is worth repeating.
+    fn zone_of_pod<'a>(&self, target: &Target, bindings: &Bindings, cx: &'a Context) -> Option<&'a str> {
+        self.seats(bindings).find_map(|seat| {
+            let pods = &seat.desired().pods;
+            let (_, pod, _) = &pods[pods.binary_search_by_key(target, |(it, ..)| *it).ok()?];
+            let node = cx.index.pod(&seat.tracked.key.namespace, pod)?.node.as_ref()?;
+            zone_of(cx.index.node(node)?)
+        })
+    }
+
+    /// Returns whether the refusal of a write has taught something, so that the same write is worth repeating.
+    ///
+    /// AWS does not say in any fixed words what it wants. So each refusal leads to the next of these: fresh
+    /// ranges, a zone for an address that had none, real zones in place of `all`, and no zone after all.
     pub(super) fn learn_from_zone_refusal(
         &mut self,
+        job: &AwsJob,
         error: &Error,
-        had_zones: bool,
-        sent: Instant,
         bindings: &Bindings,
         catalog: &mut Catalog,
         now: Instant,
     ) -> bool {
+        let Call::Write(_, operation, targets, sent_zones) = &job.call else { return false };
         if error.kind != ErrorKind::Invalid || !error.message.to_lowercase().contains("zone") {
             return false;
         }
         let Some(vpc) = self.vpc(bindings) else { return false };
+        let is_the_first = !std::mem::replace(&mut self.zones.has_been_refused, true);
+        if is_the_first && *operation == Operation::Deregister {
+            self.members.require_read();
+        }
         match catalog.vpcs().fetched_at(vpc) {
-            Some(fetched) if fetched > sent => true,
-            Some(fetched) if now - fetched < RANGES_FRESH => {
-                if !had_zones || self.zones.are_real(now) {
-                    return false;
-                }
-                self.zones.real_until = Some(now + REAL_ZONES_FOR);
-                self.members.require_read();
-                true
-            }
+            Some(fetched) if fetched > job.ticket.sent => return true,
+            Some(fetched) if now - fetched < RANGES_FRESH => {}
             _ => {
                 self.zones.awaits_vpc = true;
                 catalog.vpc_wanted(vpc, &self.arn);
-                true
+                return true;
             }
         }
+        let (with_zones, without): (Vec<_>, Vec<_>) =
+            culprits(targets, error).into_iter().partition(|target| sent_zones.contains_key(target));
+        if self.zones.overrule(without) {
+            return true;
+        }
+        if !sent_zones.is_empty() && !self.zones.are_real(now) {
+            self.zones.real_until = Some(now + REAL_ZONES_FOR);
+            self.members.require_read();
+            return true;
+        }
+        self.zones.overrule(with_zones)
     }
+}
+
+fn zone_of(node: &Node) -> Option<&str> {
+    node.label(ZONE_LABEL)
 }

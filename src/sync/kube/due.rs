@@ -3,6 +3,7 @@
 use super::{ledger, record};
 use crate::{
     api::{binding::FINALIZER, record::Record},
+    cluster::requests::StatusChange,
     cluster::{ledger::LedgerAsk, requests::Ask},
     model::Reason,
     sync::{
@@ -174,7 +175,11 @@ fn failed_cleanup(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> 
         return None;
     }
     let problem = problem(subject, rules).filter(|problem| problem.reason != Reason::Conflict)?;
-    Some(Due::routine(Ask::ReportFailedCleanup(problem.message)))
+    Some(set_status(subject, StatusChange::FailedCleanup(problem.message)))
+}
+
+fn set_status(subject: BindingInGroup, change: StatusChange) -> Due {
+    Due::routine(Ask::SetStatus { change, over: subject.binding.version })
 }
 
 /// While its record cannot be written, the binding itself says so.
@@ -184,7 +189,7 @@ fn unrecorded(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
         (None, Some(_)) if current_record(subject, rules).is_some() => None,
         _ => return None,
     };
-    Some(Due::routine(Ask::ReportUnrecorded(message)))
+    Some(set_status(subject, StatusChange::Unrecorded(message)))
 }
 
 /// A generation is observed once its group is in sync, and its record says so.
@@ -202,5 +207,5 @@ fn observed_generation(subject: BindingInGroup, rules: &RuleRequests) -> Option<
     let ready = record.ready()?;
     let final_reasons = [Reason::Synced, Reason::BackendNotFound, Reason::NoEligibleNodes];
     let is_done = record.status.intent.is_none() && final_reasons.into_iter().any(|reason| ready.has_reason(reason));
-    is_done.then(|| Due::routine(Ask::SetObservedGeneration(generation)))
+    is_done.then(|| set_status(subject, StatusChange::ObservedGeneration(generation)))
 }

@@ -25,6 +25,7 @@ use super::{
 };
 use crate::{
     cluster::requests::Ask,
+    cluster::requests::StatusChange,
     model::{Instant, Name, ObjectKey},
     schedule::{Attempt, Owned, Pool, Slot},
 };
@@ -157,7 +158,9 @@ impl KubeTasks {
         let Some(Due { ask, .. }) = find(task, subject, parts.rules) else { return };
         let notices = match &ask {
             Ask::PutRecord { record, .. } => notices::of_record(cx.index.record(key), record),
-            Ask::ReportFailedCleanup(message) => vec![notices::of_failed_cleanup(message)],
+            Ask::SetStatus { change: StatusChange::FailedCleanup(message), .. } => {
+                vec![notices::of_failed_cleanup(message)]
+            }
             _ => Vec::new(),
         };
         let slot = self.pools[priority as usize].started(attempt, cx.now);

@@ -2,11 +2,13 @@
 
 mod injection;
 mod patches;
+mod strays;
 
 use std::{collections::BTreeMap, time::Duration};
 
 pub use injection::gates_for_new_pod;
 use patches::{GateKey, Patches};
+use strays::Strays;
 
 use super::{
     binding::Bindings,
@@ -32,6 +34,7 @@ pub struct Gates {
     patches: Patches,
     /// Bindings that are gone, going or without a backend while pods wait on them, by when the pods are let through.
     releases: Queue<ObjectKey, Instant>,
+    strays: Strays,
 }
 
 fn gate(status: Truth, reason: &str, message: &str) -> Gate {
@@ -71,7 +74,7 @@ fn has_traffic_to_protect(subject: BindingInGroup) -> bool {
 
 impl Gates {
     pub fn new(now: Instant) -> Self {
-        Self { patches: Patches::new(now), releases: Queue::default() }
+        Self { patches: Patches::new(now), releases: Queue::default(), strays: Strays::default() }
     }
 
     pub fn term_ended(&mut self) {
@@ -110,6 +113,7 @@ impl Gates {
         if cx.policy.gates != GatePolicy::Manage && !cx.policy.yields_to_lbc {
             return;
         }
+        self.strays.review(key, subject, cx);
         if subject.is_some_and(|subject| subject.tracked.assignment.is_another_installs()) {
             return self.releases.set(key, None);
         }
@@ -145,6 +149,7 @@ impl Gates {
         // Beside LBC they are only timed, for when it has gone.
         if cx.policy.gates == GatePolicy::Manage {
             self.start_releases(cx, out);
+            self.release_strays(cx, out);
         }
         self.patches.start_due(cx, out);
     }
@@ -172,6 +177,18 @@ impl Gates {
         }
     }
 
+    fn release_strays(&mut self, cx: &Context, out: &mut Outbox) {
+        while let Some((key, names)) = self.strays.take_due(cx) {
+            if cx.index.feeds.is_current(&key.namespace) {
+                let open = gate(Truth::True, "NotATarget", "The TargetGroupBinding will not register this pod");
+                self.open_unchecked(&key, names.iter(), &open, cx);
+            }
+        }
+        if let Some(at) = self.strays.next_due() {
+            out.wake_at(at);
+        }
+    }
+
     pub fn release_check_answered(&mut self, key: &ObjectKey, result: Result<Answer, Error>, cx: &Context) {
         if matches!(result, Ok(Answer::Snapshot(snapshot)) if snapshot.binding.is_none()) {
             self.release(key, cx);
@@ -191,10 +208,14 @@ impl Gates {
     }
 
     fn release(&mut self, key: &ObjectKey, cx: &Context) {
-        for name in cx.index.gated_pods(key) {
+        let open = gate(Truth::True, "", "The TargetGroupBinding or its backend is gone");
+        self.open_unchecked(key, cx.index.gated_pods(key), &open, cx);
+    }
+
+    fn open_unchecked<'a>(&mut self, key: &ObjectKey, pods: impl Iterator<Item = &'a Name>, open: &Gate, cx: &Context) {
+        for name in pods {
             let Some(pod) = cx.index.pod(&key.namespace, name) else { continue };
-            let open = gate(Truth::True, "", "The TargetGroupBinding or its backend is gone");
-            self.patches.want(GateKey::new(key, name), pod.uid, open);
+            self.patches.want(GateKey::new(key, name), pod.uid, open.clone());
         }
     }
 }

@@ -3,7 +3,8 @@
 use super::*;
 use crate::{
     aws::{ErrorKind, Member},
-    cluster::{pod::Pod, requests::NodeChoice},
+    cluster::requests::NodeChoice,
+    cluster::requests::StatusChange,
     model::{Target, Targets},
 };
 
@@ -213,8 +214,10 @@ impl Crowd {
             }
             Ask::Ledger(_) => return Answer::Ledger { applied: true, current: Ledger::default() },
             Ask::SetGate { .. } => return Answer::Gate { stored_at: Some(version) },
-            Ask::SetObservedGeneration(generation) => binding.observed_generation = Some(generation),
-            Ask::ReportUnrecorded(message) => binding.unrecorded = message,
+            Ask::SetStatus { change: StatusChange::ObservedGeneration(generation), .. } => {
+                binding.observed_generation = Some(generation)
+            }
+            Ask::SetStatus { change: StatusChange::Unrecorded(message), .. } => binding.unrecorded = message,
             _ => return Answer::Done,
         }
         Answer::Binding { applied: true, current: Some(Box::new(binding)) }
@@ -222,7 +225,7 @@ impl Crowd {
 
     fn snapshot(&self, key: &ObjectKey, pods: Vec<crate::model::Name>, nodes: NodeChoice) -> Snapshot {
         let index = &self.rig.engine.context().index;
-        let pod = |name: &_| index.pod(&key.namespace, name).map(Pod::clone);
+        let pod = |name: &_| index.pod(&key.namespace, name).cloned();
         let mut snapshot = Snapshot {
             binding: index.binding(key).cloned(),
             service: index.service(key).cloned(),

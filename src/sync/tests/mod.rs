@@ -204,7 +204,7 @@ impl Rig {
             _ if (self.delays)(&ask) => return self.delayed.push((job, ask)),
             Ask::Snapshot { .. } => return self.snapshots.push(job),
             Ask::Ledger(ask) => return self.ledgers.push((job, ask)),
-            Ask::PutRecord { .. } | Ask::ReportUnrecorded(_) if self.records_fail => Err(cluster::Error::TimedOut),
+            Ask::PutRecord { .. } | Ask::SetStatus { .. } if self.records_fail => Err(cluster::Error::TimedOut),
             Ask::PutRecord { record, .. } => {
                 self.version += 1;
                 let current = Some(StoredRecord { version: Version(self.version), record: Some(record) });

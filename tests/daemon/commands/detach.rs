@@ -204,3 +204,15 @@ async fn a_return_to_lbc_changes_nothing_while_lbc_would_remove_targets_unless_i
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_namespace_without_a_config_map_is_detached() -> Result<()> {
+    let bed = bed().await?;
+    let web = app(&bed, "web", 1).await?;
+    stop(&leader(&bed, "a").await?).await?;
+    let shell = Shell::of(&bed).await?;
+    shell.config("shop.yaml", json!({"leader": {"namespace": "default"}, "scope": {"namespaces": ["shop"]}}))?;
+    shell.run("detach --to none --config shop.yaml").await?.text(0);
+    assert_eq!(finalizers(&web).await, Value::Null);
+    Ok(())
+}

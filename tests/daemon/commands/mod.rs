@@ -7,6 +7,7 @@ mod failures;
 mod plan;
 mod resync;
 mod status;
+mod workstation;
 
 use std::path::PathBuf;
 

@@ -8,7 +8,7 @@ pub mod aws;
 mod bed;
 mod cluster;
 mod daemon;
-mod loopback;
+pub mod loopback;
 mod metrics;
 mod moto;
 pub mod objects;

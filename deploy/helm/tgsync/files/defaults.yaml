@@ -37,8 +37,8 @@ leader:
   staleAfter: 10s
 
 admin:
-  # Serves /metrics, /healthz, /readyz and read-only JSON.
-  listen: 0.0.0.0:9090
+  # Serves /metrics, /healthz, /readyz and read-only JSON. The address [::] takes IPv4 too.
+  listen: "[::]:9090"
   # The JSON under /v1 names target groups and pod addresses, so only callers on loopback get it, as
   # with `kubectl port-forward`. This opens it to everyone who can reach the port.
   allowRemote: false
@@ -79,6 +79,9 @@ sync:
   quietPeriod: 1s
   # How long a target is kept when its endpoint may only be moving to another slice.
   moveGrace: 1s
+  # How long a node that has failed, or a pod that has failed twice, must be ready before it returns. This
+  # doubles with each further failure, but no target is held out for more than eight times as long in all.
+  steadyPeriod: 15s
   # `keep` leaves targets that a binding did not register for as long as they work. `remove` has
   # every binding adopt them, as the annotation tgsync.dev/adopt does for one.
   foreignTargets: keep
@@ -141,8 +144,8 @@ gates:
   readPercent: 60
   # Open the gate when nothing checks the target: the group has no load balancer, or no health check.
   openWhenUnchecked: false
-  # How long a gate's binding, or its Service, must be missing before the gate is opened. The time
-  # does not run while the brake keeps the old pods.
+  # How long a gate's binding or its Service must be missing, or not select the pod, before the gate
+  # is opened. The time does not run while the group keeps the old pods.
   releaseAfter: 10s
 
 # Injects readiness gates and QUIC server ids into new pods. webhook.yaml registers it.
@@ -150,7 +153,7 @@ webhook:
   # Only in mode `own`.
   enabled: false
   # Serves HTTPS.
-  listen: 0.0.0.0:9443
+  listen: "[::]:9443"
   # The certificate chain in PEM, reloaded when it changes.
   certFile: /etc/tgsync/tls/tls.crt
   # Its private key in PEM.
@@ -182,12 +185,13 @@ cache:
   # out of reach, DescribeTargetGroups is polled.
   taggingApi: true
   # How often that poll runs.
-  refreshInterval: 5m
+  refreshInterval: 1m
   # The most groups kept. One that is dropped is looked up again when it is needed.
   maxGroups: 50000
 
 aws:
-  # The limit for a call on one group. Listings get five times as long.
+  # The limit for a call on one group. For a minute after a slow one, calls get four times as long.
+  # Listings always get five times as long.
   callTimeout: 3s
   # How long after a write a read may still not show it.
   readLag: 2s
@@ -206,5 +210,6 @@ kubernetes:
 retry:
   # Timeouts, server errors and broken connections.
   outageMaxDelay: 5s
-  # Denied access, missing groups and refused targets.
+  # Denied access, missing groups and refused targets. What Kubernetes refuses waits a minute at most
+  # if targets or pods depend on it.
   refusalMaxDelay: 5m

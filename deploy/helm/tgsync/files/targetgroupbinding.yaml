@@ -204,18 +204,20 @@ spec:
               rule: "!(has(self.targetType) && self.targetType == 'instance' && has(self.targetGroupProtocol) && self.targetGroupProtocol in ['QUIC', 'TCP_QUIC'])"
             - message: vpcID must be vpc- and 8, 17 or 32 lower-case hex digits
               rule: "!(has(self.vpcID) && self.vpcID != '') || self.vpcID.matches('^vpc-([0-9a-f]{8}|[0-9a-f]{17}|[0-9a-f]{32})$')"
-            - message: "targetGroupARN cannot change: delete the binding and create it again"
-              rule: "!has(oldSelf.targetGroupARN) || oldSelf.targetGroupARN == '' || (has(self.targetGroupARN) && self.targetGroupARN == oldSelf.targetGroupARN)"
-            - message: "targetType cannot change: delete the binding and create it again"
-              rule: "!has(oldSelf.targetType) || oldSelf.targetType == '' || (has(self.targetType) && self.targetType == oldSelf.targetType)"
-            - message: "ipAddressType cannot change: delete the binding and create it again"
-              rule: "!has(oldSelf.ipAddressType) || oldSelf.ipAddressType == '' || (has(self.ipAddressType) && self.ipAddressType == oldSelf.ipAddressType)"
-            - message: "vpcID cannot change: delete the binding and create it again"
-              rule: "!has(oldSelf.vpcID) || oldSelf.vpcID == '' || (has(self.vpcID) && self.vpcID == oldSelf.vpcID)"
+            - message: "targetGroupARN must be like arn:aws:elasticloadbalancing:REGION:ACCOUNT:targetgroup/NAME/ID: copy it from AWS"
+              rule: "!has(self.targetGroupARN) || self.targetGroupARN == '' || self.targetGroupARN.matches('^arn:aws[a-z-]*:elasticloadbalancing:[a-z0-9-]+:[0-9]{12}:targetgroup/[A-Za-z0-9-]+/[0-9a-z]+$')"
+            - message: targetType cannot change unless the binding names another group too
+              rule: "!(has(oldSelf.targetType) && (!has(self.targetType) || self.targetType != oldSelf.targetType)) || oldSelf.targetType == '' || (has(oldSelf.targetGroupARN) && (!has(self.targetGroupARN) || self.targetGroupARN != oldSelf.targetGroupARN)) || (has(oldSelf.targetGroupName) && (!has(self.targetGroupName) || self.targetGroupName != oldSelf.targetGroupName))"
+            - message: ipAddressType cannot change unless the binding names another group too
+              rule: "!(has(oldSelf.ipAddressType) && (!has(self.ipAddressType) || self.ipAddressType != oldSelf.ipAddressType)) || oldSelf.ipAddressType == '' || (has(oldSelf.targetGroupARN) && (!has(self.targetGroupARN) || self.targetGroupARN != oldSelf.targetGroupARN)) || (has(oldSelf.targetGroupName) && (!has(self.targetGroupName) || self.targetGroupName != oldSelf.targetGroupName))"
+            - message: vpcID cannot change unless the binding names another group too
+              rule: "!(has(oldSelf.vpcID) && (!has(self.vpcID) || self.vpcID != oldSelf.vpcID)) || oldSelf.vpcID == '' || (has(oldSelf.targetGroupARN) && (!has(self.targetGroupARN) || self.targetGroupARN != oldSelf.targetGroupARN)) || (has(oldSelf.targetGroupName) && (!has(self.targetGroupName) || self.targetGroupName != oldSelf.targetGroupName))"
           status:
             properties:
               conditions:
-                description: Holds Ready=False while a deletion is failing.
+                description: >-
+                  Holds Ready=False while a deletion is failing, or the binding's TargetGroupSync
+                  cannot be written.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -391,6 +393,9 @@ spec:
             required:
             - serviceRef
             type: object
+            x-kubernetes-validations:
+            - message: "targetGroupARN must be like arn:aws:elasticloadbalancing:REGION:ACCOUNT:targetgroup/NAME/ID: copy it from AWS"
+              rule: "!has(self.targetGroupARN) || self.targetGroupARN == '' || self.targetGroupARN.matches('^arn:aws[a-z-]*:elasticloadbalancing:[a-z0-9-]+:[0-9]{12}:targetgroup/[A-Za-z0-9-]+/[0-9a-z]+$')"
           status:
             properties:
               observedGeneration:

@@ -257,13 +257,23 @@ impl ApiError {
 
 impl TargetState {
     /// In AWS's own words.
+    pub(super) fn description(self) -> Option<&'static str> {
+        match self {
+            Self::Registered(Health::Unused) => Some("No load balancer sends to this target group"),
+            Self::Registered(Health::OutOfReach) => {
+                Some("The target's Availability Zone is not enabled on the load balancer")
+            }
+            _ => None,
+        }
+    }
+
     pub fn state_and_reason(self) -> (&'static str, Option<&'static str>) {
         match self {
             Self::Registered(Health::Initial) => ("initial", Some("Elb.RegistrationInProgress")),
             Self::Registered(Health::Healthy) => ("healthy", None),
             Self::Registered(Health::Unhealthy) => ("unhealthy", Some("Target.FailedHealthChecks")),
             Self::Registered(Health::UnhealthyDraining) => ("unhealthy.draining", Some("Target.FailedHealthChecks")),
-            Self::Registered(Health::Unused) => ("unused", Some("Target.NotInUse")),
+            Self::Registered(Health::Unused | Health::OutOfReach) => ("unused", Some("Target.NotInUse")),
             Self::Registered(Health::Unavailable) => ("unavailable", Some("Target.HealthCheckDisabled")),
             Self::Draining => ("draining", Some("Target.DeregistrationInProgress")),
             Self::NotRegistered => ("unused", Some("Target.NotRegistered")),

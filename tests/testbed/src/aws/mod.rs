@@ -153,6 +153,16 @@ impl Aws {
         self.service.model().create_vpc(account, cidrs)
     }
 
+    /// From a VPC's first subnet on, only addresses in a subnet count as within it.
+    pub fn create_subnet(&self, vpc: &str, cidr: &str, zone: &str) {
+        self.service.model().create_subnet(vpc, cidr, zone);
+    }
+
+    /// Makes an instance one of EKS Auto Mode's, which lists hide, with its interfaces, unless asked.
+    pub fn manage_instance(&self, id: &str) {
+        self.service.model().manage_instance(id);
+    }
+
     /// Creates a security group with no rules, and returns its id.
     pub fn create_security_group(&self, name: impl ToString, tags: &[(&str, &str)]) -> String {
         self.service.model().create_security_group(name.to_string(), tags)

@@ -11,6 +11,18 @@ pub struct Vpc {
     pub id: String,
     pub account: String,
     pub cidrs: Vec<Cidr>,
+    /// Each with its zone. If there are none, all of the VPC is one subnet in the region's first zone.
+    pub subnets: Vec<(Cidr, String)>,
+}
+
+impl Vpc {
+    /// `None` if no subnet has the address, although a block of the VPC may.
+    pub(super) fn zone_of(&self, address: IpAddr) -> Option<String> {
+        if self.subnets.is_empty() {
+            return self.cidrs.iter().any(|cidr| cidr.contains(address)).then(|| format!("{}a", super::REGION));
+        }
+        self.subnets.iter().find(|(cidr, _)| cidr.contains(address)).map(|(_, zone)| zone.clone())
+    }
 }
 
 /// A network interface to create.
@@ -86,6 +98,7 @@ pub struct Selection {
     pub filters: Vec<Filter>,
     pub max_results: Option<i64>,
     pub token: Option<String>,
+    pub includes_managed: bool,
 }
 
 impl Selection {

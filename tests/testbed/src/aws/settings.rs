@@ -44,7 +44,11 @@ pub struct Settings {
     /// Tokens arrive once a second instead of continuously.
     pub stepped_refill: bool,
     pub targets_per_group: usize,
+    /// A Network Load Balancer's quota, here as if each group had a balancer of its own.
+    pub targets_per_zone: Option<usize>,
     pub draining_counts_against_quota: bool,
+    /// DeregisterTargets checks zones as RegisterTargets does.
+    pub deregistration_needs_zone: bool,
     /// `InvalidTarget` says which targets of the batch it is about.
     pub names_invalid_targets: bool,
     /// It names only the first of them.
@@ -81,7 +85,9 @@ impl Default for Settings {
             throttled_calls_cost_tokens: false,
             stepped_refill: false,
             targets_per_group: 1000,
+            targets_per_zone: None,
             draining_counts_against_quota: false,
+            deregistration_needs_zone: false,
             names_invalid_targets: true,
             names_one_invalid_target: false,
             read_lag: Duration::ZERO,

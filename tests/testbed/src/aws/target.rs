@@ -38,7 +38,10 @@ pub enum Health {
     Unhealthy,
     /// Failing its checks, and despite the name still registered.
     UnhealthyDraining,
+    /// No load balancer uses the group.
     Unused,
+    /// In a zone that its load balancer lacks.
+    OutOfReach,
     Unavailable,
 }
 

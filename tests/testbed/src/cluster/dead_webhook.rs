@@ -25,7 +25,12 @@ pub struct DeadWebhook {
 impl DeadWebhook {
     /// Each write waits for some number of `milliseconds`, and then succeeds.
     pub async fn install(cluster: &ControlPlane, milliseconds: Range<u64>) -> Result<Self> {
-        Self::start(cluster, "true", milliseconds, "Ignore").await
+        Self::install_for(cluster, "true", milliseconds).await
+    }
+
+    /// The same for only those writes for which the CEL `condition` holds.
+    pub async fn install_for(cluster: &ControlPlane, condition: &str, milliseconds: Range<u64>) -> Result<Self> {
+        Self::start(cluster, condition, milliseconds, "Ignore").await
     }
 
     /// The writes for which the CEL `condition` holds hang until the API server gives up, after 10 s, and then fail.

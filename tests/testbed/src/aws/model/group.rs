@@ -80,12 +80,18 @@ impl Group {
         let staying = self.targets.iter().filter(|(target, entry)| {
             entry.is_member() || (settings.draining_counts_against_quota && !targets.contains_key(target))
         });
-        if !targets.is_empty() && staying.count() + targets.len() > settings.targets_per_group {
+        if !targets.is_empty() && staying.clone().count() + targets.len() > settings.targets_per_group {
             let message = format!(
                 "The maximum number of targets per target group ({}) has been reached",
                 settings.targets_per_group
             );
             return Err(ApiError::new(400, "TooManyTargets", message));
+        }
+        let all_zones = || staying.clone().map(|(_, entry)| &entry.zone).chain(targets.values());
+        if let Some(most) = settings.targets_per_zone
+            && targets.values().any(|zone| all_zones().filter(|it| *it == zone).count() > most)
+        {
+            return Err(ApiError::new(400, "TooManyTargets", "The maximum number of targets has been reached"));
         }
         for (target, zone) in targets {
             self.write(now, target, Entry { zone, phase: Phase::Checking { since: now } });

@@ -93,6 +93,9 @@ impl Model {
             Request::DeregisterTargets { group, targets } => {
                 let group = self.inventory.live_mut(account, group)?;
                 validate::not_empty(targets)?;
+                if settings.deregistration_needs_zone {
+                    validate::zones(&group.spec, self.ec2.vpc(&group.spec.vpc), targets)?;
+                }
                 group.deregister(now, validate::identities(&group.spec, targets)?, settings);
                 Ok(Reply::Done)
             }
@@ -199,6 +202,14 @@ impl Model {
 
     pub fn create_vpc(&mut self, account: &str, cidrs: &[&str]) -> String {
         self.ec2.create_vpc(account, cidrs)
+    }
+
+    pub fn create_subnet(&mut self, vpc: &str, cidr: &str, zone: &str) {
+        self.ec2.create_subnet(vpc, cidr, zone);
+    }
+
+    pub fn manage_instance(&mut self, id: &str) {
+        self.ec2.manage_instance(id);
     }
 
     pub fn create_security_group(&mut self, name: String, tags: &[(&str, &str)]) -> String {

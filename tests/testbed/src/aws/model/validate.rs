@@ -35,6 +35,10 @@ pub(super) fn registration(
     Ok(checked)
 }
 
+pub(super) fn zones(group: &GroupSpec, vpc: &Vpc, targets: &[TargetDescription]) -> Result<(), ApiError> {
+    targets.iter().try_for_each(|description| zone(group, vpc, description).map(drop))
+}
+
 pub(super) fn not_empty(targets: &[TargetDescription]) -> Result<(), ApiError> {
     if targets.is_empty() {
         return Err(ApiError::validation("Targets must be specified"));
@@ -91,8 +95,8 @@ fn zone(group: &GroupSpec, vpc: &Vpc, description: &TargetDescription) -> Result
         (Some(Place::Public), _) => {
             format!("The IP address '{id}' is not within the VPC, RFC 1918 or RFC 6598")
         }
-        (Some(Place::Vpc), None) => return Ok(Some(format!("{REGION}a"))),
-        (Some(Place::Vpc), Some("all")) => {
+        (Some(Place::Subnet(zone)), None) => return Ok(Some(zone)),
+        (Some(Place::Subnet(_)), Some("all")) => {
             format!("The Availability Zone cannot be 'all' for '{id}', which is within the VPC")
         }
         (Some(Place::Private), None) => {
@@ -114,7 +118,8 @@ fn is_zone(zone: &str) -> bool {
 }
 
 enum Place {
-    Vpc,
+    /// With its zone.
+    Subnet(String),
     /// Reachable from the VPC. Every other IPv6 address counts as a peered VPC's.
     Private,
     Public,
@@ -122,8 +127,8 @@ enum Place {
 
 impl Place {
     fn of(address: IpAddr, vpc: &Vpc) -> Self {
-        if vpc.cidrs.iter().any(|cidr| cidr.contains(address)) {
-            return Self::Vpc;
+        if let Some(zone) = vpc.zone_of(address) {
+            return Self::Subnet(zone);
         }
         match address {
             IpAddr::V4(v4) => match v4.octets() {

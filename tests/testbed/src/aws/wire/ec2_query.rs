@@ -30,6 +30,7 @@ fn selection(form: &Form, ids: &str) -> Result<Selection, ApiError> {
         filters: form.structures("Filter").iter().map(filter).collect::<Result<_, ApiError>>()?,
         max_results: form.number("MaxResults", ApiError::invalid_value)?,
         token: form.text("NextToken"),
+        includes_managed: form.text("IncludeManagedResources").as_deref() == Some("true"),
     })
 }
 

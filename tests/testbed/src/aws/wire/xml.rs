@@ -44,18 +44,16 @@ pub(super) fn target_health(targets: &[TargetHealth]) -> String {
     list("TargetHealthDescriptions", targets, |entry| {
         let port = entry.target.port.to_string();
         let (state, reason) = entry.state.state_and_reason();
+        let health =
+            [text("State", state), optional("Reason", reason), optional("Description", entry.state.description())];
         let target = [
             text("Id", &entry.target.id),
             text("Port", &port),
             optional("AvailabilityZone", entry.zone.as_deref()),
             optional("QuicServerId", entry.quic_id.as_deref()),
         ];
-        [
-            element("Target", &target.concat()),
-            text("HealthCheckPort", &port),
-            element("TargetHealth", &(text("State", state) + &optional("Reason", reason))),
-        ]
-        .concat()
+        [element("Target", &target.concat()), text("HealthCheckPort", &port), element("TargetHealth", &health.concat())]
+            .concat()
     })
 }
 

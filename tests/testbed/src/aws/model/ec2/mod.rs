@@ -4,7 +4,7 @@ mod filters;
 mod ingress;
 mod select;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::aws::api::ApiError;
 use crate::aws::cidr::Cidr;
@@ -19,25 +19,42 @@ pub(super) struct Ec2 {
     instances: BTreeMap<String, Instance>,
     interfaces: BTreeMap<String, Interface>,
     security_groups: BTreeMap<String, SecurityGroup>,
+    /// The instances of EKS Auto Mode.
+    managed: BTreeSet<String>,
 }
 
 impl Ec2 {
     pub fn new() -> Self {
         let cidrs = [VPC_IPV4_CIDR, VPC_IPV6_CIDR].map(Cidr::known).into();
-        let home = Vpc { id: VPC_ID.to_owned(), account: ACCOUNT.to_owned(), cidrs };
+        let home = Vpc { id: VPC_ID.to_owned(), account: ACCOUNT.to_owned(), cidrs, subnets: Vec::new() };
         Self {
             vpcs: BTreeMap::from([(home.id.clone(), home)]),
             instances: BTreeMap::new(),
             interfaces: BTreeMap::new(),
             security_groups: BTreeMap::new(),
+            managed: BTreeSet::new(),
         }
     }
 
     pub fn create_vpc(&mut self, account: &str, cidrs: &[&str]) -> String {
         let id = next_id("vpc", &self.vpcs);
         let cidrs = cidrs.iter().copied().map(Cidr::known).collect();
-        self.vpcs.insert(id.clone(), Vpc { id: id.clone(), account: account.to_owned(), cidrs });
+        self.vpcs.insert(id.clone(), Vpc { id: id.clone(), account: account.to_owned(), cidrs, subnets: Vec::new() });
         id
+    }
+
+    pub fn create_subnet(&mut self, vpc: &str, cidr: &str, zone: &str) {
+        let vpc = self.vpcs.get_mut(vpc).unwrap_or_else(|| panic!("{vpc} was never created"));
+        vpc.subnets.push((Cidr::known(cidr), zone.to_owned()));
+    }
+
+    pub fn manage_instance(&mut self, id: &str) {
+        self.managed.insert(id.to_owned());
+    }
+
+    /// Whether a filter on the id shows one is unconfirmed, so here it does not.
+    fn shows(&self, instance: &str, selection: &Selection) -> bool {
+        !self.managed.contains(instance) || selection.includes_managed || !selection.ids.is_empty()
     }
 
     pub fn create_security_group(&mut self, name: String, tags: &[(&str, &str)]) -> String {
@@ -86,11 +103,12 @@ impl Ec2 {
     }
 
     pub fn describe_instances(&self, account: &str, selection: &Selection) -> Result<Page<Instance>, ApiError> {
-        select(&self.instances, |_| account == ACCOUNT, selection)
+        select(&self.instances, |it| account == ACCOUNT && self.shows(&it.id, selection), selection)
     }
 
     pub fn describe_interfaces(&self, account: &str, selection: &Selection) -> Result<Page<Interface>, ApiError> {
-        select(&self.interfaces, |_| account == ACCOUNT, selection)
+        let is_shown = |it: &Interface| it.instance.as_ref().is_none_or(|(id, _)| self.shows(id, selection));
+        select(&self.interfaces, |it| account == ACCOUNT && is_shown(it), selection)
     }
 
     pub fn describe_groups(&self, account: &str, selection: &Selection) -> Result<Page<SecurityGroup>, ApiError> {
