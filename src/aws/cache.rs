@@ -69,9 +69,9 @@ impl Cache {
         }
     }
 
-    /// In tgsync's own account.
-    pub fn has_an_untagged_group(&self) -> bool {
-        self.0.iter().any(|(key, entry)| matches!(*key, (None, GroupRef::Arn(_))) && entry.tags.is_none())
+    /// Whether tgsync's own account has such a group, without any tag.
+    pub fn is_untagged(&self, reference: &GroupRef) -> bool {
+        self.get(&None, reference).is_some_and(|it| self.tags(&None, &it.arn).is_none_or(|(tags, _)| tags.is_empty()))
     }
 
     /// How many groups are described, and how many have their tags.

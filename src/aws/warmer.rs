@@ -1,8 +1,8 @@
 //! Decides when to page through the account's groups, on leaders and standbys alike.
 //!
 //! The tagging API costs no load-balancing quota, so it is the one that is polled.
-//! DescribeTargetGroups follows at start, when that poll shows a new group or leaves one out, and
-//! for as long as the poll fails.
+//! DescribeTargetGroups follows at start, when that poll shows a new group or leaves out one that is
+//! bound by name, and for as long as the poll fails.
 
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ struct Sweep {
 pub struct Warmer {
     sweeps: [Sweep; 2],
     interval: Duration,
-    /// The running tagging sweep has met a group that the cache lacked.
+    /// A tagging sweep has met a group that the cache lacked, and no DescribeTargetGroups has followed yet.
     news: bool,
 }
 
@@ -78,10 +78,10 @@ impl Warmer {
         let first = sweep.finished_at.replace(now).is_none();
         // The first sweeps of both sources run side by side, so everything is news to that one.
         if source == Source::Tagging {
-            let news = std::mem::take(&mut self.news) && !first;
+            self.news &= !first;
             let describe = &mut self.sweeps[Source::Describe as usize];
             if describe.finished_at.is_some() && describe.marker.is_none() && describe.due.is_some() {
-                describe.due = Some(if news { now } else { now + self.interval * 2 });
+                describe.due = Some(if std::mem::take(&mut self.news) { now } else { now + self.interval * 2 });
             }
         } else if self.finished_at(Source::Tagging).is_some_and(|at| now - at < self.interval) {
             self.sweeps[source as usize].due = Some(now + self.interval * 2);
@@ -125,6 +125,19 @@ mod tests {
             sweep(&mut warmer, Source::Tagging, now);
         }
         warmer.heard_of_new_group();
+        sweep(&mut warmer, Source::Tagging, now);
+        assert_eq!(warmer.due(Source::Describe), Some(now));
+    }
+
+    #[test]
+    fn news_that_comes_while_groups_are_being_described_is_kept() {
+        let now = Instant::now();
+        let mut warmer = Warmer::new(&config::Cache::default(), now);
+        sweep(&mut warmer, Source::Tagging, now);
+        warmer.start_page(Source::Describe);
+        warmer.heard_of_new_group();
+        sweep(&mut warmer, Source::Tagging, now);
+        warmer.page_done(Source::Describe, None, false, now);
         sweep(&mut warmer, Source::Tagging, now);
         assert_eq!(warmer.due(Source::Describe), Some(now));
     }

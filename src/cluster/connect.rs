@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 
-use super::retry_after;
+use super::{proxy, retry_after};
 
 pub async fn connect() -> anyhow::Result<kube::Client> {
     let config =
@@ -13,5 +13,10 @@ pub async fn connect() -> anyhow::Result<kube::Client> {
 /// It repeats a request only when the server says to. Its callers bound each request, and repeat the others.
 pub fn client(mut config: kube::Config) -> Result<kube::Client, kube::Error> {
     config.default_retry = false;
-    kube::Client::try_from(config).map(retry_after::honoured_by)
+    let variable = |name: &str| std::env::var(name).ok();
+    let client = match config.proxy_url.take().and_then(|url| proxy::choose(&url, &config.cluster_url, variable)) {
+        Some(proxy) => proxy::client(&config, &proxy),
+        None => kube::Client::try_from(config),
+    };
+    client.map(retry_after::honoured_by)
 }

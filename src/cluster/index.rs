@@ -108,6 +108,10 @@ impl Index {
         self.bindings.get(key.namespace.as_str(), key.name.as_str())
     }
 
+    pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
+        self.bindings.values()
+    }
+
     pub fn stored_record(&self, key: &ObjectKey) -> Option<&StoredRecord> {
         self.records.get(key.namespace.as_str(), key.name.as_str())
     }

@@ -11,7 +11,7 @@ use crate::model::{Name, Target, Targets, Timestamp, Uid, Version};
 /// Keeps the ConfigMap through the deletion of its namespace, until the targets are out.
 pub const FINALIZER: &str = "tgsync.dev/ownership";
 /// The rest of the ConfigMap's name is its binding's.
-pub const PREFIX: &str = "aws-lbc-targets-";
+const PREFIX: &str = "aws-lbc-targets-";
 
 /// For a binding whose name is too long for that, and which LBC therefore cannot serve.
 const PREFIX_OF_DIGESTS: &str = "tgsync-targets-";
@@ -30,6 +30,8 @@ pub struct Ledger {
     pub targets: Targets,
     /// When the API server stored it, by the clock that dates pods too.
     pub stored_at: Option<Timestamp>,
+    /// The name of its binding.
+    pub binding: Option<Name>,
     /// The binding that tgsync last wrote it for. LBC names none.
     pub written_for: Option<Uid>,
     /// The stored list is not this binding's, as after a restore. `targets` has only those that are.
@@ -68,10 +70,12 @@ impl Compact for Ledger {
         }
         let listed = serde_json::from_str::<Object>(json)?.data.targets;
         let (ours, other_finalizers): (Vec<_>, _) = meta.finalizers.iter().cloned().partition(|it| **it == *FINALIZER);
+        let named = meta.name.as_str().strip_prefix(PREFIX).map(Name::from);
         Ok(Self {
             version: Some(meta.resource_version),
             targets: listed.split(',').filter_map(|entry| Target::parse(entry.trim())).collect(),
             stored_at: meta.newest_time(),
+            binding: named.or_else(|| meta.annotations.binding.clone()),
             written_for: meta.annotations.binding_uid.as_ref().and_then(|text| text.parse().ok()),
             is_inherited: false,
             held: !ours.is_empty(),

@@ -14,6 +14,7 @@ pub mod node;
 pub mod objects;
 pub mod pager;
 pub mod pod;
+mod proxy;
 pub mod requests;
 mod retry_after;
 mod table;

@@ -49,6 +49,8 @@ pub struct Meta {
 pub struct Labels {
     #[serde(rename = "kubernetes.io/service-name")]
     service_name: Option<Name>,
+    #[serde(rename = "endpointslice.kubernetes.io/managed-by")]
+    slice_manager: Option<Box<str>>,
 }
 
 /// An object's metadata, for the kinds of which every label counts.
@@ -68,6 +70,8 @@ pub struct Annotations {
     pub audit_cursor: Option<String>,
     #[serde(rename = "tgsync.dev/adopt")]
     pub adopt: Option<String>,
+    #[serde(rename = "tgsync.dev/binding")]
+    pub binding: Option<Name>,
     #[serde(rename = "tgsync.dev/binding-uid")]
     pub binding_uid: Option<String>,
     #[serde(rename = "tgsync.dev/holdings")]
@@ -195,6 +199,8 @@ pub struct Endpoint {
     pub address: IpAddr,
     pub pod: Option<Name>,
     pub pod_uid: Option<Uid>,
+    /// The address was copied from the pod's status. Other writers of slices may list a pod's second interface.
+    pub is_from_pod_status: bool,
     pub ready: bool,
     pub terminating: bool,
 }
@@ -224,8 +230,8 @@ struct TargetRef {
 }
 
 impl WireEndpoint {
-    fn compact(self, namespace: &Name) -> Option<Endpoint> {
-        let is_local = |to: &TargetRef| to.namespace.is_empty() || to.namespace == namespace.as_str();
+    fn compact(self, slice: &Meta) -> Option<Endpoint> {
+        let is_local = |to: &TargetRef| to.namespace.is_empty() || to.namespace == slice.namespace.as_str();
         let pod = self.target_ref.filter(|to| to.kind == "Pod");
         let name = match &pod {
             Some(pod) if is_local(pod) => Some(Name::subdomain(&pod.name)?),
@@ -236,6 +242,7 @@ impl WireEndpoint {
             address: self.addresses?.first()?.parse().ok()?,
             pod: name,
             pod_uid: pod.and_then(|pod| pod.uid.parse().ok()),
+            is_from_pod_status: slice.labels.slice_manager.as_deref() == Some("endpointslice-controller.k8s.io"),
             ready: self.conditions.ready.unwrap_or(true),
             terminating: self.conditions.terminating.unwrap_or(false),
         })
@@ -263,7 +270,7 @@ impl Compact for Slice {
             },
             changed_at: meta.newest_time(),
             ports: object.ports.unwrap_or_default(),
-            endpoints: endpoints.filter_map(|wire| wire.compact(&meta.namespace)).collect(),
+            endpoints: endpoints.filter_map(|wire| wire.compact(meta)).collect(),
         })
     }
 }

@@ -34,7 +34,7 @@ pub struct Page<'a> {
 struct WirePage<'a> {
     metadata: PageMeta,
     /// Null in an empty list of metadata.
-    #[serde(borrow)]
+    #[serde(borrow, deserialize_with = "Option::deserialize")]
     items: Option<Vec<&'a RawValue>>,
 }
 

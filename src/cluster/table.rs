@@ -57,6 +57,10 @@ impl<T> Table<T> {
         self.namespaces.get(namespace).into_iter().flatten().map(|(name, row)| (name, &row.value))
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.namespaces.values().flat_map(HashMap::values).map(|row| &row.value)
+    }
+
     pub fn keys(&self, namespace: &Name) -> impl Iterator<Item = ObjectKey> {
         let names = self.namespaces.get(namespace).into_iter().flat_map(HashMap::keys);
         names.map(|name| ObjectKey { namespace: namespace.clone(), name: name.clone() })

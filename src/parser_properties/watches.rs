@@ -61,7 +61,8 @@ fn a_list_is_complete_only_if_its_page_is_whole() {
     assert_eq!(events(whole.to_string(), String::new()), ["Relisting", "a", "b", "Relisted", "Live"]);
     check(500, near_json(&[whole]), |text| {
         let complete = events(text.clone(), String::new()).contains(&"Relisted".into());
-        assert!(!complete || (text.contains("\"items\":[") && text.trim_end().ends_with('}')));
+        let has_items = text.contains("\"items\":[") || text.contains("\"items\":null");
+        assert!(!complete || (has_items && text.trim_end().ends_with('}')));
         complete
     });
 }

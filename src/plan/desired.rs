@@ -153,7 +153,7 @@ enum EndpointState {
     NodeDown,
     #[strum(serialize = "no pod is behind it (see tgsync.dev/podless-endpoints)")]
     Podless,
-    #[strum(serialize = "its pod is gone")]
+    #[strum(serialize = "its pod is gone, or has another address")]
     PodGone,
     #[strum(serialize = "its pod has no QUIC server id")]
     NoQuicId,
@@ -334,12 +334,17 @@ fn endpoint_state<'a>(view: &'a impl View, query: &Query, endpoint: &Endpoint) -
         };
         return (state, None);
     };
-    // A new pod of the same name, as in a StatefulSet, does not hold the old one's address.
-    let same_pod = |pod: &&Pod| query.rules == TargetRules::Lbc || endpoint.pod_uid.is_none_or(|uid| uid == pod.uid);
-    match view.pod(&query.service.namespace, name).filter(same_pod) {
+    let pod = view.pod(&query.service.namespace, name);
+    match pod.filter(|pod| query.rules == TargetRules::Lbc || is_still_behind(endpoint, pod)) {
         Some(pod) => (state_of_pod(view, query.rules, endpoint, pod), Some(pod)),
         None => (EndpointState::PodGone, None),
     }
+}
+
+/// A new pod of the same name, as in a StatefulSet, does not hold the old one's address. Nor does a pod with a new sandbox.
+fn is_still_behind(endpoint: &Endpoint, pod: &Pod) -> bool {
+    let has_moved = pod.addresses().any(|it| it.is_ipv4() == endpoint.address.is_ipv4() && it != endpoint.address);
+    endpoint.pod_uid.is_none_or(|uid| uid == pod.uid) && !(endpoint.is_from_pod_status && has_moved)
 }
 
 fn state_of_pod(view: &impl View, rules: TargetRules, endpoint: &Endpoint, pod: &Pod) -> EndpointState {

@@ -37,7 +37,9 @@ fn is_target(conditions: &Value, containers: &str, node_ready: Option<&str>, com
     let (mut slice, mut first) = (slice("web", 1, 1..=1 + u32::from(company)), pod(1));
     slice["endpoints"][0]["conditions"] = conditions.clone();
     first["status"]["conditions"][0]["status"] = json!(containers);
-    let mut changes = vec![applied(Change::Slice, &slice), applied(Change::Pod, &first), applied(Change::Pod, &pod(2))];
+    let mut second = pod(2);
+    second["spec"]["nodeName"] = Value::Null;
+    let mut changes = vec![applied(Change::Slice, &slice), applied(Change::Pod, &first), applied(Change::Pod, &second)];
     changes.extend(node_ready.map(|ready| applied(Change::Node, &node(ready))));
     plan(changes, fail_open).targets.contains(&target(1))
 }
@@ -46,8 +48,9 @@ fn is_target(conditions: &Value, containers: &str, node_ready: Option<&str>, com
 fn an_endpoint_is_in_out_or_a_fallback_by_its_conditions_its_pod_and_its_node() {
     let (unready, terminating) = (json!({"ready": false}), json!({"ready": false, "terminating": true}));
     for (conditions, containers, node, beside_others, alone) in [
-        (&json!({}), "False", None, true, true),
-        (&json!({"ready": true, "terminating": true}), "False", None, true, true),
+        (&json!({}), "False", Some("True"), true, true),
+        (&json!({}), "True", None, false, false),
+        (&json!({"ready": true, "terminating": true}), "True", Some("True"), false, false),
         (&json!({"ready": false, "serving": true}), "False", Some("True"), false, false),
         (&unready, "True", None, false, false),
         (&unready, "True", Some("True"), true, true),
@@ -68,6 +71,7 @@ fn an_endpoint_needs_the_very_pod_that_it_names() {
     successor["metadata"]["uid"] = json!(uid(99));
     let changes = vec![
         applied(Change::Slice, &slice("web", 1, 1..=3)),
+        applied(Change::Node, &node("True")),
         applied(Change::Pod, &pod(1)),
         applied(Change::Pod, &successor),
     ];
@@ -81,6 +85,7 @@ fn an_unnamed_service_port_takes_every_port_of_a_slice() {
     let changes = vec![
         applied(Change::Service, &service("web", "")),
         applied(Change::Slice, &slice),
+        applied(Change::Node, &node("True")),
         applied(Change::Pod, &pod(1)),
     ];
     assert_eq!(plan(changes, true).targets.iter().map(|target| target.port).collect::<Vec<_>>(), [1, 2]);

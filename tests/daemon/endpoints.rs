@@ -117,6 +117,21 @@ async fn pods_and_nodes_overrule_a_stale_slice_but_not_in_assist() -> Result<()>
 }
 
 #[tokio::test]
+async fn an_address_that_its_pod_has_given_up_goes_though_a_stale_slice_lists_it() -> Result<()> {
+    let bed = bed().await?;
+    let controller = slice_controller(&bed).await?;
+    let app = App::new(&bed, "shop", "web").await?;
+    let pods = app.add_pods(2).await?;
+    let _daemon = leader(&bed, "a").await?;
+    wait_pods(&bed, &app, &pods).await?;
+    controller.kill()?;
+    controller.exited().await?;
+    let moved = Patch::Merge(json!({"status": {"podIP": "10.0.250.1", "podIPs": [{"ip": "10.0.250.1"}]}}));
+    app.api::<Pod>().patch_status(&pods[0].name, &PatchParams::default(), &moved).await?;
+    wait_pods(&bed, &app, &pods[1..]).await
+}
+
+#[tokio::test]
 async fn an_unready_pod_is_registered_only_while_it_waits_on_a_load_balancers_gate() -> Result<()> {
     const DRAIN: &str = "example.com/serving";
     let bed = bed_with_manual_health().await?;
@@ -158,5 +173,21 @@ async fn the_gate_of_a_pod_that_the_selector_has_left_is_released_once_its_succe
     bed.aws.set_health(canary.arn(), &next.target(), Health::Healthy);
     until("the gate is open", async || canary.gate(&left).await.is_some_and(|gate| gate.status == "True")).await?;
     assert_eq!(canary.gate(&left).await.unwrap().reason.as_deref(), Some("NotATarget"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_gate_is_released_by_the_selector_without_a_group_but_never_without_a_selector() -> Result<()> {
+    let bed = bed_with_manual_health().await?;
+    let (by_hand, groupless) = (app(&bed, "by-hand", 1).await?, unbound(&bed, "groupless", 0).await?);
+    patch(&by_hand.api::<Service>(), "by-hand", json!({"spec": {"selector": null}})).await?;
+    let unlisted = by_hand.add_gated_pods(1).await?.remove(0);
+    let _daemon = leader_with(&bed, "a", json!({"gates": {"releaseAfter": "100ms"}})).await?;
+
+    groupless.bind_with(json!({"targetGroupName": "absent"})).await?;
+    let pods = groupless.add_gated_pods(2).await?;
+    patch(&groupless.api::<Pod>(), &pods[0].name, json!({"metadata": {"labels": {"app": "other"}}})).await?;
+    until("the gate is open", async || groupless.gate(&pods[0]).await.is_some_and(|it| it.status == "True")).await?;
+    assert!(groupless.gate(&pods[1]).await.is_none() && by_hand.gate(&unlisted).await.is_none());
     Ok(())
 }

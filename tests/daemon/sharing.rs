@@ -182,7 +182,9 @@ async fn shared_bindings_with_the_longest_names_are_served_and_have_a_ledger_eac
     let _daemon = leader(&bed, "a").await?;
     wait_members(&bed, apps[0].arn(), apps.iter().flat_map(App::wanted)).await?;
     let maps = apps[0].api::<k8s_openapi::api::core::v1::ConfigMap>();
-    assert_eq!(maps.list(&Default::default()).await?.items.len(), 2);
+    let listed = maps.list(&Default::default()).await?.items;
+    let owners = listed.iter().map(|map| kube::ResourceExt::annotations(map)["tgsync.dev/binding"].clone());
+    assert_eq!(owners.collect::<std::collections::BTreeSet<_>>(), apps.iter().map(name).collect());
 
     apps[0].bindings().delete(&name(&apps[0]), &Default::default()).await?;
     wait_members(&bed, apps[0].arn(), apps[1].wanted()).await?;

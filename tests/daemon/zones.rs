@@ -34,7 +34,9 @@ async fn a_full_zone_keeps_no_pod_of_another_out_whichever_comes_first() -> Resu
     for (letter, number) in [('a', 1), ('b', 2), ('c', 3)] {
         add_zone(&bed, letter, number).await?;
     }
-    let app = app(&bed, "web", 0).await?;
+    let app = unbound(&bed, "web", 0).await?;
+    let arn = bed.aws.create_group(GroupSpec::ip("no-cross-zone").cross_zone_off());
+    app.bind_with(json!({"targetGroupARN": arn})).await?;
     let mut pods = Vec::new();
     for host in 1..=3 {
         pods.push(add_pod(&app, 'a', &format!("10.1.0.{host}")).await?);
@@ -47,15 +49,15 @@ async fn a_full_zone_keeps_no_pod_of_another_out_whichever_comes_first() -> Resu
         pods.push(add_pod(&app, node, ip).await?);
     }
     app.publish(&[&pods[..], &too_many].concat()).await?;
-    wait_members(&bed, app.arn(), pods.iter().map(PodRef::target)).await?;
+    wait_members(&bed, &arn, pods.iter().map(PodRef::target)).await?;
     wait_reason(&bed, &app, "TargetsRefused").await?;
 
     pods.push(add_pod(&app, 'b', "10.2.0.3").await?);
     app.publish(&[&pods[..], &too_many].concat()).await?;
-    wait_members(&bed, app.arn(), pods.iter().map(PodRef::target)).await?;
+    wait_members(&bed, &arn, pods.iter().map(PodRef::target)).await?;
 
     app.publish(&[&pods[1..], &too_many].concat()).await?;
-    app.wait_in_sync().await
+    wait_members(&bed, &arn, app.wanted()).await
 }
 
 #[tokio::test]
@@ -88,6 +90,23 @@ async fn an_address_in_no_subnet_gets_a_zone_and_is_removed_with_it_by_any_leade
         daemon = leader(&bed, "b").await?;
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn an_address_that_no_zone_helped_gets_in_once_its_node_has_one() -> Result<()> {
+    let bed = bed().await?;
+    add_zone(&bed, 'b', 2).await?;
+    let nodes = Api::<Node>::all(bed.cluster.client());
+    let zone = |zone: Value| json!({"metadata": {"labels": {"topology.kubernetes.io/zone": zone}}});
+    patch(&nodes, "b", zone(Value::Null)).await?;
+    let app = unbound(&bed, "web", 0).await?;
+    let arn = bed.aws.create_group(GroupSpec::ip("no-cross-zone").cross_zone_off());
+    app.bind_with(json!({"targetGroupARN": arn})).await?;
+    app.publish(&[add_pod(&app, 'b', "192.168.0.1").await?]).await?;
+    let _daemon = bed.daemon("a", json!({})).await?;
+    wait_reason(&bed, &app, "TargetsRefused").await?;
+    patch(&nodes, "b", zone(json!("us-east-1b"))).await?;
+    wait_members(&bed, &arn, app.wanted()).await
 }
 
 #[tokio::test]

@@ -61,13 +61,8 @@ impl Row {
         self.todo.is_none() && self.error.is_none()
     }
 
-    /// The binding that the object is, or belongs to.
-    pub fn binding(&self) -> ObjectKey {
-        let name = match self.name.as_str().strip_prefix(ledger::PREFIX) {
-            Some(owner) if self.kind == ObjectKind::ConfigMap => owner.into(),
-            _ => self.name.clone(),
-        };
-        ObjectKey { namespace: self.namespace.clone(), name }
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey { namespace: self.namespace.clone(), name: self.name.clone() }
     }
 }
 

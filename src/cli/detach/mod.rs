@@ -113,13 +113,14 @@ pub async fn run(args: &Args) -> anyhow::Result<Detach> {
     let mut objects: Vec<Row> = of_ledgers.chain(of_bindings).inspect(|_| progress.inc(1)).collect().await;
 
     // A second run needs the records of what this one left unfinished.
-    let unfinished: BTreeSet<ObjectKey> = objects.iter().filter(|row| !row.is_finished()).map(Row::binding).collect();
+    let unfinished: BTreeSet<ObjectKey> = objects.iter().filter(|row| !row.is_finished()).map(Row::key).collect();
+    let is_finished =
+        |key: &ObjectKey| !unfinished.contains(key) && !unfinished.contains(&key.sibling(&ledger::name_for(&key.name)));
     let disposal = course.for_records();
     let is_due = |stored: &StoredRecord| {
         matches!(disposal, Disposal::Deleted) || stored.record.as_ref().is_some_and(|it| it.status.targets.is_some())
     };
-    let spent =
-        records.iter().filter(|(key, it)| bindings.contains_key(key) && !unfinished.contains(key) && is_due(it));
+    let spent = records.iter().filter(|(key, it)| bindings.contains_key(key) && is_finished(key) && is_due(it));
     let spent: Vec<&ObjectKey> = spent.map(|(key, _)| key).collect();
     progress.inc_length(spent.len() as u64);
     let disposals = stream::iter(spent).map(|key| editor.dispose_of(key, disposal)).buffered(AT_ONCE);
@@ -247,9 +248,9 @@ async fn ledgers<'a>(
         };
         for (key, ledger) in &listed {
             if ledger.held
-                && let Some(owner) = key.name.as_str().strip_prefix(ledger::PREFIX)
+                && let Some(owner) = &ledger.binding
             {
-                owners.insert(key.sibling(&owner.into()));
+                owners.insert(key.sibling(owner));
             }
         }
     }

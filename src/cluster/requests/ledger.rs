@@ -26,7 +26,7 @@ pub async fn answer(kube: &Requests, binding: &ObjectKey, ask: LedgerAsk) -> Res
     let (applied, current) = match ask {
         LedgerAsk::Get => (true, kube.fetch(maps.get(name.as_str(), &GetParams::default())?).await?),
         LedgerAsk::Put(ledger) => {
-            let body = config_map(&name, &ledger);
+            let body = config_map(&name, &binding.name, &ledger);
             let write = match ledger.version {
                 Some(_) => maps.patch(name.as_str(), &patch_params(), &Patch::Merge(body))?,
                 None => maps.create(&post_params(), serde_json::to_vec(&body)?)?,
@@ -44,7 +44,7 @@ pub async fn answer(kube: &Requests, binding: &ObjectKey, ask: LedgerAsk) -> Res
     Ok(Answer::Ledger { applied, current: current.unwrap_or_default() })
 }
 
-fn config_map(name: &Name, ledger: &Ledger) -> Value {
+fn config_map(name: &Name, binding: &Name, ledger: &Ledger) -> Value {
     let listed: Vec<String> = ledger.targets.iter().map(|target| format!("{target:#}")).collect();
     let mut finalizers: Vec<&str> = ledger.other_finalizers.iter().map(AsRef::as_ref).collect();
     if ledger.held {
@@ -53,7 +53,7 @@ fn config_map(name: &Name, ledger: &Ledger) -> Value {
     json!({
         "metadata": {
             "name": name, "resourceVersion": ledger.version, "finalizers": finalizers,
-            "annotations": {"tgsync.dev/binding-uid": ledger.written_for},
+            "annotations": {"tgsync.dev/binding": binding, "tgsync.dev/binding-uid": ledger.written_for},
         },
         "data": {"targets": listed.join(",")},
     })

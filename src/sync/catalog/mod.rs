@@ -196,8 +196,7 @@ impl Catalog {
             Ok(Reply::Groups { groups, next }) => (self.learn_groups(&None, groups, work), next),
             Ok(Reply::Tags { groups, next }) => {
                 let (news, any_new) = self.learn_tags(&None, groups, cx, work);
-                // The tagging API would not show that an untagged group has been made again.
-                if any_new || (next.is_none() && self.cache.has_an_untagged_group()) {
+                if any_new || (next.is_none() && self.has_an_untagged_group_bound_by_name(cx)) {
                     self.warmer.heard_of_new_group();
                 }
                 (news, next)
@@ -213,6 +212,12 @@ impl Catalog {
         };
         self.warmer.page_done(source, next, cx.role.is_active(), cx.now);
         news
+    }
+
+    /// The tagging API would not show that such a group has been made again.
+    fn has_an_untagged_group_bound_by_name(&self, cx: &Context) -> bool {
+        let groups = cx.index.bindings().filter(|it| it.access.is_none()).filter_map(|it| it.group.as_ref());
+        groups.filter(|group| matches!(group, GroupRef::Name(_))).any(|group| self.cache.is_untagged(group))
     }
 
     fn learn_groups(&mut self, access: &Access, groups: Vec<GroupInfo>, work: &mut Worklist) -> Vec<GroupNews> {

@@ -150,7 +150,7 @@ impl Groups {
             }
             group.in_flight = Some(InFlight::Write);
             group.term.keeps_intent = false;
-            group.zones.sent(*operation, zones);
+            group.zones.sent(*operation, targets, zones);
         } else {
             group.in_flight = Some(InFlight::Read);
             group.read_at = Some(now);

@@ -160,7 +160,7 @@ impl Refusals {
         let action = Action::from(operation);
         self.last_failed_at = Some(cx.now);
         if error.kind.pace() == Pace::Slow && !batch.iter().any(|target| self.is_quarantined(target)) {
-            self.last_refused_at = Some(cx.now);
+            self.refused_afresh(cx.now);
         }
         if !matches!(error.kind, ErrorKind::Invalid | ErrorKind::TooManyTargets) {
             self.forget_full_zones();
@@ -200,6 +200,10 @@ impl Refusals {
                 self.operations[operation as usize] = Failures::default();
             }
         }
+    }
+
+    pub fn refused_afresh(&mut self, now: Instant) {
+        self.last_refused_at = Some(now);
     }
 
     pub fn last_refused_at(&self) -> Option<Instant> {

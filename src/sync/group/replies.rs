@@ -102,6 +102,7 @@ impl Groups {
         let Call::Write(arn, operation, targets, _) = &job.call else { return WriteFailure::Stands };
         let Some(group) = self.all.get_mut(arn) else { return WriteFailure::Stands };
         if group.learn_from_zone_refusal(job, error, bindings, catalog, cx.now) {
+            group.term.refusals.refused_afresh(cx.now);
             out.decide_for_group(arn, Action::Retry(RetryReason::Zones));
             return WriteFailure::Stands;
         }

@@ -1,6 +1,9 @@
 //! Zones for addresses outside a group's VPC, which AWS takes only with one.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{Group, refusals::culprits};
 use crate::{
@@ -25,20 +28,25 @@ pub struct Zones {
     has_been_refused: bool,
     /// Addresses of which AWS has said the opposite of the VPC's ranges. It goes by subnets.
     overruled: Targets,
-    /// The zones that members were registered with, where AWS may not have worked them out itself.
+    /// The zones that members were last read or registered with.
     registered: BTreeMap<Target, Name>,
 }
 
 impl Zones {
-    pub(super) fn sent(&mut self, operation: Operation, zones: &BTreeMap<Target, Name>) {
+    pub(super) fn sent(&mut self, operation: Operation, targets: &[Target], zones: &BTreeMap<Target, Name>) {
         if operation == Operation::Register {
+            for target in targets {
+                self.registered.remove(target);
+            }
             self.registered.extend(zones.clone());
         }
     }
 
     pub(super) fn read(&mut self, members: &BTreeMap<Target, Member>) {
-        let zoned = members.iter().filter_map(|(target, member)| Some((*target, member.zone.clone()?)));
-        self.registered = zoned.filter(|(_, zone)| self.has_been_refused || zone.as_str() == ALL).collect();
+        // The members share one copy of each name.
+        let names: BTreeSet<&Name> = members.values().filter_map(|member| member.zone.as_ref()).collect();
+        let zone = |member: &Member| names.get(member.zone.as_ref()?).map(|name| (*name).clone());
+        self.registered = members.iter().filter_map(|(target, member)| Some((*target, zone(member)?))).collect();
     }
 
     pub(super) fn keep_only(&mut self, is_in_use: impl Fn(&Target) -> bool) {
@@ -139,8 +147,8 @@ impl Group {
                 return true;
             }
         }
-        let (with_zones, without): (Vec<_>, Vec<_>) =
-            culprits(targets, error).into_iter().partition(|target| sent_zones.contains_key(target));
+        let culprits = culprits(targets, error);
+        let (with_zones, without): (Vec<_>, Vec<_>) = culprits.iter().partition(|it| sent_zones.contains_key(it));
         if self.zones.overrule(without) {
             return true;
         }
@@ -149,7 +157,12 @@ impl Group {
             self.members.require_read();
             return true;
         }
-        self.zones.overrule(with_zones)
+        if self.zones.overrule(with_zones) {
+            return true;
+        }
+        // Nothing has helped. The next attempt starts over, since someone may have changed the balancer by then.
+        self.zones.overruled.retain(|target| !culprits.contains(target));
+        false
     }
 }
 

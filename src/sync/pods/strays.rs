@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     cluster::View,
-    model::{Instant, Name, ObjectKey, TargetType},
+    model::{Instant, Name, ObjectKey, Problem, Reason, TargetType},
     schedule::Queue,
     sync::{context::Context, group::BindingInGroup},
 };
@@ -50,22 +50,29 @@ impl Strays {
     }
 }
 
-/// None counts while the group keeps targets that it no longer wants, since a rollout would then delete their pods.
+fn is_missing(lookup_failure: Option<&Problem>) -> bool {
+    lookup_failure.is_some_and(|problem| problem.reason == Reason::TargetGroupNotFound)
+}
+
+/// None counts during a move, or while the group keeps targets that it no longer wants: a rollout would delete their pods.
 fn strays_of<'a>(subject: BindingInGroup<'a>) -> Vec<&'a Name> {
     let BindingInGroup { cx, key, binding, tracked, .. } = subject;
     let desired = tracked.desired();
-    let is_settled =
-        subject.managed_group().is_some_and(|it| it.members.trusted().is_some() && !it.awaits_replacements());
+    let group_is_settled = match subject.managed_group() {
+        Some(group) => group.members.trusted().is_some() && !group.awaits_replacements(),
+        None => subject.group.is_none() && is_missing(tracked.assignment.unresolved.as_ref()),
+    };
+    let is_settled = group_is_settled && subject.second_group.is_none() && desired.braking.is_none();
     let service = binding.spec.as_ref().ok().and_then(|spec| cx.index.service(&key.sibling(&spec.service)));
     let has_gated_pods = cx.index.gated_pods(key).next().is_some();
-    let Some(service) = service.filter(|_| has_gated_pods && is_settled && desired.braking.is_none()) else {
-        return Vec::new();
-    };
+    let Some(service) = service.filter(|_| has_gated_pods && is_settled) else { return Vec::new() };
     let wanted = desired.pods.iter().map(|(_, name, _)| name);
     let listed: BTreeSet<&Name> = wanted.chain(desired.excluded.iter().filter_map(|(_, name)| name.as_ref())).collect();
     let may_be_registered = |name: &Name| {
-        let is_selected = cx.index.pod(&key.namespace, name).is_some_and(|pod| service.selects(&pod.labels));
-        tracked.target_type() == Some(TargetType::Ip) && (is_selected || listed.contains(name))
+        // Whoever writes the slices of a Service without a selector may list any pod.
+        let may_be_listed = service.selector.is_empty()
+            || cx.index.pod(&key.namespace, name).is_some_and(|pod| service.selects(&pod.labels));
+        tracked.target_type() != Some(TargetType::Instance) && (may_be_listed || listed.contains(name))
     };
     cx.index.gated_pods(key).filter(|name| !may_be_registered(name)).collect()
 }

@@ -35,12 +35,21 @@ async fn the_api_server_is_reached_through_the_proxy_unless_it_is_exempt() -> Re
     let mut tasks = JoinSet::new();
     tasks.spawn(tunnel(listener, bed.cluster.address(), Arc::clone(&requests)));
 
-    for exempt in ["127.0.0.1", ".internal, 127.0.0.0/8", "*"] {
-        Shell::of(&bed).await?.with("HTTPS_PROXY", &proxy).with("NO_PROXY", exempt).run("status -A").await?.text(0);
+    let shell = async |no_proxy: &str| {
+        anyhow::Ok(Shell::of(&bed).await?.with("HTTPS_PROXY", &proxy).with("NO_PROXY", no_proxy))
+    };
+    for no_proxy in ["127.0.0.1", ",.internal, 127.0.0.0/8,", "*", ""] {
+        shell(no_proxy).await?.run("status -A").await?.text(0);
     }
     assert!(requests.lock().unwrap().is_empty());
-    Shell::of(&bed).await?.with("HTTPS_PROXY", &proxy).with("NO_PROXY", ".internal").run("status -A").await?.text(0);
-    assert_has(&requests.lock().unwrap()[0], &[&format!("CONNECT {}", bed.cluster.address())]);
+
+    let remote = shell(".internal").await?.with("KUBECONFIG", "remote");
+    remote.kubeconfig("remote", &bed, |it| {
+        it["clusters"][0]["cluster"]["server"] = json!("https://api.invalid");
+        it["clusters"][0]["cluster"]["tls-server-name"] = json!("127.0.0.1");
+    })?;
+    remote.run("status -A").await?.text(0);
+    assert_has(&requests.lock().unwrap()[0], &["CONNECT api.invalid:443"]);
     Ok(())
 }
 

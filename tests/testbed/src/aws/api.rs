@@ -256,7 +256,7 @@ impl ApiError {
 }
 
 impl TargetState {
-    /// In AWS's own words.
+    /// AWS's descriptions say as much in other words.
     pub(super) fn description(self) -> Option<&'static str> {
         match self {
             Self::Registered(Health::Unused) => Some("No load balancer sends to this target group"),
@@ -267,6 +267,7 @@ impl TargetState {
         }
     }
 
+    /// In AWS's own words.
     pub fn state_and_reason(self) -> (&'static str, Option<&'static str>) {
         match self {
             Self::Registered(Health::Initial) => ("initial", Some("Elb.RegistrationInProgress")),

@@ -44,7 +44,7 @@ pub struct Settings {
     /// Tokens arrive once a second instead of continuously.
     pub stepped_refill: bool,
     pub targets_per_group: usize,
-    /// A Network Load Balancer's quota, here as if each group had a balancer of its own.
+    /// A Network Load Balancer's quota, as if each group had its own balancer. With cross-zone on, it is for all zones together.
     pub targets_per_zone: Option<usize>,
     pub draining_counts_against_quota: bool,
     /// DeregisterTargets checks zones as RegisterTargets does.

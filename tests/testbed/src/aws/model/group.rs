@@ -88,8 +88,9 @@ impl Group {
             return Err(ApiError::new(400, "TooManyTargets", message));
         }
         let all_zones = || staying.clone().map(|(_, entry)| &entry.zone).chain(targets.values());
+        let counted_with = |zone| all_zones().filter(|it| self.spec.cross_zone || *it == zone).count();
         if let Some(most) = settings.targets_per_zone
-            && targets.values().any(|zone| all_zones().filter(|it| *it == zone).count() > most)
+            && targets.values().any(|zone| counted_with(zone) > most)
         {
             return Err(ApiError::new(400, "TooManyTargets", "The maximum number of targets has been reached"));
         }
