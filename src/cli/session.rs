@@ -205,8 +205,8 @@ impl Session {
     pub async fn aws(config: &Config) -> anyhow::Result<aws::Client> {
         let _spinner = output::spinner("Looking for AWS credentials");
         let client = aws::Client::from_env(&config.cluster_name.0, *config.aws.call_timeout).await?;
-        let fix = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; for an SSO profile, use \
-                   `aws configure export-credentials`";
+        let fix =
+            "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; for an SSO profile, run `aws sso login`";
         client.find_credentials().await.map_err(|error| anyhow!("no AWS credentials were found ({error}): {fix}"))?;
         Ok(client)
     }
