@@ -12,6 +12,8 @@ use crate::{
 
 /// While the members are unknown, a target that was only wanted is remembered for so long afterwards.
 const REMEMBERED_FOR: Duration = Duration::from_secs(600);
+/// The lists can show a restore of etcd some seconds before the Lease does.
+const LONGEST_UNNOTICED_REWIND: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
 pub struct Roster {
@@ -19,6 +21,8 @@ pub struct Roster {
     own: Vec<Own>,
     /// Each with its health at the last read.
     foreign: BTreeMap<Target, Option<Health>>,
+    /// The own targets that it has only just forgotten, perhaps on the word of a restored record.
+    forgotten: Vec<(Target, Backer, Instant)>,
 }
 
 #[derive(Debug)]
@@ -168,10 +172,15 @@ impl Roster {
     }
 
     /// Neither the records nor the ledgers can be counted on to list what has been registered.
-    pub fn rewound(&mut self, is_shared: bool) {
+    pub fn rewound(&mut self, is_shared: bool, now: Instant) {
         // A binding that has registered nothing may be at first contact, and must stay so.
         if !is_shared && !self.own.iter().any(|own| own.may_be_registered) {
             return;
+        }
+        for (target, backer, at) in std::mem::take(&mut self.forgotten) {
+            if now - at < LONGEST_UNNOTICED_REWIND && !self.foreign.contains_key(&target) {
+                self.claim(&target, backer);
+            }
         }
         for own in &mut self.own {
             own.may_be_registered = true;
@@ -239,12 +248,15 @@ impl Roster {
         self.follow_wanted(update);
         self.follow_members(update);
         self.follow_unwanted(update);
-        self.own.retain(|own| match own.standing {
+        let is_past = |own: &mut Own| match own.standing {
             Standing::Unwanted(Exit { since, .. }) if !own.may_be_registered => {
-                !update.is_settled && update.now - since < REMEMBERED_FOR
+                update.is_settled || update.now - since >= REMEMBERED_FOR
             }
-            _ => true,
-        });
+            _ => false,
+        };
+        self.forgotten.retain(|(.., at)| update.now - *at < LONGEST_UNNOTICED_REWIND);
+        self.forgotten.extend(self.own.extract_if(.., is_past).map(|own| (own.target, own.backer, update.now)));
+        self.forgotten.shrink_to_fit();
         self.own.shrink_to_fit();
     }
 

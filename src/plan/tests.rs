@@ -56,7 +56,7 @@ fn an_endpoint_is_in_out_or_a_fallback_by_its_conditions_its_pod_and_its_node() 
         (&unready, "True", Some("True"), true, true),
         (&terminating, "True", Some("True"), false, false),
         (&unready, "True", Some("Unknown"), false, true),
-        (&terminating, "True", Some("Unknown"), false, true),
+        (&terminating, "True", Some("Unknown"), false, false),
         (&unready, "True", Some("False"), false, false),
     ] {
         let found = [(true, true), (false, true), (false, false)]

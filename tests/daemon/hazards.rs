@@ -166,8 +166,10 @@ async fn a_status_that_is_on_its_way_does_not_land_on_a_binding_that_was_made_ag
     let daemon = bed.daemon("a", no_audit()).await?;
     wait_reason(&bed, &app, "Synced").await?;
 
-    patch(&app.bindings(), "web", json!({"metadata": {"finalizers": null}})).await?;
     delete_binding(&app).await?;
+    // It fails if tgsync has been quicker.
+    let _ = patch(&app.bindings(), "web", json!({"metadata": {"finalizers": null}})).await;
+    wait_binding_gone(&app).await?;
     app.bind_with(json!({"targetGroupName": "absent"})).await?;
     let has_ended = || bed.cluster.writes_by(daemon.user()).unwrap().iter().any(|write| write.subresource == "status");
     until("the write of the status has ended", async || has_ended()).await?;

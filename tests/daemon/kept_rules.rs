@@ -285,7 +285,8 @@ async fn a_new_leader_finds_the_rules_to_keep_though_no_node_is_an_instance() ->
     let group = bed.aws.create_security_group("fargate", &[]);
     interface(&bed, None, &[&web.pods()[0].ip], &[&group]);
     Api::<Node>::all(bed.cluster.client()).delete_collection(&Default::default(), &Default::default()).await?;
-    let node = json!({"metadata": {"name": "fargate"}, "spec": {"providerID": "aws:///us-east-1a/0a1b/fargate-ip"}});
+    let fargate = json!({"providerID": "aws:///us-east-1a/0a1b/fargate-ip"});
+    let node = json!({"metadata": {"name": testbed::workload::NODE}, "spec": fargate});
     Api::<Node>::all(bed.cluster.client()).create(&Default::default(), &serde_json::from_value(node)?).await?;
     bind(&web, tcp(BLOCK, 80)).await?;
     keep_targets(&web).await?;

@@ -224,13 +224,15 @@ async fn each_state_of_an_endpoint_its_pod_and_its_node_is_in_or_out() -> Result
     Api::<Node>::all(bed.cluster.client()).create(&Default::default(), &serde_json::from_value(silent)?).await?;
     let (ready, unready) = (testbed::workload::NODE, json!({"ready": false, "serving": true}));
     let cases = [
-        (json!({}), "False", "absent", true),
-        (json!({"ready": true, "terminating": true}), "True", ready, true),
+        (json!({}), "False", ready, true),
         (unready.clone(), "True", ready, true),
+        (json!({}), "True", "absent", false),
+        (json!({"ready": true, "terminating": true}), "True", ready, false),
         (unready.clone(), "False", ready, false),
         (unready.clone(), "True", "absent", false),
         (json!({"ready": false, "terminating": true}), "True", ready, false),
         (json!({"ready": false, "terminating": true}), "True", "silent", false),
+        (unready.clone(), "True", "silent", false),
     ];
     let mut pods = Vec::new();
     for (_, containers, node, _) in &cases {
@@ -254,8 +256,8 @@ async fn each_state_of_an_endpoint_its_pod_and_its_node_is_in_or_out() -> Result
     let expected = pods.iter().zip(&cases).filter(|(_, case)| case.3).map(|(pod, _)| pod.target());
     assert_eq!(bed.aws.members(app.arn()), expected.collect());
 
-    publish_from(3).await?;
-    wait_members(&bed, app.arn(), [pods[6].target()]).await?;
+    publish_from(2).await?;
+    wait_members(&bed, app.arn(), [pods[8].target()]).await?;
     stop(&first).await?;
     let _second = leader_with(&bed, "b", json!({"sync": {"failOpen": false}})).await?;
     assert_eq!(bed.aws.members(app.arn()), [].into());

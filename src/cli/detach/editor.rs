@@ -12,7 +12,6 @@ use crate::{
     cluster::{
         Error,
         feeds::Kind,
-        ledger,
         objects::Compact,
         requests::{self, patch_params},
     },

@@ -1,7 +1,7 @@
 //! For tests only: an engine's insides.
 
 use super::Engine;
-use crate::sync::{binding::Bindings, context::Context};
+use crate::sync::{binding::Bindings, context::Context, group::Groups};
 
 impl Engine {
     pub(in crate::sync) fn context(&self) -> &Context {
@@ -10,6 +10,10 @@ impl Engine {
 
     pub(in crate::sync) fn bindings(&self) -> &Bindings {
         &self.bindings
+    }
+
+    pub(in crate::sync) fn groups(&self) -> &Groups {
+        &self.groups
     }
 
     /// Every collection as text, but the group cache, whose size is configured, and the audit's cursor.

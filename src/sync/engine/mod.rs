@@ -254,7 +254,7 @@ impl Engine {
         self.cx.index.apply(namespace, change);
         if self.epoch() != epoch {
             self.end_term();
-            self.groups.rewound(&mut self.work);
+            self.groups.rewound(self.cx.now, &mut self.work);
         }
         // The lists may have brought records that another replica has written since.
         if was_rewinding && !self.cx.index.feeds.is_rewinding() {

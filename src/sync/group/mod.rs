@@ -209,10 +209,10 @@ impl Groups {
     }
 
     /// etcd has been restored, so only a read can say what a group holds. The rosters keep what the records have lost.
-    pub fn rewound(&mut self, work: &mut Worklist) {
+    pub fn rewound(&mut self, now: Instant, work: &mut Worklist) {
         for group in self.all.values_mut() {
             group.members.disown();
-            group.roster.rewound(group.is_shared);
+            group.roster.rewound(group.is_shared, now);
             work.refresh(&group.arn);
         }
     }

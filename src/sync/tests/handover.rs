@@ -254,3 +254,22 @@ fn a_new_leader_writes_down_what_a_deleted_record_listed_before_it_reads_the_gro
         (&None, &[target(1), target(2)].into())
     );
 }
+
+#[test]
+fn a_standby_that_lists_a_restored_cluster_before_it_hears_of_the_restore_still_knows_its_targets() {
+    let later =
+        vec![applied(Change::Slice, &slice("web", 2, 1..=3)), applied(Change::Record, &record("web", 2, &[1, 2, 3]))];
+    let mut rig = Rig::standing_by(json!({}), later);
+    rig.step();
+    let mut restored = record("web", 1, &[1, 2]);
+    restored["metadata"]["resourceVersion"] = json!("1000000");
+    rig.see(Change::Pod(Event::Deleted(ObjectKey::new("shop", "pod-3"), Version(1))));
+    rig.see(applied(Change::Slice, &slice("web", 1, [1, 2])));
+    rig.see(applied(Change::Record, &restored));
+    rig.wait(2000);
+
+    let epoch = rig.engine.epoch().next();
+    rig.see(Change::Pod(Event::Rewound(epoch)));
+    let group = rig.engine.groups().get(&Arn::parse(&arn("web")).unwrap()).unwrap();
+    assert!(group.roster.get(&target(3)).is_some_and(|own| own.may_be_registered));
+}

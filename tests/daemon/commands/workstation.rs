@@ -39,7 +39,7 @@ async fn the_api_server_is_reached_through_the_proxy_unless_it_is_exempt() -> Re
         anyhow::Ok(Shell::of(&bed).await?.with("HTTPS_PROXY", &proxy).with("NO_PROXY", no_proxy))
     };
     for no_proxy in ["127.0.0.1", ",.internal, 127.0.0.0/8,", "*", ""] {
-        shell(no_proxy).await?.run("status -A").await?.text(0);
+        shell(no_proxy).await?.run("plan -A").await?.text(0);
     }
     assert!(requests.lock().unwrap().is_empty());
 
@@ -48,7 +48,7 @@ async fn the_api_server_is_reached_through_the_proxy_unless_it_is_exempt() -> Re
         it["clusters"][0]["cluster"]["server"] = json!("https://api.invalid");
         it["clusters"][0]["cluster"]["tls-server-name"] = json!("127.0.0.1");
     })?;
-    remote.run("status -A").await?.text(0);
+    remote.run("plan -A").await?.text(0);
     assert_has(&requests.lock().unwrap()[0], &["CONNECT api.invalid:443"]);
     Ok(())
 }
