@@ -70,7 +70,7 @@ fn events(criterion: &mut Criterion) {
         bencher.iter(|| {
             let mut diff = Diff::default();
             diff.update(black_box(&members), &wanted, &Targets::new(), now);
-            diff.next(|_, _| true, false)
+            diff.next(|_, _| true, |_| false, false)
         });
     });
 

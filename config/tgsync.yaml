@@ -147,10 +147,22 @@ gates:
   # is opened. The time does not run while the group keeps the old pods.
   releaseAfter: 10s
 
-# Injects readiness gates and QUIC server ids into new pods. webhook.yaml registers it.
+# Taking a pod's target out in time, before the pod stops.
+drain:
+  # How long an Application Load Balancer goes on sending to a target after its removal.
+  propagation: 20s
+  # The same for a Network Load Balancer.
+  networkPropagation: 120s
+  # How long a removal may wait for AWS's quota. An injected sleep is the propagation plus this.
+  slack: 10s
+
+# Gives new pods their readiness gates, sleeps and QUIC server ids, and paces evictions. webhook.yaml
+# registers it.
 webhook:
-  # Only in mode `own`.
+  # Not in mode `observe`.
   enabled: false
+  # How many replicas serve it. Each admits its share of the evictions that there is room for.
+  replicas: 2
   # Serves HTTPS.
   listen: "[::]:9443"
   # The certificate chain in PEM, reloaded when it changes.

@@ -22,8 +22,23 @@ const MODULES: &[&str] = &[
     "cli",
 ];
 const PARTS_OF_SYNC: &[&str] = &[
-    "context", "outbox", "worklist", "failures", "catalog", "lbc", "binding", "group", "rules", "waits", "problem",
-    "kube", "pods", "dispatch", "report", "engine",
+    "context",
+    "outbox",
+    "worklist",
+    "failures",
+    "catalog",
+    "lbc",
+    "binding",
+    "group",
+    "rules",
+    "waits",
+    "problem",
+    "kube",
+    "pods",
+    "dispatch",
+    "evictions",
+    "report",
+    "engine",
 ];
 
 /// Every path that a `use` in `text` names, with its braces multiplied out.

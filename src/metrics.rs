@@ -17,9 +17,9 @@ use crate::{
     cluster::feeds::Kind,
     leader::{Impairment, elector::News, lbc::LbcLease},
     model::Operation,
-    plan::Cause,
+    plan::{Cause, Lateness},
     schedule::{Class, Lane},
-    sync::{Action, AssistReason, Measurement, Purpose, Report, SyncedBy},
+    sync::{Action, AssistReason, Hold, Measurement, Purpose, Report, SyncedBy},
 };
 
 const SECONDS: &[f64] = &[0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0];
@@ -69,6 +69,8 @@ pub struct Metrics {
     drift: IntCounter,
     contested: Gauge,
     gated_pods: Gauge,
+    late_removals: IntCounterVec,
+    evictions: IntCounterVec,
     kube_requests: IntCounterVec,
     lists: IntCounterVec,
     watch_live: GaugeVec,
@@ -204,6 +206,12 @@ impl Metrics {
             drift: new.add(IntCounter::new("drift_total", "Audits that found a group changed by someone else."))?,
             contested: new.add(Gauge::new("contested_groups", "Groups that someone else keeps changing."))?,
             gated_pods: new.add(Gauge::new("gated_pods", "Wanted pods whose readiness gate is closed."))?,
+            late_removals: new.counters(
+                "late_removals_total",
+                &["cause"],
+                "Targets that were removed too late for the balancer to stop sending before their pod stopped.",
+            )?,
+            evictions: new.counters("evictions_total", &["verdict"], "Evictions that this replica was asked about.")?,
             kube_requests: new.counters(
                 "kube_requests_total",
                 &["request", "outcome"],
@@ -253,6 +261,12 @@ impl Metrics {
         for lane in Lane::iter() {
             self.token_wait.with_label_values(&label(lane));
         }
+        for cause in Lateness::iter() {
+            self.late_removals.with_label_values(&label(cause));
+        }
+        for verdict in ["admitted", "held"] {
+            self.evictions.with_label_values(&[verdict]);
+        }
         for result in ["hit", "miss"] {
             self.cache_lookups.with_label_values(&[result]);
         }
@@ -278,6 +292,10 @@ impl Metrics {
 
     pub fn lease_search(&self, sought: Sought, is_forbidden: bool) {
         self.leases_forbidden.with_label_values(&label(sought)).set(u8::from(is_forbidden).into());
+    }
+
+    pub fn reviewed_eviction(&self, verdict: Result<(), Hold>) {
+        self.evictions.with_label_values(&[if verdict.is_ok() { "admitted" } else { "held" }]).inc();
     }
 
     pub fn decided(&self, action: Action) {
@@ -311,6 +329,7 @@ impl Metrics {
             Measurement::Applied { operation, lag } => {
                 self.lag.with_label_values(&label(operation)).observe(lag.as_secs_f64())
             }
+            Measurement::LateRemoval(cause) => self.late_removals.with_label_values(&label(cause)).inc(),
             Measurement::Assisted(reason) => self.assists.with_label_values(&label(reason)).inc(),
             Measurement::BackInSync { by, after } => {
                 self.out_of_sync_seconds.with_label_values(&label(by)).observe(after.as_secs_f64());

@@ -1,8 +1,9 @@
 //! `cargo demo`: two tgsync replicas on a real API server and a simulated AWS, through one
-//! leader's shutdown and the next one's crash.
+//! leader's shutdown and the next one's crash, and then a node drain.
 
 mod binary;
 mod churn;
+mod drain;
 mod report;
 mod scenario;
 mod status;
@@ -19,7 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::view::View;
 
 /// Runs two tgsync replicas against a local Kubernetes control plane and a simulated AWS, stops
-/// one leader, kills the next, and measures the takeovers.
+/// one leader, kills the next, measures the takeovers, and drains a node.
 #[derive(Parser)]
 #[command(bin_name = "cargo demo")]
 struct Args {

@@ -1,4 +1,4 @@
-//! The script: a first start, a shutdown and a crash, while pods keep changing.
+//! The script: a first start, a shutdown and a crash, while pods keep changing. Then a drain.
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
@@ -17,7 +17,7 @@ use crate::churn::{Churn, PODS_EACH};
 use crate::report::{self, Takeover};
 use crate::status::{Calls, Status};
 use crate::view::{View, duration};
-use crate::{Args, binary};
+use crate::{Args, binary, drain};
 
 /// How long the steady state is shown before each stop.
 const LULL: Duration = Duration::from_secs(4);
@@ -76,19 +76,16 @@ pub async fn play(args: &Args, view: &View) -> Result<()> {
         view.event("Every group has a record, so no later leader needs to read them again");
         let takeovers = [stage.fail_over(Stop::Shutdown).await?, stage.fail_over(Stop::Crash).await?];
         view.print(&report::takeovers(&takeovers));
-        if let Some(kubectl) = &kubectl {
-            view.event("Staying up until Ctrl-C. In another shell:");
-            view.print(&report::environment(&bed, kubectl, &stage.replicas()));
-            pending::<()>().await;
-        }
         Ok(())
     };
-    tokio::select! {
-        outcome = script => outcome,
-        Err(error) = stage.churn.run() => Err(error.context("changing pods")),
-        never = stage.churn.follow() => match never {},
-        never = stage.show() => match never {},
-    }
+    stage.with_pods_changing(script).await?;
+    view.clear();
+    drain::play(&tgsync, view).await?;
+
+    let Some(kubectl) = &kubectl else { return Ok(()) };
+    view.event("The first cluster stays up until Ctrl-C. In another shell:");
+    view.print(&report::environment(&bed, kubectl, &stage.replicas()));
+    stage.with_pods_changing(pending()).await
 }
 
 /// With pods changing all the time, some binding is always pending, so this is as quiet as it gets.
@@ -103,6 +100,15 @@ async fn wait_for_reads(leader: &Daemon, timeout: Duration) -> Result<()> {
 }
 
 impl Stage<'_> {
+    async fn with_pods_changing(&self, script: impl Future<Output = Result<()>>) -> Result<()> {
+        tokio::select! {
+            outcome = script => outcome,
+            Err(error) = self.churn.run() => Err(error.context("changing pods")),
+            never = self.churn.follow() => match never {},
+            never = self.show() => match never {},
+        }
+    }
+
     fn replicas(&self) -> Vec<Rc<Daemon>> {
         self.replicas.borrow().clone()
     }

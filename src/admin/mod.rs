@@ -1,6 +1,6 @@
 //! The admin port. It only reads.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Extension, Json, Router,
@@ -18,7 +18,7 @@ use crate::{
     metrics::Metrics,
     model::{Name, ObjectKey},
     server::Caller,
-    sync::Report,
+    sync::{Eviction, Hold, Report},
 };
 
 /// An engine that takes longer than this to answer is stuck.
@@ -34,12 +34,7 @@ pub enum Question {
     RestOfReport(Box<Report>, oneshot::Sender<Report>),
     Overview(oneshot::Sender<Overview>),
     Explain(ObjectKey, oneshot::Sender<Option<Explanation>>),
-    /// The bindings that a new pod should have readiness gates for.
-    Gates {
-        namespace: Name,
-        labels: BTreeMap<String, String>,
-        reply: oneshot::Sender<Vec<Name>>,
-    },
+    Eviction(Eviction, oneshot::Sender<Result<(), Hold>>),
 }
 
 #[derive(Clone)]

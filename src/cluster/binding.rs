@@ -1,6 +1,6 @@
 //! The compact form of a TargetGroupBinding, with its spec checked once.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::core::Selector;
@@ -17,6 +17,8 @@ use crate::{
         Access, Arn, Family, GroupName, GroupRef, IamRole, Name, Problem, Reason, TargetType, Timestamp, Uid, Version,
     },
 };
+
+const LONGEST_PROPAGATION: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Binding {
@@ -45,6 +47,8 @@ pub struct Binding {
     pub adopts: bool,
     /// Endpoints with no pod behind them are targets too.
     pub podless: bool,
+    /// How long its balancer goes on sending to a removed target, if that differs from the config.
+    pub propagation: Option<Duration>,
     /// What has no effect, whatever the group.
     pub ignored: Vec<&'static str>,
     pub spec: Result<Spec, Problem>,
@@ -157,6 +161,15 @@ impl Compact for Binding {
             false,
             "tgsync.dev/adopt is unclear, and counts as false: write \"true\" or \"false\"",
         );
+        let propagation = meta.annotations.propagation.as_ref().and_then(|text| {
+            let time = humantime::parse_duration(text.trim()).ok().filter(|time| *time <= LONGEST_PROPAGATION);
+            if time.is_none() {
+                ignored.push(
+                    "tgsync.dev/propagation is unclear, so the config counts: write a time of up to 1h, like \"30s\"",
+                );
+            }
+            time
+        });
         let unrecorded = status.conditions.iter().flatten().find(|it| it.reason.parse() == Ok(Reason::KubernetesError));
         Ok(Self {
             uid: meta.uid,
@@ -177,6 +190,7 @@ impl Compact for Binding {
             keeps_targets,
             adopts,
             podless,
+            propagation,
             ignored,
             spec: group.and(wire).and_then(check),
         })

@@ -71,6 +71,7 @@ pub struct Index {
     slices_of_service: Relation<ObjectKey, Name>,
     slices_of_pod: Relation<ObjectKey, Name>,
     pods_at_address: Relation<IpAddr, ObjectKey>,
+    sleepers_at_address: Relation<IpAddr, ObjectKey>,
     services_on_node_port: Relation<u16, ObjectKey>,
     /// From the binding that a gate names, which need not exist, to the pods that wait on it.
     gated_pods: Relation<ObjectKey, Name>,
@@ -129,6 +130,19 @@ impl Index {
         self.pods_at_address.get(&address).filter_map(|key| Some((key, self.pod(&key.namespace, &key.name)?)))
     }
 
+    /// The deleted pods that still serve at an address while they sleep.
+    pub fn sleepers_at(&self, address: IpAddr) -> impl Iterator<Item = (&ObjectKey, &Pod)> {
+        self.sleepers_at_address.get(&address).filter_map(|key| Some((key, self.pod(&key.namespace, &key.name)?)))
+    }
+
+    /// The Services whose slices list a pod.
+    pub fn services_listing(&self, pod: &ObjectKey) -> Vec<ObjectKey> {
+        let slices = self.slices_of_pod.get(pod);
+        let services =
+            slices.filter_map(|name| self.slices.get(pod.namespace.as_str(), name.as_str())?.service.as_ref());
+        services.map(|service| pod.sibling(service)).collect()
+    }
+
     /// The pod at a target's address that the Service selects.
     pub fn selected_pod(&self, service: &ObjectKey, target: &Target) -> Option<&Pod> {
         let selector = self.service(service)?;
@@ -169,10 +183,8 @@ impl Index {
     }
 
     fn touch_services_of(&mut self, pod: &ObjectKey) {
-        let slices = self.slices_of_pod.get(pod);
-        let services =
-            slices.filter_map(|name| self.slices.get(pod.namespace.as_str(), name.as_str())?.service.as_ref());
-        self.touched.services.extend(services.map(|service| pod.sibling(service)));
+        let services = self.services_listing(pod);
+        self.touched.services.extend(services);
     }
 
     /// Pods far outnumber nodes, so they do not each keep a copy of the name.
@@ -366,6 +378,10 @@ impl Indexed for Pod {
             for address in pod.into_iter().flat_map(Pod::addresses) {
                 link(&mut index.pods_at_address, &address, key);
                 index.touched.addresses.push(address);
+            }
+            for address in pod.and_then(Pod::shutdown).into_iter().flat_map(|it| &it.addresses) {
+                link(&mut index.sleepers_at_address, address, key);
+                index.touched.addresses.push(*address);
             }
         }
         index.touched.pods.push(key.clone());

@@ -17,6 +17,7 @@ pub mod pod;
 mod proxy;
 pub mod requests;
 mod retry_after;
+pub mod sleep;
 mod table;
 mod view;
 pub mod watch;

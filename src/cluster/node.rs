@@ -31,7 +31,16 @@ pub struct Taint {
 const TAINTS_OF_THE_DEAD: [&str; 2] =
     ["node.cloudprovider.kubernetes.io/shutdown", "node.kubernetes.io/out-of-service"];
 
+/// The node termination handler sets these on a machine that AWS is about to take back.
+const TAINTS_OF_THE_RECLAIMED: [&str; 2] =
+    ["aws-node-termination-handler/spot-itn", "aws-node-termination-handler/asg-lifecycle-termination"];
+
 impl Node {
+    /// Its pods will stop within minutes, whether or not they are evicted.
+    pub fn is_being_reclaimed(&self) -> bool {
+        self.taints.iter().any(|taint| TAINTS_OF_THE_RECLAIMED.contains(&taint.key.as_str()))
+    }
+
     /// Nothing runs on it, whatever its pods still say.
     pub fn is_down(&self) -> bool {
         self.ready != Truth::True && self.taints.iter().any(|taint| TAINTS_OF_THE_DEAD.contains(&taint.key.as_str()))

@@ -39,6 +39,7 @@ pub struct Meta {
     pub generation: i64,
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
+    pub deletion_grace_period_seconds: Option<i64>,
     pub finalizers: Vec<Box<str>>,
     pub labels: Labels,
     pub annotations: Annotations,
@@ -80,6 +81,8 @@ pub struct Annotations {
     pub keep_targets: Option<String>,
     #[serde(rename = "tgsync.dev/podless-endpoints")]
     pub podless_endpoints: Option<String>,
+    #[serde(rename = "tgsync.dev/propagation")]
+    pub propagation: Option<String>,
     #[serde(rename = "vpc.amazonaws.com/pod-eni")]
     pub pod_interfaces: Option<String>,
     #[serde(rename = "service.beta.kubernetes.io/aws-load-balancer-quic-enabled-containers")]

@@ -1,6 +1,9 @@
 //! The compact form of a Pod.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    time::Duration,
+};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
@@ -8,6 +11,7 @@ use serde::Deserialize;
 use super::{
     labels::LabelSet,
     objects::{Compact, Meta, Status, Truth},
+    sleep::{Lifecycle, Sleep},
 };
 use crate::model::{Name, QuicId, Timestamp, Uid, Version};
 
@@ -17,6 +21,7 @@ pub const GATE_PREFIX: &str = "target-health.elbv2.k8s.aws/";
 const BALANCERS_GATES: &str = "target-health.";
 /// The API server refuses a pod whose gate has a longer name after the prefix.
 pub const LONGEST_GATE_NAME: usize = 63;
+pub const DEFAULT_GRACE_SECONDS: i64 = 30;
 pub const QUIC_VARIABLE: &str = "AWS_LBC_QUIC_SERVER_ID";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,8 +34,9 @@ pub struct Pod {
     pub is_held_back: bool,
     /// It is terminating or has finished, or its node is shutting down.
     pub is_ending: bool,
-    /// The ports that its containers declare, each with its name if it has one.
-    pub ports: Box<[(Option<Name>, u16)]>,
+    pub ports: Box<[DeclaredPort]>,
+    /// The shortest among those of its containers that sleep at all.
+    shortest_sleep: Sleep,
     /// In seconds since 1970.
     created_at: u32,
     /// Both addresses are dropped once the pod is terminating or has finished.
@@ -39,8 +45,25 @@ pub struct Pod {
     extras: Option<Box<Extras>>,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeclaredPort {
+    pub name: Option<Name>,
+    pub number: u16,
+    /// That of the container which declares it.
+    sleep: Sleep,
+}
+
+/// A pod has been deleted, and serves on while its containers sleep.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shutdown {
+    /// Rounded down to the second.
+    pub began_at: Timestamp,
+    pub addresses: Vec<IpAddr>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Extras {
+    shutdown: Option<Shutdown>,
     closed_gates: Vec<(Name, Option<Gate>)>,
     /// Kept only while a gate is closed, so that other pods do not change with every write.
     version: Option<Version>,
@@ -79,6 +102,15 @@ impl Pod {
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> + use<> {
         let ipv6 = self.extras.as_ref().and_then(|extras| extras.ipv6);
         self.ipv4.map(IpAddr::from).into_iter().chain(ipv6.map(IpAddr::from))
+    }
+
+    pub fn shutdown(&self) -> Option<&Shutdown> {
+        self.extras.as_ref()?.shutdown.as_ref()
+    }
+
+    /// For how long after its deletion it serves on a port.
+    pub fn sleep_on(&self, port: u16) -> Option<Duration> {
+        self.ports.iter().find(|it| it.number == port).map_or(self.shortest_sleep, |it| it.sleep).duration()
     }
 
     pub fn existed_at(&self, time: Timestamp) -> bool {
@@ -129,6 +161,7 @@ struct Metadata {
 #[serde(rename_all = "camelCase", default, bound = "Env: Default + Deserialize<'de>")]
 struct Spec<Env> {
     node_name: Option<Name>,
+    termination_grace_period_seconds: Option<i64>,
     readiness_gates: Vec<ReadinessGate>,
     containers: Vec<Container<Env>>,
     init_containers: Vec<Container<Env>>,
@@ -139,6 +172,7 @@ struct Spec<Env> {
 struct Container<Env> {
     ports: Vec<ContainerPort>,
     env: Env,
+    lifecycle: Lifecycle,
     restart_policy: Option<String>,
 }
 
@@ -163,10 +197,23 @@ struct Variable {
 }
 
 impl<Env> Spec<Env> {
-    /// The containers, and the init containers that keep running beside them.
+    /// The init containers that keep running beside the others.
+    fn sidecars(&self) -> impl Iterator<Item = &Container<Env>> {
+        self.init_containers.iter().filter(|it| it.restart_policy.as_deref() == Some("Always"))
+    }
+
     fn servers(&self) -> impl Iterator<Item = &Container<Env>> {
-        let sidecars = self.init_containers.iter().filter(|it| it.restart_policy.as_deref() == Some("Always"));
-        self.containers.iter().chain(sidecars)
+        self.containers.iter().chain(self.sidecars())
+    }
+
+    /// The grace period cuts a sleep short, and a sidecar outlasts every other container.
+    fn servers_with_sleeps(&self, meta: &Meta) -> Vec<(&Container<Env>, Sleep)> {
+        let grace = meta.deletion_grace_period_seconds.or(self.termination_grace_period_seconds);
+        let grace = Sleep::of_seconds(grace.unwrap_or(DEFAULT_GRACE_SECONDS));
+        let sleep_of = |container: &Container<Env>| container.lifecycle.sleep().min(grace);
+        let longest = self.containers.iter().map(sleep_of).max().unwrap_or_default();
+        let sidecars = self.sidecars().map(|it| (it, sleep_of(it).max(longest)));
+        self.containers.iter().map(|it| (it, sleep_of(it))).chain(sidecars).collect()
     }
 }
 
@@ -181,12 +228,22 @@ fn quic_servers(json: &str) -> serde_json::Result<Vec<(QuicId, Vec<u16>)>> {
     Ok(object.spec.servers().filter_map(server).collect())
 }
 
+fn has_finished(status: &Status) -> bool {
+    matches!(&*status.phase, "Succeeded" | "Failed")
+}
+
+/// A pod's `deletionTimestamp` is the end of its grace period.
+fn deleted_at(meta: &Meta) -> Option<Timestamp> {
+    let seconds = meta.deletion_timestamp?.as_second().checked_sub(meta.deletion_grace_period_seconds?)?;
+    Timestamp::from_second(seconds).ok()
+}
+
 fn is_ending(meta: &Meta, status: &Status) -> bool {
     // Every other disruption goes on to delete the pod, or is called off.
     let is_stopped_by_kubelet = status
         .condition("DisruptionTarget")
         .is_some_and(|it| it.truth() == Truth::True && it.reason == "TerminationByKubelet");
-    meta.deletion_timestamp.is_some() || matches!(&*status.phase, "Succeeded" | "Failed") || is_stopped_by_kubelet
+    meta.deletion_timestamp.is_some() || has_finished(status) || is_stopped_by_kubelet
 }
 
 /// A pod whose load balancer's gate has just opened is not held back, though it is not yet Ready.
@@ -217,14 +274,28 @@ impl Compact for Pod {
         let ending = is_ending(meta, &status);
         let addresses = || status.pod_ips.iter().map(|it| &it.ip).chain([&status.pod_ip]);
         let closed_gates: Vec<_> = spec.readiness_gates.iter().filter_map(closed).collect();
+        let servers = spec.servers_with_sleeps(meta);
+        let shortest_sleep = servers.iter().map(|(_, sleep)| *sleep).filter(|it| it.duration().is_some()).min();
+        let shutdown =
+            deleted_at(meta).filter(|_| shortest_sleep.is_some() && !has_finished(&status)).map(|began_at| Shutdown {
+                began_at,
+                addresses: addresses().filter_map(|text| text.parse().ok()).collect(),
+            });
         let extras = Extras {
+            shutdown,
             ipv6: if ending { None } else { addresses().find_map(|text| text.parse().ok()) },
             version: (!closed_gates.is_empty()).then_some(meta.resource_version),
             closed_gates,
             quic: if meta.annotations.quic_containers.is_some() { quic_servers(json)? } else { Vec::new() },
             interfaces: interfaces.unwrap_or_default(),
         };
-        let ports = spec.servers().flat_map(|container| &container.ports);
+        let ports = servers.iter().flat_map(|(container, sleep)| {
+            container.ports.iter().map(|it| DeclaredPort {
+                name: it.name.clone(),
+                number: it.container_port,
+                sleep: *sleep,
+            })
+        });
         Ok(Self {
             uid: meta.uid,
             created_at: meta.creation_timestamp.and_then(|time| time.as_second().try_into().ok()).unwrap_or_default(),
@@ -233,7 +304,8 @@ impl Compact for Pod {
             is_held_back: is_held_back(&spec.readiness_gates, &status),
             is_ending: ending,
             containers_ready: status.truth("ContainersReady") == Truth::True,
-            ports: ports.map(|port| (port.name.clone(), port.container_port)).collect(),
+            ports: ports.collect(),
+            shortest_sleep: shortest_sleep.unwrap_or_default(),
             extras: (extras != Extras::default()).then(|| Box::new(extras)),
             node: spec.node_name,
         })
@@ -246,6 +318,23 @@ mod tests {
 
     use super::*;
     use crate::cluster::fixtures::{parse, pod};
+
+    #[test]
+    fn a_port_is_served_for_as_long_as_its_container_sleeps_within_the_grace_period() {
+        let sleeping = |port: u16, seconds: u16| json!({"ports": [{"containerPort": port}], "lifecycle": {"preStop": {"sleep": {"seconds": seconds}}}});
+        let mut json = pod(1);
+        json["spec"]["containers"] = json!([sleeping(1, 20), sleeping(2, 10), {"ports": [{"containerPort": 3}]}]);
+        json["spec"]["initContainers"] = json!([{"ports": [{"containerPort": 4}], "restartPolicy": "Always"}]);
+        let sleeps = |json: &_| [1, 2, 3, 4, 5].map(|port| parse::<Pod>(json).1.sleep_on(port).map(|it| it.as_secs()));
+        assert_eq!(sleeps(&json), [Some(20), Some(10), None, Some(20), Some(10)]);
+
+        json["metadata"]["deletionTimestamp"] = json!("1970-01-01T00:01:00Z");
+        json["metadata"]["deletionGracePeriodSeconds"] = json!(15);
+        assert_eq!(sleeps(&json), [Some(15), Some(10), None, Some(15), Some(10)]);
+        assert_eq!(parse::<Pod>(&json).1.shutdown().unwrap().began_at.as_second(), 45);
+        json["status"]["phase"] = json!("Succeeded");
+        assert_eq!(parse::<Pod>(&json).1.shutdown(), None);
+    }
 
     #[test]
     fn the_quic_id_is_that_of_the_container_with_the_port_or_else_the_first() {

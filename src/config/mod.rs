@@ -54,6 +54,8 @@ pub struct Config {
     #[serde(default, deserialize_with = "or_default")]
     pub gates: Gates,
     #[serde(default, deserialize_with = "or_default")]
+    pub drain: Drain,
+    #[serde(default, deserialize_with = "or_default")]
     pub webhook: Webhook,
     #[serde(default, deserialize_with = "or_default")]
     pub networking: Networking,
@@ -283,8 +285,15 @@ section!(Gates {
     release_after: Span = Span::seconds(10),
 });
 
+section!(Drain {
+    propagation: Span<0> = Span::seconds(20),
+    network_propagation: Span<0> = Span::seconds(120),
+    slack: Span<1000> = Span::seconds(10),
+});
+
 section!(Webhook {
     enabled: bool = false,
+    replicas: Count<1, 1000> = Count(2),
     listen: Listen = Listen(SocketAddr::new(Ipv6Addr::UNSPECIFIED.into(), 9443)),
     cert_file: PathBuf = "/etc/tgsync/tls/tls.crt".into(),
     key_file: PathBuf = "/etc/tgsync/tls/tls.key".into(),
@@ -331,11 +340,10 @@ struct Contradiction {
 
 impl Config {
     fn contradiction(&self) -> Option<Contradiction> {
-        if self.mode != Mode::Own && self.webhook.enabled {
+        if self.mode == Mode::Observe && self.webhook.enabled {
             return Some(Contradiction {
                 keys: &["webhook.enabled", "mode"],
-                message: "the webhooks are served only in mode own, as LBC has its own; set webhook.enabled to false"
-                    .into(),
+                message: "mode observe changes nothing, so it serves no webhook; set webhook.enabled to false".into(),
             });
         }
         if !self.tenancy.enabled && !self.tenancy.rules.is_empty() {

@@ -56,7 +56,7 @@ fn a_fault_names_its_line_its_key_and_the_fix() {
         ("leader:\n  leaseDurtion: 6s", 3, "leader.leaseDurtion", "did you mean leaseDuration?"),
         ("zzz: 1", 2, "zzz", "use one of: clusterName, mode"),
         ("mode: Own", 2, "mode", "did you mean own?"),
-        ("mode: assist\nwebhook: {enabled: true}", 3, "webhook.enabled", "only in mode own"),
+        ("mode: observe\nwebhook: {enabled: true}", 3, "webhook.enabled", "serves no webhook"),
         ("leader:\n  leaseDuration: 6", 3, "leader.leaseDuration", "with its unit"),
         ("audit:\n  interval: 1M", 3, "audit.interval", "to 24h"),
         ("audit:\n\n  enabled: sometimes", 4, "audit.enabled", "write it like true"),

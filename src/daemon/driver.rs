@@ -17,6 +17,7 @@ use crate::{
     model::{Instant, Now},
     security_groups::{RuleReply, Update},
     sync::{Decision, Engine, Input, Outbox, Topic},
+    webhook::Injections,
 };
 
 /// Events taken in before the engine steps again, so that a relist cannot hold up a write.
@@ -33,6 +34,7 @@ pub struct Driver {
     pub rule_replies: mpsc::UnboundedReceiver<RuleReply>,
     /// The term in which the security-group task may work.
     pub rules_term: watch::Sender<Option<Leadership>>,
+    pub injections: Injections,
     pub questions: mpsc::Receiver<Question>,
     pub leadership: watch::Receiver<Option<Leadership>>,
     pub lease_notes: watch::Receiver<LeaseNotes>,
@@ -95,8 +97,9 @@ impl Driver {
 
     /// Returns when to step again at the latest.
     fn step(&mut self) -> Option<Instant> {
-        let Outbox { aws, kube, rules, decisions, measurements, wake } = self.engine.step(Now::read());
+        let Outbox { aws, kube, rules, injections, decisions, measurements, wake } = self.engine.step(Now::read());
         self.calls.start(aws, kube);
+        self.injections.update(injections);
         for update in rules {
             // If the task is gone, the process is about to end.
             let _ = self.rule_updates.send(update);
@@ -170,7 +173,11 @@ impl Driver {
                     .send(Overview { warnings: self.neighbours.warnings(), ..self.engine.reporter(now).overview() });
             }
             Question::Explain(key, reply) => _ = reply.send(self.engine.reporter(now).explain(&key)),
-            Question::Gates { namespace, labels, reply } => _ = reply.send(self.engine.gates_for(&namespace, &labels)),
+            Question::Eviction(eviction, reply) => {
+                let verdict = self.engine.review_eviction(&eviction, now);
+                self.metrics.reviewed_eviction(verdict);
+                _ = reply.send(verdict);
+            }
             Question::Report(reply) => _ = reply.send(self.engine.reporter(now).report()),
             Question::RestOfReport(part, reply) => _ = reply.send(self.engine.reporter(now).continue_report(*part)),
         }

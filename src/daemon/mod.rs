@@ -101,8 +101,9 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
     let election = RunningElection { task, stop: stop_in };
 
     let (engine, questions) = mpsc::channel(16);
+    let injections = webhook::Injections::default();
     if config.webhook.enabled {
-        tasks.spawn(webhook::server(&config.webhook, engine.clone())?);
+        tasks.spawn(webhook::server(&config.webhook, injections.clone(), engine.clone())?);
     }
     let allow_remote = config.admin.allow_remote;
     let router = Admin { allow_remote, engine, metrics: metrics.clone(), watching_lease, dropped_lines }.router();
@@ -139,6 +140,7 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
         rule_replies,
         rules_term,
         events,
+        injections,
         questions,
         leadership: leadership_out,
         lease_notes,

@@ -21,6 +21,8 @@ pub enum Safeguard {
     RestoredRecords,
     /// Without it, a write that failed keeps its rank, and rescues go first however many there are.
     RetryShare,
+    /// Without it, the removal of a stopping pod waits its turn like any other write.
+    Deadlines,
 }
 
 #[cfg(not(test))]

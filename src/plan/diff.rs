@@ -60,9 +60,11 @@ impl Diff {
     /// A target is removed only after every registration at least as old has been made, so a
     /// replacement is in before what it replaces is out. Newer registrations do not hold it back,
     /// or steady churn would keep dead addresses for ever. With `register_first` they do.
+    /// No registration holds back a removal that `goes_first`.
     pub fn next(
         &self,
         allowed: impl Fn(Operation, &Target) -> bool,
+        goes_first: impl Fn(&Target) -> bool,
         register_first: bool,
     ) -> Option<(Operation, Instant, Vec<Target>)> {
         let oldest_first = |operation| {
@@ -73,10 +75,12 @@ impl Diff {
         };
         let (register, mut deregister) = (oldest_first(Operation::Register), oldest_first(Operation::Deregister));
         if let Some((oldest, _)) = register.first() {
-            deregister.retain(|(since, _)| !register_first && since < oldest);
+            deregister.retain(|(since, target)| goes_first(target) || (!register_first && since < oldest));
         }
+        deregister.sort_by_key(|(_, target)| !goes_first(target));
         let (operation, batch) =
             if deregister.is_empty() { (Operation::Register, register) } else { (Operation::Deregister, deregister) };
-        Some((operation, batch.first()?.0, batch.into_iter().map(|(_, target)| target).collect()))
+        let since = batch.iter().map(|(since, _)| *since).min()?;
+        Some((operation, since, batch.into_iter().map(|(_, target)| target).collect()))
     }
 }

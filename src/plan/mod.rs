@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock.
 
 mod brake;
+mod deadline;
 mod desired;
 mod diff;
 mod fit;
@@ -17,6 +18,7 @@ mod skip;
 mod tests;
 
 pub use brake::{Brake, Cause, Scene};
+pub use deadline::{Deadline, Lateness, propagation};
 pub use desired::{Backend, Desired, Query, TargetRules, desired, explain_endpoints};
 pub use diff::Diff;
 pub use fit::{Permit, check_group, ignored, may_open_any_port, permit};

@@ -10,6 +10,8 @@ use crate::model::{Health, Safeguard, Target};
 pub enum Kind {
     /// Our own, and its pod or node has ended, or its address or node port has passed to another.
     Dead,
+    /// Our own. Its pod has been deleted and sleeps, no wanted target has served beside it, and its removal is not due.
+    Stopping,
     /// Our own, and its pod or node runs on. It is covered if a wanted target has served beside it.
     Live {
         is_covered: bool,
@@ -59,6 +61,8 @@ pub enum Stay {
     Unread,
     /// It works, and no wanted target does.
     LastWorking,
+    /// The same, but its pod is stopping, so it stays only until its deadline.
+    Stopping,
     Foreign,
     /// It lives, and its binding is frozen.
     Frozen,
@@ -82,7 +86,8 @@ fn stay(unwanted: &Unwanted, group: Circumstances) -> Option<Stay> {
     let adopts = group.adopts || Safeguard::ForeignTargets.is_removed();
     let has_failed = unwanted.health.is_some_and(|health| !is_working(Kind::Foreign, health));
     match (unwanted.kind, unwanted.order) {
-        (Kind::Dead, _) => None,
+        (Kind::Dead, _) | (Kind::Stopping, Order::Leave) => None,
+        (Kind::Stopping, _) => until_replaced(unwanted, group).map(|_| Stay::Stopping),
         (Kind::Live { .. }, Order::Freeze) => Some(Stay::Frozen),
         (Kind::Live { .. }, Order::Leave | Order::NoReplacement) | (Kind::Live { is_covered: true }, Order::None) => {
             None

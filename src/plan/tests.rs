@@ -110,7 +110,7 @@ proptest! {
             now += Duration::from_secs(1);
             diff.update(&members, desired, &Targets::new(), now);
             for _ in 0..if step == last { 24 } else { *writes } {
-                let Some((operation, _, batch)) = diff.next(|_, _| true, members.is_disjoint(desired)) else { break };
+                let Some((operation, _, batch)) = diff.next(|_, _| true, |_| false, members.is_disjoint(desired)) else { break };
                 for target in batch {
                     if operation == Operation::Register {
                         prop_assert!(desired.contains(&target) && members.insert(target));
@@ -142,7 +142,7 @@ fn a_replacement_keeps_the_date_of_its_listing_while_its_pod_is_late() {
             for (seconds, (desired, awaited)) in (0..).zip(order) {
                 diff.update(&members, desired, awaited, start + Duration::from_secs(seconds));
             }
-            assert_eq!(diff.next(|_, _| true, false), Some((Operation::Register, start, vec![new])));
+            assert_eq!(diff.next(|_, _| true, |_| false, false), Some((Operation::Register, start, vec![new])));
         }
     }
 }

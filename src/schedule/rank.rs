@@ -19,6 +19,8 @@ pub enum Attempt {
 pub enum WriteRank {
     /// A registration for a group in which no registered target is still wanted.
     NoLiveTarget(Turn),
+    /// The removal of a stopping pod's target, which is due then.
+    Deadline(Instant),
     Change(Turn),
 }
 
@@ -61,10 +63,10 @@ impl ReadRank {
     }
 }
 
-/// The order of the reads that check on LBC: groups with no live target, then by the age of the change.
+/// The order of the reads that check on LBC: groups with no live target or with a deadline, then by the age of the change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CheckRank {
-    pub has_live_target: bool,
+    pub can_wait: bool,
     pub since: Instant,
 }
 
@@ -73,6 +75,7 @@ pub struct CheckRank {
 #[strum(serialize_all = "snake_case")]
 pub enum Class {
     NoLiveTarget,
+    Deadline,
     Recovery,
     Change,
     Gate,
@@ -86,6 +89,7 @@ impl From<WriteRank> for Class {
         match rank {
             _ if rank.is_retry() => Self::Retry,
             WriteRank::NoLiveTarget(_) => Self::NoLiveTarget,
+            WriteRank::Deadline(_) => Self::Deadline,
             WriteRank::Change(_) => Self::Change,
         }
     }

@@ -1,13 +1,23 @@
 //! The order of one account's writes, in which no class starves another.
 
+use std::time::Duration;
+
 use super::{Queue, RetryRank, Turn, WriteRank};
 use crate::model::{Arn, Instant, Safeguard};
 
 /// After so many registrations for groups with no live target, one other write goes.
 const MOST_RESCUES_IN_A_ROW: u32 = 3;
+/// After so many removals with a deadline, one other write goes if it is overdue.
+const MOST_REMOVALS_IN_A_ROW: u32 = 7;
+/// The least share of the quota that those removals get.
+pub const SHARE_OF_REMOVALS: f64 = MOST_REMOVALS_IN_A_ROW as f64 / (MOST_REMOVALS_IN_A_ROW + 1) as f64;
+/// An ordinary change is overdue so long after its turn.
+const OVERDUE_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub struct WriteQueue {
+    removals: Queue<Arn, Instant>,
+    removals_in_a_row: u32,
     rescues: ClassQueue,
     changes: ClassQueue,
     rescues_in_a_row: u32,
@@ -39,17 +49,23 @@ impl ClassQueue {
 
 impl WriteQueue {
     pub fn set(&mut self, arn: &Arn, rank: Option<WriteRank>) {
-        let (rescue, change) = match rank {
-            Some(WriteRank::NoLiveTarget(turn)) => (Some(turn), None),
-            Some(WriteRank::Change(turn)) => (None, Some(turn)),
-            None => (None, None),
+        let (rescue, removal, change) = match rank {
+            Some(WriteRank::NoLiveTarget(turn)) => (Some(turn), None, None),
+            Some(WriteRank::Deadline(due)) => (None, Some(due), None),
+            Some(WriteRank::Change(turn)) => (None, None, Some(turn)),
+            None => (None, None, None),
         };
+        self.removals.set(arn, removal);
         self.rescues.set(arn, rescue);
         self.changes.set(arn, change);
     }
 
     pub fn first_attempts(&self) -> usize {
-        self.rescues.first_attempts.count() + self.changes.first_attempts.count()
+        self.rescues() + self.removals.count() + self.changes.first_attempts.count()
+    }
+
+    pub fn rescues(&self) -> usize {
+        self.rescues.first_attempts.count()
     }
 
     pub fn has_retries(&self) -> bool {
@@ -57,7 +73,33 @@ impl WriteQueue {
     }
 
     /// The writes in the order in which they are to leave, with no more than `most_retries` retries among them.
-    pub fn in_turn(&self, most_retries: usize) -> impl Iterator<Item = (WriteRank, &Arn)> {
+    ///
+    /// Removals with a deadline go first. A rescue passes them unless they are pressed for time.
+    pub fn in_turn(
+        &self,
+        most_retries: usize,
+        is_pressed: bool,
+        now: Instant,
+    ) -> impl Iterator<Item = (WriteRank, &Arn)> {
+        // One that is late already must not make others late.
+        let in_time = self.removals.iter().skip_while(move |(due, _)| *due <= now);
+        let late = self.removals.iter().take_while(move |(due, _)| *due <= now);
+        let mut removals = in_time.chain(late).map(|(due, arn)| (WriteRank::Deadline(due), arn));
+        let mut others = self.others_in_turn(most_retries).peekable();
+        let mut in_a_row = self.removals_in_a_row;
+        std::iter::from_fn(move || {
+            let passes = |(rank, _): &(WriteRank, _)| match rank {
+                WriteRank::NoLiveTarget(_) if !is_pressed => true,
+                WriteRank::Change(Turn::At(turn)) if now < *turn + OVERDUE_AFTER => false,
+                _ => in_a_row >= MOST_REMOVALS_IN_A_ROW,
+            };
+            let (rank, arn) = others.next_if(passes).or_else(|| removals.next()).or_else(|| others.next())?;
+            in_a_row = removals_in_a_row_after(rank, in_a_row);
+            Some((rank, arn))
+        })
+    }
+
+    fn others_in_turn(&self, most_retries: usize) -> impl Iterator<Item = (WriteRank, &Arn)> {
         let [of_rescues, of_changes] = self.share_out_retries(most_retries);
         let mut rescues = self.rescues.iter(of_rescues).map(|(turn, arn)| (WriteRank::NoLiveTarget(turn), arn));
         let mut changes = self.changes.iter(of_changes).map(|(turn, arn)| (WriteRank::Change(turn), arn));
@@ -81,6 +123,8 @@ impl WriteQueue {
     }
 
     pub fn write_left(&mut self, rank: WriteRank) {
+        let is_alone = self.rescues.iter(1).chain(self.changes.iter(1)).next().is_none();
+        self.removals_in_a_row = if is_alone { 0 } else { removals_in_a_row_after(rank, self.removals_in_a_row) };
         let has_passed_a_change = self.changes.iter(1).next().is_some();
         self.rescues_in_a_row =
             if has_passed_a_change { rescues_in_a_row_after(rank, self.rescues_in_a_row) } else { 0 };
@@ -93,6 +137,11 @@ impl WriteQueue {
 fn rescues_in_a_row_after(rank: WriteRank, before: u32) -> u32 {
     match rank {
         WriteRank::NoLiveTarget(_) => before.saturating_add(1),
+        WriteRank::Deadline(_) => before,
         WriteRank::Change(_) => 0,
     }
+}
+
+fn removals_in_a_row_after(rank: WriteRank, before: u32) -> u32 {
+    if matches!(rank, WriteRank::Deadline(_)) { before.saturating_add(1) } else { 0 }
 }

@@ -55,7 +55,8 @@ impl Limits {
     const ADMIN: Self = Self { connections: 64, body: 1 << 10, ..Self::WEBHOOK };
 
     const WEBHOOK: Self = Self {
-        connections: 128,
+        // A drain asks about every pod of a node at once, and an eviction whose connection is closed goes unpaced.
+        connections: 512,
         head: 16 << 10,
         // The API server's own limit on an object, with room for the envelope.
         body: 4 << 20,

@@ -49,6 +49,8 @@ pub enum Promise {
     Rest,
     #[strum(to_string = "8, the last working targets stay until they are replaced")]
     LastWorking,
+    #[strum(to_string = "9, a drain finishes, and every removal is in time")]
+    Drain,
     #[strum(to_string = "a stuck engine keeps no Lease")]
     Progress,
     #[strum(to_string = "a replica that can do the work leads soon, on a short Lease")]

@@ -18,6 +18,7 @@ mod api;
 mod checker;
 mod clock;
 mod cloud;
+mod drain;
 mod edits;
 mod elector;
 mod faults;

@@ -39,6 +39,7 @@ impl Sim {
             Self::restored_etcd,
             Self::impaired_leader,
             Self::slow_writes,
+            Self::drain,
         ];
         if self.setup.brake {
             closings.extend([Self::failed_probes, Self::missing_service]);

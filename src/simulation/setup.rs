@@ -69,6 +69,7 @@ impl Setup {
             "aws": {"batchSize": self.batch_size.to_string()},
             "brake": {"enabled": self.brake, "recoveryGrace": "5s", "backendGrace": "12s"},
             "sync": {"steadyPeriod": "2s"},
+            "webhook": {"replicas": self.replicas.to_string()},
             "retry": {"refusalMaxDelay": "8s"},
         });
         serde_json::from_value(config).expect("the config is valid")

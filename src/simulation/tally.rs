@@ -37,6 +37,7 @@ pub enum Count {
     HoldsUntilReplaced,
     /// Pods replaced in a fast rollout.
     SwappedPods,
+    HeldEvictions,
     ReusedAddresses,
     SkewedClocks,
 }

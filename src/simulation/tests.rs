@@ -150,6 +150,11 @@ fn without_a_share_for_retries_sick_bindings_delay_a_healthy_one() {
 }
 
 #[test]
+fn without_deadlines_a_drained_pod_is_cut_off() {
+    assert_needed(Safeguard::Deadlines, Promise::Drain);
+}
+
+#[test]
 fn an_engine_that_lives_long_does_not_grow() {
     let mut sim = (0..).map(|seed| Sim::new(seed, false)).find(|sim| sim.setup.brake).unwrap();
     let sizes = sim.wear(4);

@@ -223,6 +223,8 @@ impl Sim {
             gate_open: self.world.kind_of(app) != Kind::GatedPods,
             gate: None,
             has_served: false,
+            sleep: None,
+            deleted: None,
         };
         self.world.pods.insert(key.clone(), pod);
         self.edit_pod(key, |_| {});

@@ -155,6 +155,10 @@ pub struct PodState {
     pub has_served: bool,
     pub gate_open: bool,
     pub gate: Option<Gate>,
+    /// Its preStop sleep, which is also its grace period.
+    pub sleep: Option<Time>,
+    /// When that began.
+    pub deleted: Option<Time>,
 }
 
 /// A pod served in a group when its selector or its binding moved on, and nothing has replaced it yet.
@@ -344,13 +348,20 @@ impl Sim {
             );
         }
         let gates = (self.world.kind_of(pod.app) == Kind::GatedPods).then(|| json!({"conditionType": gate}));
+        let sleep = pod.sleep.map(|sleep| sleep.as_secs());
+        let container = sleep.map(|seconds| json!({"lifecycle": {"preStop": {"sleep": {"seconds": seconds}}}}));
+        let grace_ends = pod.deleted.unwrap_or(self.now) + pod.sleep.unwrap_or_default();
         let object = json!({
             "metadata": {
                 "uid": pod.uid, "creationTimestamp": stamp(pod.created),
                 "labels": {"app": self.world.apps[pod.app].key.name, "colour": <&str>::from(pod.colour)},
-                "deletionTimestamp": (pod.life == Life::Terminating).then(|| stamp(self.now)),
+                "deletionTimestamp": (pod.life == Life::Terminating).then(|| stamp(grace_ends)),
+                "deletionGracePeriodSeconds": sleep.filter(|_| pod.life == Life::Terminating),
             },
-            "spec": {"nodeName": format!("node-{}", pod.node), "readinessGates": gates.as_slice()},
+            "spec": {
+                "nodeName": format!("node-{}", pod.node), "readinessGates": gates.as_slice(),
+                "containers": container.as_slice(),
+            },
             "status": {
                 "phase": if pod.life == Life::Finished { "Failed" } else { "Running" },
                 "podIP": pod.address, "podIPs": [{"ip": pod.address}], "conditions": conditions,

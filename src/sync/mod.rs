@@ -38,6 +38,8 @@ mod pods;
 
 mod dispatch;
 
+mod evictions;
+
 mod report;
 
 mod engine;
@@ -47,5 +49,8 @@ mod tests;
 
 pub use context::{Policy, Role};
 pub use engine::{Engine, Input};
-pub use outbox::{Action, AssistReason, AwsJob, Decision, KubeJob, Measurement, Outbox, Purpose, SyncedBy, Topic};
+pub use evictions::{Eviction, Hold};
+pub use outbox::{
+    Action, AssistReason, AwsJob, Decision, Injection, KubeJob, Measurement, Outbox, Purpose, SyncedBy, Topic,
+};
 pub use report::Report;

@@ -1,6 +1,9 @@
 //! The JSON patches for a new pod.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
@@ -9,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     cluster::{
         objects::Annotations,
-        pod::{GATE_PREFIX, LONGEST_GATE_NAME, QUIC_VARIABLE},
+        pod::{DEFAULT_GRACE_SECONDS, GATE_PREFIX, LONGEST_GATE_NAME, QUIC_VARIABLE},
     },
     model::Name,
 };
@@ -24,14 +27,21 @@ const MAX_ENTRIES: usize = 1000;
 #[derive(Deserialize)]
 pub struct Pod {
     #[serde(default)]
-    pub metadata: Metadata,
+    metadata: Metadata,
     spec: Spec,
 }
 
 #[derive(Default, Deserialize)]
-pub struct Metadata {
-    pub labels: Option<BTreeMap<String, String>>,
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    labels: Option<BTreeMap<String, String>>,
     annotations: Option<Annotations>,
+    owner_references: Option<Vec<Owner>>,
+}
+
+#[derive(Deserialize)]
+struct Owner {
+    kind: String,
 }
 
 #[derive(Deserialize)]
@@ -40,6 +50,7 @@ struct Spec {
     readiness_gates: Option<Vec<Gate>>,
     containers: Option<Vec<Container>>,
     init_containers: Option<Vec<Container>>,
+    termination_grace_period_seconds: Option<i64>,
 }
 
 #[derive(Deserialize)]
@@ -52,6 +63,23 @@ struct Gate {
 struct Container {
     name: String,
     env: Option<Vec<Variable>>,
+    lifecycle: Option<Lifecycle>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Lifecycle {
+    pre_stop: Option<Hook>,
+}
+
+#[derive(Deserialize)]
+struct Hook {
+    sleep: Option<Sleep>,
+}
+
+#[derive(Deserialize)]
+struct Sleep {
+    seconds: Option<i64>,
 }
 
 #[derive(Deserialize)]
@@ -62,7 +90,7 @@ struct Variable {
 impl Pod {
     pub fn parse(json: &str) -> Option<Self> {
         let pod: Self = serde_json::from_str(json).ok()?;
-        let Spec { readiness_gates, containers, init_containers } = &pod.spec;
+        let Spec { readiness_gates, containers, init_containers, .. } = &pod.spec;
         let entries =
             containers.iter().chain(init_containers).flatten().count() + readiness_gates.iter().flatten().count();
         if entries > MAX_ENTRIES {
@@ -70,18 +98,55 @@ impl Pod {
         }
         Some(pod)
     }
+
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        self.metadata.labels.clone().unwrap_or_default()
+    }
+
+    pub fn is_a_jobs(&self) -> bool {
+        self.metadata.owner_references.iter().flatten().any(|owner| owner.kind == "Job")
+    }
 }
 
 pub fn gates(pod: &Pod, bindings: &[Name]) -> Vec<Value> {
     let usable = bindings.iter().filter(|name| name.as_str().len() <= LONGEST_GATE_NAME);
     let wanted: Vec<String> = usable.map(|name| format!("{GATE_PREFIX}{name}")).collect();
-    if wanted.is_empty() {
+    let declared = pod.spec.readiness_gates.iter().flatten().map(|gate| &gate.condition_type);
+    let has_them = wanted.iter().all(|kind| declared.clone().any(|it| it == kind))
+        && !declared.clone().any(|kind| kind.starts_with(LEGACY_PREFIX));
+    if wanted.is_empty() || has_them {
         return Vec::new();
     }
-    let declared = pod.spec.readiness_gates.iter().flatten().map(|gate| &gate.condition_type);
     let kept = declared.filter(|kind| !kind.starts_with(LEGACY_PREFIX) && !wanted.contains(kind));
     let gates: Vec<Value> = kept.chain(&wanted).map(|kind| json!({"conditionType": kind})).collect();
     vec![json!({"op": "add", "path": "/spec/readinessGates", "value": gates})]
+}
+
+/// Every container without a hook of its own sleeps, since any may carry the traffic. Native sidecars outlast them anyway.
+pub fn sleeps(pod: &Pod, sleep: Duration) -> Vec<Value> {
+    let seconds = sleep.as_secs_f64().ceil() as i64;
+    let hook = json!({"sleep": {"seconds": seconds}});
+    let mut patch = Vec::new();
+    let mut is_second_pass = false;
+    for (position, container) in pod.spec.containers.iter().flatten().enumerate() {
+        let path = format!("/spec/containers/{position}/lifecycle");
+        match &container.lifecycle {
+            None => patch.push(json!({"op": "add", "path": path, "value": {"preStop": hook}})),
+            Some(Lifecycle { pre_stop: None }) => {
+                patch.push(json!({"op": "add", "path": format!("{path}/preStop"), "value": hook}));
+            }
+            Some(Lifecycle { pre_stop: Some(own) }) => {
+                is_second_pass |= own.sleep.as_ref().is_some_and(|it| it.seconds == Some(seconds));
+            }
+        }
+    }
+    // The sleep spends the grace period, and the containers are to keep all that they had.
+    if !patch.is_empty() && !is_second_pass {
+        let grace = pod.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS).max(0);
+        let longer = grace.saturating_add(seconds);
+        patch.push(json!({"op": "add", "path": "/spec/terminationGracePeriodSeconds", "value": longer}));
+    }
+    patch
 }
 
 /// An id in the manifest is replaced: copied to every replica, it would not be unique.

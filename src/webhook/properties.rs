@@ -1,11 +1,19 @@
 //! Property tests: admission reviews from anyone who can reach the port.
 
+use std::time::Duration;
+
 use axum::{body::Body, http::Request};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
+use serde_json::json;
 
 use super::*;
-use crate::parser_properties::{check, near_json};
+use crate::{
+    model::ObjectKey,
+    parser_properties::{check, near_json},
+    sync::Injection,
+};
 
 fn review(containers: Value) -> Value {
     let pod = json!({
@@ -21,17 +29,16 @@ fn review(containers: Value) -> Value {
     json!({"request": {"uid": "u", "operation": "CREATE", "namespace": "shop", "object": pod}})
 }
 
-/// The patches of both webhooks, or `None` if the request is refused as no review.
+/// The patches of every webhook, or `None` if the request is refused as no review.
 fn patches(review: &str) -> Option<Vec<Value>> {
-    let (engine, mut questions) = mpsc::channel(1);
+    let (engine, _) = mpsc::channel(1);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    runtime.spawn(async move {
-        while let Some(Question::Gates { reply, .. }) = questions.recv().await {
-            let _ = reply.send(vec!["web".into()]);
-        }
-    });
-    let (service, mut patches) = (TowerToHyperService::new(router(engine)), Vec::new());
-    for path in ["/mutate-v1-pod", "/mutate-v1-pod-server-id"] {
+    let selector = [("app".to_owned(), "web".to_owned())].into();
+    let injection = Injection { selector, has_a_gate: true, sleep: Duration::from_secs(30) };
+    let injections = Injections::default();
+    injections.update(vec![(ObjectKey::new("shop", "web"), Some(injection))]);
+    let (service, mut patches) = (TowerToHyperService::new(router(injections, engine)), Vec::new());
+    for path in ["/mutate-v1-pod", "/mutate-v1-pod-drain", "/mutate-v1-pod-server-id", "/validate-v1-eviction"] {
         let request =
             Request::post(path).header("content-type", "application/json").body(Body::from(review.to_owned()));
         let Ok(response) = runtime.block_on(service.call(request.unwrap()));
@@ -49,8 +56,8 @@ fn patches(review: &str) -> Option<Vec<Value>> {
 
 #[test]
 fn a_pod_is_never_refused_and_every_patch_has_a_place_in_it() {
-    let sample = review(json!([{"name": "a"}, {"name": "b", "env": [{"name": "A", "value": "1"}]}]));
-    assert_eq!(patches(&sample.to_string()).unwrap().len(), 4);
+    let sample = review(json!([{"name": "a", "lifecycle": {}}, {"name": "b", "env": [{"name": "A", "value": "1"}]}]));
+    assert_eq!(patches(&sample.to_string()).unwrap().len(), 8);
     check(1000, near_json(&[sample]), |text| {
         let patches = patches(&text).unwrap_or_default();
         // A review that gets a patch can hold what `Value` cannot, such as the number 1e309.

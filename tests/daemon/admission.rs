@@ -8,25 +8,14 @@ use kube::{
     Api,
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
-use testbed::Port;
+use testbed::{Port, Webhooks};
 
 use crate::support::*;
 
 const QUIC: &str = "service.beta.kubernetes.io/aws-load-balancer-quic-enabled-containers";
 
-/// Writes a new self-signed certificate, and registers the documented webhooks to trust only that.
 pub async fn certify(bed: &Testbed, port: &Port) -> Result<Value> {
-    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
-    let (cert, key) = (bed.cluster.dir().join("tls.crt"), bed.cluster.dir().join("tls.key"));
-    std::fs::write(&cert, issued.cert.pem())?;
-    std::fs::write(&key, issued.signing_key.serialize_pem())?;
-    let mut manifest: Value = serde_saphyr::from_str(include_str!("../../config/webhook.yaml"))?;
-    for webhook in manifest["webhooks"].as_array_mut().unwrap() {
-        let url = format!("https://{}{}", port.address(), webhook["clientConfig"]["service"]["path"].as_str().unwrap());
-        webhook["clientConfig"] = json!({"url": url, "caBundle": BASE64_STANDARD.encode(issued.cert.pem())});
-    }
-    bed.cluster.apply_yaml(&manifest.to_string()).await?;
-    Ok(json!({"webhook": {"enabled": true, "listen": port.address(), "certFile": cert, "keyFile": key}}))
+    Webhooks::register_at(&bed.cluster, port.address()).await
 }
 
 pub async fn label_namespace(bed: &Testbed, label: &str) -> Result<()> {
@@ -34,7 +23,7 @@ pub async fn label_namespace(bed: &Testbed, label: &str) -> Result<()> {
         .await
 }
 
-async fn new_pod(app: &App, edit: impl Fn(&mut Value)) -> Value {
+pub async fn new_pod(app: &App, edit: impl Fn(&mut Value)) -> Value {
     let name = app.add_pods_with(1, edit).await.expect("a pod can be created").remove(0).name;
     json!(app.api::<Pod>().get(&name).await.unwrap())
 }

@@ -8,6 +8,7 @@ mod brake;
 mod cache;
 mod cli;
 mod commands;
+mod draining;
 mod election;
 mod endpoints;
 mod faults;

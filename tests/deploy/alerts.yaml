@@ -328,3 +328,30 @@ tests:
             exp_annotations:
               summary: "No replica leads, so tgsync changes no target."
               runbook: docs/alerts.md#tgsyncnoleader
+
+  - name: a long drain, with one removal late and others whose sleep is too short
+    interval: 1m
+    input_series:
+      - {series: 'tgsync_build_info{job="tgsync", instance="a", cluster_name="prod"}', values: 1x40}
+      - {series: 'tgsync_evictions_total{job="tgsync", instance="a", verdict="held"}', values: 0+50x20 1000x20}
+      - {series: 'tgsync_late_removals_total{job="tgsync", instance="a", cause="short_sleep"}', values: 0+1x40}
+      - {series: 'tgsync_late_removals_total{job="tgsync", instance="a", cause="waited"}', values: 0x12 1x28}
+    alert_rule_test:
+      - {eval_time: 8m, alertname: TgsyncEvictionsHeld, exp_alerts: []}
+      - {eval_time: 8m, alertname: TgsyncLateRemovals, exp_alerts: []}
+      - eval_time: 15m
+        alertname: TgsyncEvictionsHeld
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_name: prod, job: tgsync}
+            exp_annotations:
+              summary: Evictions have been waiting for AWS's quota for ten minutes.
+              runbook: docs/alerts.md#tgsyncevictionsheld
+      - eval_time: 15m
+        alertname: TgsyncLateRemovals
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_name: prod, job: tgsync}
+            exp_annotations:
+              summary: Pods have stopped while their load balancer still sent to them.
+              runbook: docs/alerts.md#tgsynclateremovals
+      - {eval_time: 30m, alertname: TgsyncEvictionsHeld, exp_alerts: []}
+      - {eval_time: 30m, alertname: TgsyncLateRemovals, exp_alerts: []}

@@ -81,7 +81,7 @@ async fn a_release_keeps_its_certificate_and_replicas_and_leaves_crds_bindings_a
     daemon.exited().await?;
     helm(cluster, &["uninstall", "tgsync"], "").await?;
     let kinds = "deploy,svc,cm,secret,sa,pdb,netpol,role,rolebinding,clusterrole,clusterrolebinding,\
-                 mutatingwebhookconfiguration";
+                 mutatingwebhookconfiguration,validatingwebhookconfiguration";
     assert_eq!(get(cluster, &[kinds, "-A", "-l", "app.kubernetes.io/name=tgsync"]).await?["items"], json!([]));
     let left = get(cluster, &["--namespace=shop", "targetgroupbinding/web", "targetgroupsync/web"]).await?;
     assert!(items(&left["items"]).all(|object| object["metadata"]["deletionTimestamp"].is_null()));

@@ -41,11 +41,11 @@ async fn the_name_of_the_cluster_is_enough_in_each_mode() -> Result<()> {
         let rendered = Rendered::with(json!({"mode": mode})).await?;
         let settings = rendered.settings().await?;
         assert_eq!([&settings["clusterName"], &settings["mode"]], ["test", mode]);
-        assert_eq!(settings["webhook"]["enabled"], mode == "own");
+        assert_eq!(settings["webhook"]["enabled"], mode != "observe");
         assert_eq!(rendered.one("Deployment")["spec"]["replicas"], replicas);
         assert_eq!(rendered.pod()["priorityClassName"] == "system-cluster-critical", mode != "observe");
         assert_eq!(rendered.pod()["containers"][0]["securityContext"]["readOnlyRootFilesystem"], true);
-        assert_eq!(rendered.pod()["containers"][0]["lifecycle"]["preStop"]["sleep"].is_object(), mode == "own");
+        assert_eq!(rendered.pod()["containers"][0]["lifecycle"]["preStop"]["sleep"].is_object(), mode != "observe");
         // Whoever applies this output cannot overwrite a TargetGroupBinding CRD with it.
         assert_eq!(rendered.all("CustomResourceDefinition").len(), crds);
     }
@@ -101,13 +101,29 @@ async fn a_bad_value_is_refused_by_name() -> Result<()> {
         (json!({"config": {"scope": {"namespaces": "shop"}}}), "config.scope.namespaces must be a list"),
         (json!({"config": {"mode": "observe"}}), "set mode, not config.mode"),
         (json!({"config": {"webhook": {"enabled": true}}}), "set webhook.enabled"),
-        (json!({"mode": "assist", "webhook": {"enabled": true}}), "only in mode own"),
+        (json!({"mode": "observe", "webhook": {"enabled": true}}), "serves no webhook"),
         (json!({"prometheusRule": {"enabled": true}}), "set serviceMonitor.enabled or prometheusRule.matchers"),
         (json!({"prometheusRule": {"enabled": true, "matchers": "a='b'", "without": ["Down"]}}), "Down is not one of"),
     ] {
         let error = template(values.clone(), &[]).await.expect_err(&values.to_string()).to_string();
         assert!(error.contains(complaint), "{error}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_webhooks_suit_the_mode_and_the_cluster_and_know_how_many_replicas_serve_them() -> Result<()> {
+    for (mode, version, expected) in [
+        ("own", "1.34.0", "readiness-gates quic-server-ids sleeps evictions"),
+        ("assist", "1.34.0", "sleeps evictions"),
+        ("own", "1.29.0", "readiness-gates quic-server-ids evictions"),
+    ] {
+        let rendered = template(json!({"mode": mode}), &["--kube-version", version]).await?;
+        let names = rendered.lines().filter_map(|line| line.trim().strip_prefix("name: ")?.strip_suffix(".tgsync.dev"));
+        let names: Vec<_> = names.filter(|name| *name != "targetgroupsyncs").collect();
+        assert_eq!(names.join(" "), expected);
+    }
+    assert_eq!(Rendered::with(json!({"replicas": 3})).await?.settings().await?["webhook"]["replicas"], 3);
     Ok(())
 }
 

@@ -8,7 +8,7 @@ mod replicas;
 use std::collections::HashSet;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
@@ -17,7 +17,7 @@ use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use serde_json::{Value, json};
 use testbed::aws::{Action, Aws, Target};
-use testbed::{App, Fleet, FleetSpec, PodRef, PodSize, Testbed};
+use testbed::{App, Deployments, Fleet, FleetSpec, PodRef, PodSize, Testbed};
 use tokio::time::sleep;
 
 pub use lbc::{Lbc, Peers, Release};
@@ -76,6 +76,7 @@ impl Edit {
 pub struct Rig {
     // Before the testbed, so that they stop first.
     pub replicas: Replicas,
+    deployments: Option<Arc<Deployments>>,
     pub bed: Testbed,
     groups: Vec<Group>,
     /// Every group once, in an order that is the same for every contender.
@@ -86,6 +87,12 @@ struct Group {
     app: App,
     arn: String,
     staged: Mutex<Vec<PodRef>>,
+}
+
+impl Group {
+    fn of(app: App) -> Self {
+        Self { arn: app.arn().to_owned(), app, staged: Mutex::default() }
+    }
 }
 
 impl Rig {
@@ -123,11 +130,9 @@ impl Rig {
         fastrand::Rng::with_seed(0).shuffle(&mut shuffled);
         Ok(Self {
             replicas: Replicas::new(contender, Setup::Plain),
+            deployments: None,
             bed,
-            groups: fleet
-                .into_iter()
-                .map(|app| Group { arn: app.arn().to_owned(), app, staged: Mutex::default() })
-                .collect(),
+            groups: fleet.into_iter().map(Group::of).collect(),
             shuffled,
         })
     }
@@ -164,6 +169,16 @@ impl Rig {
         app.bind_with(spec).await?;
         self.groups[group].arn = arn;
         Ok(())
+    }
+
+    /// Takes applications that Kubernetes's controllers run in place of its own.
+    pub fn adopt(&mut self, deployments: Deployments) {
+        self.groups = deployments.apps().iter().cloned().map(Group::of).collect();
+        self.deployments = Some(Arc::new(deployments));
+    }
+
+    pub fn deployments(&self) -> anyhow::Result<Arc<Deployments>> {
+        self.deployments.clone().context("the rig has no Deployments")
     }
 
     pub fn aws(&self) -> &Aws {

@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use testbed::{Daemon, DaemonOptions, Process, Proxy, Testbed};
+use testbed::{Daemon, DaemonOptions, Deployments, Process, Proxy, Testbed, Webhooks};
 
 use super::Contender;
 use super::lbc::LbcProcess;
@@ -59,6 +59,7 @@ impl Replica {
         name: &str,
         rates: Rates,
         setup: Setup,
+        webhooks: Option<&Webhooks>,
     ) -> anyhow::Result<Self> {
         let raised = json!({"perSecond": 500, "burst": 500});
         let mut config = match rates {
@@ -74,6 +75,10 @@ impl Replica {
         }
         if setup == Setup::OneSecondLease {
             config["leader"] = json!({"leaseDuration": "1s"});
+        }
+        if let Some(webhooks) = webhooks {
+            config["webhook"] = webhooks.config()?["webhook"].take();
+            config["drain"] = json!({"propagation": format!("{}s", Deployments::PROPAGATION.as_secs())});
         }
         let (proxy, watch_filter) = (setup == Setup::Proxied, setup == Setup::Filtered);
         let options = DaemonOptions { proxy, watch_filter, ..DaemonOptions::default() };
@@ -131,6 +136,10 @@ impl Replica {
 
     pub async fn assists_by_reason(&self) -> anyhow::Result<BTreeMap<String, usize>> {
         self.counter("tgsync_assists_total", "reason").await
+    }
+
+    pub async fn evictions_by_verdict(&self) -> anyhow::Result<BTreeMap<String, usize>> {
+        self.counter("tgsync_evictions_total", "verdict").await
     }
 
     pub async fn relists_by_kind(&self) -> anyhow::Result<BTreeMap<String, usize>> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use futures::future::join_all;
-use testbed::Testbed;
+use testbed::{Testbed, Webhooks};
 use tokio::time::sleep;
 
 use super::{Contender, Rates, Replica, Setup, Stop};
@@ -18,6 +18,7 @@ const IDLE_CPU: Duration = Duration::from_millis(50);
 pub struct Replicas {
     contender: Contender,
     setup: Setup,
+    webhooks: Option<Webhooks>,
     running: Vec<Replica>,
     started: usize,
     /// The peak memory of those that are gone, in bytes.
@@ -26,14 +27,15 @@ pub struct Replicas {
 
 impl Replicas {
     pub fn new(contender: Contender, setup: Setup) -> Self {
-        Self { contender, setup, running: Vec::new(), started: 0, past_peak: 0 }
+        Self { contender, setup, webhooks: None, running: Vec::new(), started: 0, past_peak: 0 }
     }
 
     pub async fn fill(&mut self, bed: &Testbed, rates: Rates) -> anyhow::Result<()> {
         while self.running.len() < WANTED {
             self.started += 1;
             let name = format!("{}-{}", self.contender.name(), self.started);
-            self.running.push(Replica::start(&self.contender, bed, &name, rates, self.setup).await?);
+            let webhooks = self.webhooks.as_ref();
+            self.running.push(Replica::start(&self.contender, bed, &name, rates, self.setup, webhooks).await?);
         }
         Ok(())
     }
@@ -101,6 +103,11 @@ impl Replicas {
     /// Later replicas are deployed in this way.
     pub fn set_up(&mut self, setup: Setup) {
         self.setup = setup;
+    }
+
+    /// Later replicas serve these.
+    pub fn serve(&mut self, webhooks: Webhooks) {
+        self.webhooks = Some(webhooks);
     }
 
     /// The most CPU time that any replica uses in the coming `period`.

@@ -3,6 +3,7 @@
 mod assist;
 mod burst;
 mod busy_takeover;
+mod drain;
 mod drift;
 mod failover;
 mod first_start;
@@ -28,7 +29,8 @@ mod trouble;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use crate::rig::{Contender, Release, Rig, Setup};
+use self::drain::Disruption;
+use crate::rig::{Contender, Release, Rig, Setup, Stop};
 use crate::run::Run;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize, strum::Display)]
@@ -63,6 +65,20 @@ pub enum Scenario {
     Drift,
     /// Pods wait for their readiness gates in 10 groups, then in 200 while 200 others swap a pod
     Gates,
+    /// A node with one pod of each of 150 Deployments is drained
+    Drain,
+    /// 150 Deployments get a new image at once
+    Rollout,
+    /// That drain, with the leader stopped halfway; tgsync only
+    DrainStopped,
+    /// That drain, with the leader killed halfway; tgsync only
+    DrainKilled,
+    /// That rollout, with the leader stopped halfway; tgsync only
+    RolloutStopped,
+    /// That rollout, with the leader killed halfway; tgsync only
+    RolloutKilled,
+    /// A drain of 1,000 pods in as many groups; tgsync only
+    LargeDrain,
     /// AWS refuses one address of five, and a full group swaps two pods; tgsync only
     Refusals,
     /// The API server is stopped for 25 s, then hangs for as long; tgsync only
@@ -137,6 +153,8 @@ impl Scenario {
                 | Self::Neighbour
                 | Self::Drift
                 | Self::Gates
+                | Self::Drain
+                | Self::Rollout
         );
         contender.is_tgsync() || compares
     }
@@ -166,6 +184,9 @@ impl Scenario {
             Self::Neighbour => neighbour::prepare(run).await,
             Self::Drift => drift::prepare(run).await,
             Self::Gates => gates::prepare(run).await,
+            Self::Drain | Self::DrainStopped | Self::DrainKilled => drain::prepare(run, drain::APPS).await,
+            Self::Rollout | Self::RolloutStopped | Self::RolloutKilled => drain::prepare(run, drain::APPS).await,
+            Self::LargeDrain => drain::prepare(run, drain::MANY_APPS).await,
             Self::Refusals => refusals::prepare(run).await,
             Self::ApiOutage | Self::AwsOutage => outage::prepare(run).await,
             Self::Stuck => stuck::prepare(run).await,
@@ -206,6 +227,13 @@ impl Scenario {
             Self::Neighbour => neighbour::measure(run, rig).await,
             Self::Drift => drift::measure(run, rig, drift::SMALL).await,
             Self::Gates => gates::measure(run, rig).await,
+            Self::Drain => drain::measure(run, rig, Disruption::Drain).await,
+            Self::Rollout => drain::measure(run, rig, Disruption::Rollout).await,
+            Self::DrainStopped => drain::measure_through(run, rig, Disruption::Drain, Stop::Sigterm).await,
+            Self::DrainKilled => drain::measure_through(run, rig, Disruption::Drain, Stop::Sigkill).await,
+            Self::RolloutStopped => drain::measure_through(run, rig, Disruption::Rollout, Stop::Sigterm).await,
+            Self::RolloutKilled => drain::measure_through(run, rig, Disruption::Rollout, Stop::Sigkill).await,
+            Self::LargeDrain => drain::measure_large(run, rig).await,
             Self::Refusals => refusals::measure(run, rig).await,
             Self::ApiOutage => outage::measure(run, rig, outage::API_SERVER).await,
             Self::AwsOutage => outage::measure(run, rig, outage::AWS).await,

@@ -54,9 +54,9 @@ crds:
   # In mode own, create the TargetGroupBinding CRD if the cluster has none.
   targetGroupBinding: true
 
-# Injects readiness gates and QUIC server ids into new pods of namespaces that ask for them.
+# Safe draining, readiness gates and QUIC server ids, for the namespaces that ask for them.
 webhook:
-  # Unset means on in mode own, the only one that can serve it.
+  # Unset means on, except in mode observe. In mode assist it serves only safe draining.
   enabled: null
   # When off, the chart generates a certificate and keeps it across upgrades.
   certManager:

@@ -4,6 +4,7 @@ mod aws;
 mod crds;
 mod lbc;
 mod rights;
+mod sleeps;
 
 use serde::Serialize;
 
@@ -46,6 +47,7 @@ enum Subject {
     Rbac,
     Lbc,
     LbcWebhooks,
+    Sleeps,
     AwsCredentials,
     AwsReads,
     AwsGroups,
@@ -116,11 +118,19 @@ pub async fn run(args: &Args) -> anyhow::Result<Doctor> {
             checks.extend(lbc::check(&session, &lease).await);
             // If they cannot be listed, the checks above have said why.
             bindings = session.list(Kind::Binding, &coverage).await.unwrap_or_default();
+            checks.push(sleeps::check(&session, &coverage, &bindings).await);
         }
         Err(error) => {
             let fix = "use a kubeconfig with which `kubectl get --raw /api` works";
             checks.push(Subject::Cluster.failed(format!("{error:#}"), fix));
-            let rest = [Subject::BindingCrd, Subject::RecordCrd, Subject::Rbac, Subject::Lbc, Subject::LbcWebhooks];
+            let rest = [
+                Subject::BindingCrd,
+                Subject::RecordCrd,
+                Subject::Rbac,
+                Subject::Lbc,
+                Subject::LbcWebhooks,
+                Subject::Sleeps,
+            ];
             checks.extend(rest.map(|subject| subject.skipped("needs the cluster")));
         }
     }

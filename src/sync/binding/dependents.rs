@@ -51,6 +51,10 @@ impl Dependents {
         self.of_every_node.remove(key);
     }
 
+    pub fn of_service(&self, service: &ObjectKey) -> impl Iterator<Item = &ObjectKey> + use<'_> {
+        self.of_service.get(service)
+    }
+
     pub fn replan_touched(&self, touched: &Touched, cx: &Context, work: &mut Worklist) {
         for service in &touched.services {
             work.replan_all(self.of_service.get(service));

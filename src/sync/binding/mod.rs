@@ -31,7 +31,7 @@ use super::{catalog::Catalog, context::Context, outbox::Outbox, worklist::Workli
 use crate::{
     aws::Topic,
     cluster::{binding::Binding, index::Touched},
-    model::{Arn, Name, ObjectKey},
+    model::{Arn, ObjectKey},
 };
 
 #[derive(Debug, Default)]
@@ -69,9 +69,8 @@ impl Bindings {
         self.all.range(first..).map(|(_, tracked)| tracked.as_ref())
     }
 
-    pub fn in_namespace<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a TrackedBinding> {
-        let first = ObjectKey { namespace: namespace.clone(), name: Name::default() };
-        self.onwards_from(&first).take_while(move |tracked| tracked.key.namespace == *namespace)
+    pub fn of_service(&self, service: &ObjectKey) -> impl Iterator<Item = &TrackedBinding> + use<'_> {
+        self.dependents.of_service(service).filter_map(|key| self.get(key))
     }
 
     /// Has the bindings that a change bears on planned again.

@@ -7,8 +7,11 @@ use strum::EnumCount;
 use crate::{
     config::RateLimits,
     model::{Arn, Instant},
-    schedule::{CheckRank, Lane, PollQueue, Queue, Quota, ReadRank, Ticket, Urgency, WriteQueue},
-    sync::group::NextCalls,
+    schedule::{
+        CheckRank, DrainBacklog, Lane, PollQueue, Queue, Quota, ReadRank, SHARE_OF_REMOVALS, Ticket, Urgency,
+        WriteQueue,
+    },
+    sync::{context::Context, group::NextCalls},
 };
 
 const UNUSED_AFTER: Duration = Duration::from_secs(60);
@@ -20,6 +23,7 @@ type Starved = [Option<Instant>; Lane::COUNT];
 pub struct Account {
     pub quota: Quota,
     pub writes: WriteQueue,
+    pub drain: DrainBacklog,
     reads: Queue<Arn, ReadRank>,
     retried_reads: Queue<Arn, ReadRank>,
     pub polls: PollQueue,
@@ -43,6 +47,7 @@ impl Account {
         Self {
             quota: Quota::new(limits, now),
             writes: WriteQueue::default(),
+            drain: DrainBacklog::new(now),
             reads: Queue::default(),
             retried_reads: Queue::default(),
             polls: PollQueue::default(),
@@ -55,6 +60,12 @@ impl Account {
             starved: Starved::default(),
             was_starved: Starved::default(),
         }
+    }
+
+    /// How many removals a second it can count on. LBC spends from the same bucket, and knows no deadline.
+    pub fn removal_rate(&self, cx: &Context) -> f64 {
+        let share = if cx.policy.runs_beside_lbc { SHARE_OF_REMOVALS / 2.0 } else { SHARE_OF_REMOVALS };
+        self.quota.rate(Lane::Write, cx.now) * share
     }
 
     /// First attempts, and retries.

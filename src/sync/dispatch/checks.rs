@@ -37,7 +37,7 @@ impl Round<'_, '_> {
         let (due, spare_time_check) = self.sort_checks();
         // A read that is far ahead of its write is out of date by then.
         let mut room = self.account.quota.lookahead(now).saturating_sub(self.account.writes.first_attempts());
-        if self.account.checks.first().is_some_and(|(rank, _)| !rank.has_live_target) {
+        if self.account.checks.first().is_some_and(|(rank, _)| !rank.can_wait) {
             room = room.max(1);
         }
         let all_fit = due.len() <= room;

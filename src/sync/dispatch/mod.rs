@@ -24,7 +24,7 @@ use crate::{
     aws::{Call, ErrorKind, Source},
     config::Config,
     model::{Arn, Cursor, Instant, ObjectKey},
-    schedule::{Audit, ReadRank, Served, Urgency},
+    schedule::{Audit, ReadRank, Removals, Served, Urgency},
 };
 
 #[derive(Debug)]
@@ -75,6 +75,10 @@ impl Scheduler {
         self.accounts.values()
     }
 
+    pub fn account_of(&self, arn: &Arn) -> Option<(&AccountKey, &Account)> {
+        self.accounts.get_key_value(&self.places.get(arn)?.account)
+    }
+
     pub fn audit(&self) -> &Audit {
         &self.audit
     }
@@ -101,10 +105,12 @@ impl Scheduler {
     pub fn enqueue(&mut self, arn: &Arn, account: AccountKey, calls: &NextCalls, cx: &Context) {
         let former = self.places.get(arn).map(|place| place.account.clone());
         if former.as_ref() != Some(&account) {
-            self.leave_account(arn);
+            self.leave_account(arn, cx.now);
             self.open_account(&account, cx).groups += 1;
         }
-        self.open_account(&account, cx).enqueue(arn, calls);
+        let queues = self.open_account(&account, cx);
+        queues.enqueue(arn, calls);
+        queues.drain.set(arn, calls.removals, cx.now);
         let place = self.places.entry(arn.clone()).or_insert_with(|| {
             self.audit.rest(arn, cx.now);
             Place::default()
@@ -117,15 +123,16 @@ impl Scheduler {
         };
     }
 
-    fn leave_account(&mut self, arn: &Arn) {
+    fn leave_account(&mut self, arn: &Arn, now: Instant) {
         if let Some(account) = self.places.get(arn).and_then(|place| self.accounts.get_mut(&place.account)) {
             account.dequeue(arn);
+            account.drain.set(arn, Removals::default(), now);
             account.groups -= 1;
         }
     }
 
-    pub fn group_removed(&mut self, arn: &Arn) {
-        self.leave_account(arn);
+    pub fn group_removed(&mut self, arn: &Arn, now: Instant) {
+        self.leave_account(arn, now);
         self.places.remove(arn);
         self.audit.remove(arn);
     }
@@ -185,6 +192,7 @@ impl Scheduler {
                 round.send_probe();
             }
             if is_active {
+                round.give_up_kept_targets();
                 prerequisites.extend(round.send_writes());
                 let spare_time_check = round.send_due_checks();
                 round.send_reads(|rank| matches!(rank, ReadRank::Recovery(_) | ReadRank::Change(_)));

@@ -54,6 +54,21 @@ impl Round<'_, '_> {
         tasks
     }
 
+    /// A group's last working targets go early enough for every removal in the account to be in time.
+    pub fn give_up_kept_targets(&mut self) {
+        let now = self.parts.cx.now;
+        let lead = self.account.drain.lead(self.account.removal_rate(self.parts.cx));
+        while let Some((due, arn)) = self.account.drain.first_kept() {
+            if due > now + lead {
+                return self.parts.out.wake_at(due - lead);
+            }
+            let arn = arn.clone();
+            self.account.drain.give_up(&arn, now);
+            self.parts.groups.kept_targets_given_up(&arn, due, self.parts.work);
+            self.parts.out.wake_at(now + Duration::from_millis(1));
+        }
+    }
+
     /// The groups that the tokens will soon reach.
     fn head_of_writes(&mut self) -> Vec<Arn> {
         let now = self.parts.cx.now;
@@ -66,6 +81,7 @@ impl Round<'_, '_> {
         // Where some requests hang, the next may too. So the search for groups that can be written widens fast.
         let hanging = self.parts.hanging_requests;
         let places = self.account.quota.lookahead(now) + if hanging < MOST_HANGING { 2 * hanging } else { 0 };
-        self.account.writes.in_turn(retries).take(places).map(|(_, arn)| arn.clone()).collect()
+        let is_pressed = self.account.drain.is_pressed(self.account.removal_rate(self.parts.cx), now);
+        self.account.writes.in_turn(retries, is_pressed, now).take(places).map(|(_, arn)| arn.clone()).collect()
     }
 }

@@ -18,7 +18,7 @@ impl Engine {
 
     /// Every collection as text, but the group cache, whose size is configured, and the audit's cursor.
     pub fn dump(&self) -> Vec<(&'static str, String)> {
-        let parts: [(&str, &dyn std::fmt::Debug); 11] = [
+        let parts: [(&str, &dyn std::fmt::Debug); 12] = [
             ("index", &self.cx.index),
             ("lookups", self.catalog.lookups()),
             ("vpcs", self.catalog.vpcs()),
@@ -28,6 +28,7 @@ impl Engine {
             ("kube", &self.kube),
             ("gates", &self.gates),
             ("scheduler", &self.scheduler),
+            ("evictions", &self.evictions),
             ("work", &self.work),
             ("out", &self.out),
         ];

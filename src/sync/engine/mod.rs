@@ -6,18 +6,19 @@ mod neighbours;
 mod replies;
 mod settle;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use super::{
     binding::Bindings,
     catalog::Catalog,
     context::{Context, Policy, Role},
     dispatch::{Dispatch, Scheduler},
+    evictions::{self, Eviction, Evictions, Hold},
     group::Groups,
     kube::{KubeTasks, TaskStart},
     lbc::Lbc,
     outbox::{AwsJob, KubeJob, KubeTask, Measurement, Outbox},
-    pods::{self, Gates},
+    pods::Gates,
     report::Reporter,
     rules::RuleRequests,
     worklist::Worklist,
@@ -75,6 +76,7 @@ pub struct Engine {
     kube: KubeTasks,
     gates: Gates,
     scheduler: Scheduler,
+    evictions: Evictions,
     work: Worklist,
     out: Outbox,
     /// When to look again at the bindings of other installs. `None` before the first look.
@@ -92,6 +94,7 @@ impl Engine {
             kube: KubeTasks::new(now.mono),
             gates: Gates::new(now.mono),
             scheduler: Scheduler::new(&config, now.mono),
+            evictions: Evictions::default(),
             work: Worklist::default(),
             out: Outbox::default(),
             next_review: None,
@@ -144,6 +147,7 @@ impl Engine {
     pub fn step(&mut self, now: Now) -> Outbox {
         self.set_time(now);
         self.review_installs();
+        self.evictions.forget_old(self.cx.now);
         self.settle();
         if !self.cx.stopping {
             self.dispatch();
@@ -190,9 +194,12 @@ impl Engine {
         self.scheduler.audit().cursor()
     }
 
-    /// The bindings that a new pod with these labels should have readiness gates for.
-    pub fn gates_for(&self, namespace: &Name, labels: &BTreeMap<String, String>) -> Vec<Name> {
-        pods::gates_for_new_pod(namespace, labels, &self.bindings, &self.groups, &self.cx)
+    /// Admits an eviction, and keeps room for its removals, or says why it must wait.
+    pub fn review_eviction(&mut self, eviction: &Eviction, now: Now) -> Result<(), Hold> {
+        self.set_time(now);
+        self.settle();
+        let Self { cx, bindings, scheduler, evictions, .. } = self;
+        evictions.review(eviction, evictions::Parts { cx, bindings, scheduler })
     }
 
     /// Answers questions about the state at `now`, when the work behind any timer that is due counts as pending.

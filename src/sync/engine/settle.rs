@@ -6,6 +6,7 @@ use crate::{
     sync::{
         binding::TrackedBinding,
         group::{CallPlanner, Group, MoveStep, Refresh},
+        pods,
         worklist::Work,
     },
 };
@@ -87,7 +88,7 @@ impl Engine {
         scheduler.enqueue(arn, catalog.account_of(&group.access), &calls, cx);
         groups.calls_planned(arn, &calls, cx, work, out);
         if groups.remove_if_abandoned(arn, cx.now, work) {
-            scheduler.group_removed(arn);
+            scheduler.group_removed(arn, cx.now);
         }
         for key in &keys {
             // Until its other group is refreshed too, that may still show an earlier plan.
@@ -108,6 +109,9 @@ impl Engine {
     fn review(&mut self, key: &ObjectKey) {
         let subject = self.groups.of_binding(key, &self.bindings, &self.cx);
         self.gates.review(key, subject, &self.cx);
+        if self.cx.config.webhook.enabled {
+            self.out.injections.push((key.clone(), subject.and_then(pods::injection)));
+        }
         match subject {
             Some(subject) => {
                 self.rules.review(subject, &mut self.out);

@@ -4,6 +4,7 @@
 
 mod braking;
 mod cues;
+mod deadlines;
 mod in_group;
 mod moves;
 mod next;
@@ -133,6 +134,14 @@ impl Groups {
     pub fn write_is_near(&mut self, arn: &Arn, until: Instant) {
         if let Some(group) = self.all.get_mut(arn) {
             group.term.intent_until = Some(until);
+        }
+    }
+
+    /// The quota needs the time that is left to the group's kept targets, up to those that are due then.
+    pub fn kept_targets_given_up(&mut self, arn: &Arn, due: Instant, work: &mut Worklist) {
+        if let Some(group) = self.all.get_mut(arn) {
+            group.term.kept_targets_given_up = Some(due);
+            work.refresh(arn);
         }
     }
 

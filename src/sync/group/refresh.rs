@@ -36,6 +36,7 @@ impl Groups {
         let before = group.choose_owner(bindings, catalog, cx);
         let Some(owner) = group.ownership.owner().cloned() else {
             group.diff = Diff::default();
+            group.stopping.clear();
             group.verdict = None;
             group.out_of_sync = None;
             return self.cues.set(arn, Vec::new());
@@ -50,6 +51,7 @@ impl Groups {
         let (since, verdict_unreported) = group.take_changes(bindings, cx);
         group.update_roster(&owner, bindings, cx);
         group.pass_members_to_brakes(bindings, cx, work);
+        group.update_deadlines(bindings, cx);
         self.cues.set(arn, group.decide_removals(&owner, bindings, cx));
         group.update_wait(bindings, cx);
         let was_unchecked = group.term.lbc.unchecked_change().is_some();
@@ -181,6 +183,7 @@ impl Group {
         if cx.policy.runs_beside_lbc || plans_as_lbc {
             let left_to_lbc = if plans_as_lbc { self.change_left_to_lbc(bindings, cx) } else { None };
             self.term.lbc.diff_updated(&desired, members, left_to_lbc, lbc);
+            self.term.lbc.deadlines_updated(!self.stopping.is_empty());
             let own = self.own_members().filter(|_| self.is_shared && members.is_some()).map(Cow::into_owned);
             self.term.lbc.shared_targets_updated(&desired, own.as_ref());
         }

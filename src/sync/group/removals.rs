@@ -4,7 +4,7 @@ use super::{Group, cues::Cue, provenance::service_of};
 use crate::{
     cluster::View,
     config::ForeignTargets,
-    model::{Health, ObjectKey, Safeguard, Target},
+    model::{Health, ObjectKey, Safeguard, Target, Targets},
     plan::{self, Circumstances, Kind, Liveness, Order, Unwanted},
     sync::{
         binding::{Bindings, Say, Seat},
@@ -45,6 +45,7 @@ impl Group {
         let takes_podless = seats.iter().any(|seat| cx.index.binding(&seat.tracked.key).is_some_and(|it| it.podless));
         let liveness =
             Liveness::new(&cx.index, self.bindings.iter().map(|key| &key.namespace).collect(), takes_podless);
+        let with_time_left: Targets = self.with_time_left(cx).collect();
         let mut unwanted = Vec::new();
         for own in self.roster.unwanted_mut().filter(|own| members.contains(&own.target)) {
             let mut kind = Kind::Dead;
@@ -57,6 +58,9 @@ impl Group {
                 kind = Kind::Live { is_covered: own.is_covered() || is_in_grace };
             }
             own.is_dead = kind == Kind::Dead;
+            if own.is_dead && !own.is_covered() && with_time_left.contains(&own.target) {
+                kind = Kind::Stopping;
+            }
             unwanted.push(Unwanted {
                 target: own.target,
                 kind,

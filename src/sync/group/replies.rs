@@ -134,6 +134,10 @@ impl Groups {
         if let Some(since) = targets.iter().filter_map(|target| group.diff.pending(operation).get(target)).min() {
             out.measure(Measurement::Applied { operation, lag: cx.now - *since });
         }
+        let deadlines = targets.iter().filter_map(|target| group.stopping.get(target)).map(|it| it.deadline);
+        for missed in deadlines.filter(|deadline| deadline.due < cx.now) {
+            out.measure(Measurement::LateRemoval(missed.cause));
+        }
         group.begin_quiet_period(cx);
         group.members.wrote(operation, targets, cx.now, *cx.config.aws.read_lag);
         group.term.refusals.succeeded(operation);

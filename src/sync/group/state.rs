@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use super::{ownership::Ownership, refusals::Refusals, waits::Waits, zones::Zones};
+use super::{deadlines::Stopping, ownership::Ownership, refusals::Refusals, waits::Waits, zones::Zones};
 use crate::{
     model::{Access, Arn, Instant, ObjectKey, Operation, Problem, Target, Targets, Timestamp},
     plan::{Diff, Members, Own, Roster, Stay, Verdict},
@@ -34,6 +34,7 @@ pub struct Group {
     pub roster: Roster,
     /// The unwanted members that stay, and why.
     pub stays: BTreeMap<Target, Stay>,
+    pub(super) stopping: BTreeMap<Target, Stopping>,
     /// It holds only the working targets of others, and its binding is new here. So nothing is written.
     pub is_first_contact: bool,
     pub diff: Diff,
@@ -62,6 +63,8 @@ pub struct GroupTerm {
     pub(super) keeps_intent: bool,
     /// When it last went ahead of other groups, for having no live target.
     pub(super) rescued_at: Option<Instant>,
+    /// No stopping target that is due by then stays.
+    pub(super) kept_targets_given_up: Option<Instant>,
     pub(super) registered_at: Option<Instant>,
     pub(super) refusals: Refusals,
     pub(super) read_failures: Failures,
@@ -98,6 +101,7 @@ impl Group {
             members: Members::default(),
             roster: Roster::default(),
             stays: BTreeMap::new(),
+            stopping: BTreeMap::new(),
             is_first_contact: false,
             diff: Diff::default(),
             verdict: None,

@@ -88,7 +88,9 @@ impl Group {
     pub(super) fn update_wait(&mut self, bindings: &Bindings, cx: &Context) {
         let has_a_say = self.seats(bindings).any(|seat| seat.say() == Say::Full);
         let is_moving = self.seats(bindings).any(|seat| seat.tracked.awaits_a_move());
-        let wait = if self.awaits_replacements() || is_moving {
+        let may_relieve_a_stopping_target =
+            self.staying(Stay::Stopping).next().is_some() && !self.desired(bindings).is_empty();
+        let wait = if self.awaits_replacements() || is_moving || may_relieve_a_stopping_target {
             Some(Wait::Replacement)
         } else {
             (has_a_say && !self.roster.foreign().is_empty()).then_some(Wait::Foreign)

@@ -87,7 +87,7 @@ impl Lbc {
         }
         let mut turn = self.grace_ends(change);
         // While LBC works through a backlog that this change is in, writing would only take its quota.
-        let in_backlog = !progress.has_no_live_target() && self.reached.is_some_and(|at| at <= change + DISORDER);
+        let in_backlog = !progress.is_urgent() && self.reached.is_some_and(|at| at <= change + DISORDER);
         if in_backlog && let Some(worked_at) = self.worked_before_at {
             let stalls_at = worked_at + self.grace;
             turn = turn.max(self.down_since.map_or(stalls_at, |down| stalls_at.min(down)));

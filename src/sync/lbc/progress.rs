@@ -12,6 +12,7 @@ pub struct LbcProgress {
     /// When tgsync last registered a target.
     helped_at: Option<Instant>,
     no_live_target: bool,
+    has_a_deadline: bool,
     /// In a shared group, the targets that are this cluster's by now. The ledger was read only once.
     ours: Option<Targets>,
     left_to_lbc: Option<Box<Problem>>,
@@ -32,6 +33,11 @@ impl LbcProgress {
 
     pub fn has_no_live_target(&self) -> bool {
         self.no_live_target
+    }
+
+    /// Its change does not wait for LBC's backlog.
+    pub fn is_urgent(&self) -> bool {
+        self.no_live_target || self.has_a_deadline
     }
 
     pub fn our_shared_targets(&self) -> Option<&Targets> {
@@ -67,6 +73,10 @@ impl LbcProgress {
         if self.unchecked.is_some_and(|change| self.was_read_since(lbc.grace_ends(change))) {
             self.unchecked = None;
         }
+    }
+
+    pub fn deadlines_updated(&mut self, has_a_deadline: bool) {
+        self.has_a_deadline = has_a_deadline;
     }
 
     /// Follows a shared group whose `members` are known. A target stays ours until a read has checked its removal.

@@ -7,6 +7,7 @@ use crate::{
     aws::{self, ErrorKind},
     cluster::feeds::Kind,
     model::Operation,
+    plan::Lateness,
     schedule::Lane,
 };
 
@@ -35,6 +36,8 @@ pub enum Measurement {
         operation: Operation,
         lag: Duration,
     },
+    /// A stopping pod's target was removed after its deadline.
+    LateRemoval(Lateness),
     Assisted(AssistReason),
     BackInSync {
         by: SyncedBy,

@@ -4,6 +4,8 @@ mod decision;
 mod jobs;
 mod measurement;
 
+use std::time::Duration;
+
 pub use decision::{Action, Decision, HoldReason, RetryReason, Topic, WriteReason};
 pub use jobs::{AccountKey, AwsJob, KubeJob, KubeTask, KubeWork, Priority, Purpose};
 pub use measurement::{AssistReason, Measurement, SyncedBy};
@@ -20,10 +22,21 @@ pub struct Outbox {
     pub aws: Vec<AwsJob>,
     pub kube: Vec<(KubeJob, Ask)>,
     pub rules: Vec<security_groups::Update>,
+    /// For the webhooks' table. `None` takes a binding off it.
+    pub injections: Vec<(ObjectKey, Option<Injection>)>,
     pub decisions: Vec<Decision>,
     pub measurements: Vec<Measurement>,
     /// When to step again at the latest.
     pub wake: Option<Instant>,
+}
+
+/// What a new pod gets for the sake of one binding.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Injection {
+    /// The labels that the pod must have. There is at least one.
+    pub selector: Box<[(String, String)]>,
+    pub has_a_gate: bool,
+    pub sleep: Duration,
 }
 
 impl Outbox {

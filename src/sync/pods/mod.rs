@@ -6,7 +6,7 @@ mod strays;
 
 use std::{collections::BTreeMap, time::Duration};
 
-pub use injection::gates_for_new_pod;
+pub use injection::injection;
 use patches::{GateKey, Patches};
 use strays::Strays;
 

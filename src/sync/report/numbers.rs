@@ -124,7 +124,7 @@ impl Reporter<'_> {
         let mut queues = [Backlog::default(); Class::COUNT];
         let mut add = |class: Class, since: Option<Instant>| queues[class as usize].add(since.unwrap_or(now), now);
         for account in self.scheduler.accounts() {
-            for (rank, arn) in account.writes.in_turn(usize::MAX) {
+            for (rank, arn) in account.writes.in_turn(usize::MAX, false, now) {
                 add(rank.into(), self.scheduler.waiting_since(arn));
             }
             for (rank, arn) in account.read_queues().into_iter().flat_map(Queue::iter) {

@@ -90,6 +90,7 @@ impl Reporter<'_> {
 fn why_it_stays(stay: Stay) -> &'static str {
     match stay {
         Stay::Unread | Stay::LastWorking => "kept until a wanted target is healthy",
+        Stay::Stopping => "kept until its deadline, or until a wanted target is healthy",
         Stay::Foreign => "kept as a foreign target",
         Stay::Frozen => "kept until the binding is mended",
     }

@@ -50,6 +50,13 @@ impl<'a> Served<'a> {
             served.targets.extend(&desired.targets);
             let pods = desired.pods.iter().filter_map(|(target, name, _)| Some((*target, index.pod(namespace, name)?)));
             served.pods.extend(pods);
+            // The balancer goes on sending to a pod for most of its sleep.
+            let excluded = desired.excluded.iter();
+            let excluded = excluded.filter_map(|(target, name)| Some((*target, index.pod(namespace, name.as_ref()?)?)));
+            for (target, pod) in excluded.filter(|(_, pod)| pod.shutdown().is_some()) {
+                served.targets.insert(target);
+                served.pods.push((target, pod));
+            }
         }
         let Some(group) = subject.written_groups().next() else { return served };
         for own in group.unwanted_own_members().filter(|own| group.stays.contains_key(&own.target)) {
@@ -73,9 +80,9 @@ impl<'a> Served<'a> {
 
     fn named_ports(&self) -> BTreeMap<Name, BTreeSet<u16>> {
         let mut named_ports = BTreeMap::<Name, BTreeSet<u16>>::new();
-        for (name, port) in self.pods.iter().flat_map(|(_, pod)| &pod.ports) {
-            if let Some(name) = name {
-                named_ports.entry(name.clone()).or_default().insert(*port);
+        for port in self.pods.iter().flat_map(|(_, pod)| &pod.ports) {
+            if let Some(name) = &port.name {
+                named_ports.entry(name.clone()).or_default().insert(port.number);
             }
         }
         named_ports
@@ -86,7 +93,7 @@ impl<'a> Served<'a> {
 fn own_ports(subject: BindingInGroup, served: &Served) -> BTreeSet<u16> {
     let index = &subject.cx.index;
     let mut ports: BTreeSet<u16> = served.targets.iter().map(|target| target.port).collect();
-    ports.extend(served.pods.iter().flat_map(|(_, pod)| &pod.ports).map(|(_, port)| port));
+    ports.extend(served.pods.iter().flat_map(|(_, pod)| &pod.ports).map(|port| port.number));
     let Ok(spec) = &subject.binding.spec else { return ports };
     let key = subject.key.sibling(&spec.service);
     let service = index.service(&key);

@@ -4,6 +4,7 @@ mod assist;
 mod brake;
 mod crowd;
 mod decisions;
+mod draining;
 mod flapping;
 mod gates;
 mod handover;

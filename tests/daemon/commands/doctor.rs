@@ -156,3 +156,20 @@ async fn it_weighs_aws_and_lbc_against_the_mode() -> Result<()> {
     assert_has(&stuck, &["=> kubectl delete validatingwebhookconfiguration/left-behind", "no group here: shop/web"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn it_names_the_bindings_whose_pods_have_no_sleep_or_too_short_a_one() -> Result<()> {
+    let bed = bed().await?;
+    for (name, command) in [("restless", "true"), ("brief", "sleep 15"), ("sound", "sleep 30 && stop")] {
+        let app = app(&bed, name, 0).await?;
+        let hook = json!({"preStop": {"exec": {"command": ["sh", "-c", command]}}});
+        app.publish(&app.add_pods_with(1, |pod| pod["spec"]["containers"][0]["lifecycle"] = hook.clone()).await?)
+            .await?;
+    }
+    let _daemon = leader(&bed, "a").await?;
+    let found = findings(Shell::of(&bed).await?.run("doctor -o json").await?, 0);
+    let named =
+        "sleeps warning: shop/brief has a pod that sleeps 15 s of 30 s; shop/restless has a pod with no sleep =>";
+    assert_has(&found, &[named, "tgsync.dev/safe-drain=enabled"]);
+    Ok(())
+}

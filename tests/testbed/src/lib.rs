@@ -21,6 +21,7 @@ mod proxy;
 mod stuck;
 pub mod tools;
 pub mod wait;
+mod webhooks;
 pub mod workload;
 
 pub use bed::{Crds, Options, Testbed};
@@ -34,4 +35,5 @@ pub use prometheus::Prometheus;
 pub use proxy::Proxy;
 #[cfg(target_os = "linux")]
 pub use stuck::StuckThread;
-pub use workload::{App, Fleet, FleetSpec, PodRef, PodSize};
+pub use webhooks::Webhooks;
+pub use workload::{App, Deployments, Fleet, FleetSpec, PodRef, PodSize};

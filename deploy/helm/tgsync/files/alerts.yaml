@@ -164,3 +164,26 @@ groups:
         annotations:
           summary: "Bindings in scope that another install has: {{ $value }}."
           runbook: docs/alerts.md#tgsyncotherinstall
+
+      - alert: TgsyncLateRemovals
+        expr: |
+          sum by (cluster, cluster_name, namespace, job) (
+            increase(tgsync_late_removals_total{cause="waited"}[10m])
+            * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Pods have stopped while their load balancer still sent to them.
+          runbook: docs/alerts.md#tgsynclateremovals
+
+      - alert: TgsyncEvictionsHeld
+        expr: |
+          sum by (cluster, cluster_name, namespace, job) (
+            increase(tgsync_evictions_total{verdict="held"}[2m])
+            * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
+          ) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Evictions have been waiting for AWS's quota for ten minutes.
+          runbook: docs/alerts.md#tgsyncevictionsheld

@@ -9,7 +9,7 @@
 {{- $cluster := required "clusterName is required: add --set clusterName=NAME" .Values.clusterName -}}
 {{- $config := dict "clusterName" $cluster "mode" .Values.mode -}}
 {{- if ne .Values.mode "observe" }}{{ $_ := set $config "leader" (dict "leaseName" (include "tgsync.name" .)) }}{{ end -}}
-{{- if include "tgsync.webhook" . }}{{ $_ := set $config "webhook" (dict "enabled" true) }}{{ end -}}
+{{- if include "tgsync.webhook" . }}{{ $_ := set $config "webhook" (dict "enabled" true "replicas" (include "tgsync.replicas" . | int | max 1)) }}{{ end -}}
 {{- mergeOverwrite $config $given | toYaml -}}
 {{- end -}}
 

@@ -32,11 +32,11 @@ labels:
 
 {{/* Not empty if the webhooks are served. */}}
 {{- define "tgsync.webhook" -}}
-{{- $own := eq .Values.mode "own" -}}
-{{- if and .Values.webhook.enabled (not $own) -}}
-{{- fail "the webhooks are served only in mode own, as LBC has its own: unset webhook.enabled" -}}
+{{- $writes := ne .Values.mode "observe" -}}
+{{- if and .Values.webhook.enabled (not $writes) -}}
+{{- fail "mode observe changes nothing, so it serves no webhook: unset webhook.enabled" -}}
 {{- end -}}
-{{- if kindIs "invalid" .Values.webhook.enabled | ternary $own .Values.webhook.enabled }}true{{ end -}}
+{{- if kindIs "invalid" .Values.webhook.enabled | ternary $writes .Values.webhook.enabled }}true{{ end -}}
 {{- end -}}
 
 {{/* The two sources have a Secret each, so that a change of source never leaves it with two owners. */}}

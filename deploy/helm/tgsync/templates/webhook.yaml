@@ -19,28 +19,38 @@ metadata:
 type: kubernetes.io/tls
 data:
   {{- toYaml $tls | nindent 2 }}
----
 {{- end }}
+{{- range (.Files.Get "files/webhook.yaml" | splitList "\n---\n") }}
+{{- $configuration := fromYaml . }}
+{{- $webhooks := list }}
+{{- range $configuration.webhooks }}
+{{- /* In mode assist, LBC injects the gates and the server ids. An older cluster would refuse a pod with a sleep. */}}
+{{- $suitsMode := or (eq $.Values.mode "own") (hasKey .namespaceSelector.matchLabels "tgsync.dev/safe-drain") }}
+{{- $suitsCluster := or (ne .name "sleeps.tgsync.dev") (semverCompare ">=1.30.0-0" $.Capabilities.KubeVersion.Version) }}
+{{- $_ := mergeOverwrite .clientConfig.service (dict "namespace" $.Release.Namespace "name" $name) }}
+{{- if $tls }}
+{{- $_ = set .clientConfig "caBundle" (get $tls "ca.crt") }}
+{{- end }}
+{{- if $namespaces }}
+{{- $inScope := dict "key" "kubernetes.io/metadata.name" "operator" "In" "values" $namespaces }}
+{{- $_ = set .namespaceSelector "matchExpressions" (list $inScope) }}
+{{- end }}
+{{- if and $suitsMode $suitsCluster }}
+{{- $webhooks = append $webhooks . }}
+{{- end }}
+{{- end }}
+---
 apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingWebhookConfiguration
+kind: {{ $configuration.kind }}
 metadata:
   name: {{ $name }}
   labels:
-    {{- include "tgsync.labels" . | nindent 4 }}
+    {{- include "tgsync.labels" $ | nindent 4 }}
   {{- if not $tls }}
   annotations:
-    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}
+    cert-manager.io/inject-ca-from: {{ $.Release.Namespace }}/{{ $name }}
   {{- end }}
 webhooks:
-  {{- range (.Files.Get "files/webhook.yaml" | fromYaml).webhooks }}
-  {{- $_ := mergeOverwrite .clientConfig.service (dict "namespace" $.Release.Namespace "name" $name) }}
-  {{- if $tls }}
-  {{- $_ = set .clientConfig "caBundle" (get $tls "ca.crt") }}
-  {{- end }}
-  {{- if $namespaces }}
-  {{- $inScope := dict "key" "kubernetes.io/metadata.name" "operator" "In" "values" $namespaces }}
-  {{- $_ = set .namespaceSelector "matchExpressions" (list $inScope) }}
-  {{- end }}
-  {{- list . | toYaml | nindent 2 }}
-  {{- end }}
+  {{- toYaml $webhooks | nindent 2 }}
+{{- end }}
 {{- end }}

@@ -11,7 +11,7 @@ use super::{Group, ownership::Ownership};
 use crate::{
     model::{Instant, Operation, Safeguard},
     plan::Verdict,
-    schedule::{CheckRank, Poll, ReadRank},
+    schedule::{CheckRank, Poll, ReadRank, Removals},
     sync::{
         binding::{Bindings, TrackedBinding},
         context::Context,
@@ -49,6 +49,8 @@ pub struct NextCalls {
     pub poll: Option<Poll>,
     /// A read to see whether LBC has made a change.
     pub check: Option<CheckRank>,
+    /// What it owes to stopping pods, whether or not it can write now.
+    pub removals: Removals,
     pub(super) held_for: Option<HoldReason>,
     /// The write waits for a request that hangs or fails.
     pub(super) is_stalled: bool,
@@ -74,6 +76,7 @@ impl<'a> CallPlanner<'a> {
             Some(Verdict::Pass(_)) => self.calls_of_a_pass(queued_read),
             Some(Verdict::Skip(_)) | None => NextCalls::default(),
         };
+        calls.removals = self.group.removals();
         calls.held_for = self.held_for(&calls);
         calls.awaits_a_watch = !self.group.diff.pending(Operation::Deregister).is_empty() && !self.view_is_current();
         calls.plan_again_at = self.next_timer(&calls);
@@ -146,6 +149,6 @@ impl<'a> CallPlanner<'a> {
         if matches!(calls.read, NextCall::Blocked(HoldReason::EarlierTerm)) {
             timers.push(cx.earlier_writes_show_at());
         }
-        timers.into_iter().flatten().filter(|at| *at > cx.now).min()
+        timers.into_iter().flatten().chain(group.deadline_timers()).filter(|at| *at > cx.now).min()
     }
 }

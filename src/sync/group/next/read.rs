@@ -88,6 +88,6 @@ impl CallPlanner<'_> {
         let progress = &group.term.lbc;
         let waiting = group.diff.dates().filter(|since| !lbc.is_our_turn(progress, *since, cx));
         let since = waiting.chain(progress.unchecked_change()).min()?;
-        Some(CheckRank { has_live_target: !progress.has_no_live_target(), since })
+        Some(CheckRank { can_wait: !progress.is_urgent(), since })
     }
 }

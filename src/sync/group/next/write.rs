@@ -40,7 +40,7 @@ impl Write {
     pub fn reason(&self) -> WriteReason {
         match (self.operation, self.rank) {
             (Operation::Register, WriteRank::NoLiveTarget(_)) => WriteReason::NoLiveTarget,
-            (Operation::Register, WriteRank::Change(_)) => WriteReason::MissingTargets,
+            (Operation::Register, WriteRank::Deadline(_) | WriteRank::Change(_)) => WriteReason::MissingTargets,
             (Operation::Deregister, _) => WriteReason::UnwantedTargets,
         }
     }
@@ -98,7 +98,7 @@ impl CallPlanner<'_> {
             let is_due = |operation, target: &Target| {
                 refusals.keeps_failing(operation, target) == failing && hold(operation, target).is_none()
             };
-            group.diff.next(is_due, no_live_target)
+            group.diff.next(is_due, |target| self.goes_first(target, no_live_target), no_live_target)
         };
         // Targets that were refused before come last, so that they hold nothing back.
         let Some((operation, since, mut targets)) = next(false).or_else(|| next(true)) else {
@@ -133,10 +133,23 @@ impl CallPlanner<'_> {
         let rank = match retry {
             Some(retry) if is_rescue => WriteRank::NoLiveTarget(Turn::Retry(retry)),
             Some(retry) => WriteRank::Change(Turn::Retry(retry)),
-            None => self.rank_of_first_attempt(since, is_rescue, desired.len()),
+            None => match self.deadline_of(&targets) {
+                Some(due) => WriteRank::Deadline(due),
+                None => self.rank_of_first_attempt(since, is_rescue, desired.len()),
+            },
         };
         let prerequisites = concerned.iter().flat_map(|it| self.prerequisites(it, operation, &targets)).collect();
         Ok(Write { operation, targets, since, rank, prerequisites })
+    }
+
+    /// Whether a removal waits for no registration. One that is late anyway does not leave the group empty.
+    fn goes_first(&self, target: &Target, no_live_target: bool) -> bool {
+        self.group.due(target).is_some_and(|due| due > self.cx.now || !no_live_target)
+    }
+
+    /// The next deadline that can still be met, or else the earliest.
+    fn deadline_of(&self, targets: &[Target]) -> Option<Instant> {
+        targets.iter().filter_map(|target| self.group.due(target)).min_by_key(|due| (*due <= self.cx.now, *due))
     }
 
     /// A group that has gone ahead of others, or has been refused, has had its turn. It goes to the back.

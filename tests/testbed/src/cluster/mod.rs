@@ -115,6 +115,13 @@ impl ControlPlane {
         self.client.clone()
     }
 
+    /// The same, for callers that must see a 429 or a refused connection. The usual one backs off for seconds.
+    pub async fn client_without_retries(&self) -> Result<Client> {
+        let mut config = client_config(&self.kubeconfig).await?;
+        config.default_retry = false;
+        Ok(Client::try_from(config)?)
+    }
+
     /// The admin's kubeconfig.
     pub fn kubeconfig(&self) -> &Path {
         &self.kubeconfig
@@ -228,10 +235,7 @@ impl ControlPlane {
                 .arg(format!("--etcd-servers=http://{}", self.etcd.address())),
         )?;
 
-        // The client's own retries would back off for seconds.
-        let mut config = client_config(&self.kubeconfig).await?;
-        config.default_retry = false;
-        let prober = Client::try_from(config)?;
+        let prober = self.client_without_retries().await?;
         let patience = Patience::new(START_TIMEOUT, "the API server is ready");
         for path in START_PROBES {
             while prober.request_text(http::Request::get(path).body(Vec::new())?).await.is_err() {

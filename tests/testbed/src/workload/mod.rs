@@ -1,13 +1,16 @@
-//! Applications to put in a testbed. These play the kubelet and the EndpointSlice controller, so
-//! that a test decides exactly what is published and when.
+//! Applications to put in a testbed. Most play the kubelet and the EndpointSlice controller, so
+//! that a test decides exactly what is published and when. [`Deployments`] leaves that to Kubernetes.
 
 mod app;
+mod deployments;
 mod fleet;
+mod kubelet;
 mod manifests;
 mod pod;
 mod site;
 
 pub use app::App;
+pub use deployments::Deployments;
 pub use fleet::{Fleet, FleetSpec};
 pub use manifests::binding_resource;
 pub use pod::{PodRef, PodSize};
