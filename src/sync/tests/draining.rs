@@ -147,7 +147,8 @@ fn a_replica_admits_its_share_of_the_room_that_the_backlog_leaves() {
     let mut crowd = crowd(100, 0..100);
     crowd.aws_does = Box::new(|_| AwsDoes::Fail(ErrorKind::Unavailable, String::new()));
     let mut waves = Vec::new();
-    let mut next = 0;
+    // The pods before that one are in the rig's own group too.
+    let mut next = 3;
     for _ in 0..8 {
         let wave = admitted(&mut crowd, next..100);
         wave.iter().for_each(|app| delete(&mut crowd, *app, SLEEP));
@@ -156,7 +157,7 @@ fn a_replica_admits_its_share_of_the_room_that_the_backlog_leaves() {
         crowd.run_for(Duration::from_millis(4500));
     }
     // After 30 s without a removal, it holds nothing.
-    assert_eq!(waves, [14, 7, 3, 2, 1, 0, 0, 73]);
+    assert_eq!(waves, [14, 7, 3, 2, 1, 0, 0, 70]);
 }
 
 #[test]

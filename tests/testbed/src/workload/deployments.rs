@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::apps::v1::Deployment;
@@ -29,7 +29,8 @@ const PODS_EACH: usize = 2;
 /// How often `kubectl drain` asks again.
 const EVICTION_RETRY: Duration = Duration::from_secs(5);
 const LONGEST_WAIT: Duration = Duration::from_secs(900);
-const POLL: Duration = Duration::from_millis(500);
+const POLL: Duration = Duration::from_millis(250);
+const POLL_FOR_EACH_APP: Duration = Duration::from_millis(5);
 
 /// Each has two gated pods, one of them on [`Self::DRAINED_NODE`], and a disruption budget that lets one go.
 pub struct Deployments {
@@ -81,7 +82,8 @@ impl Deployments {
         for app in &all.apps {
             bed.aws.set_members(app.arn(), targets.remove(app.name()).unwrap_or_default());
         }
-        stream::iter(&all.apps).map(App::bind).buffered(AT_ONCE).try_collect::<()>().await?;
+        let bindings: Vec<_> = all.apps.iter().map(App::bind).collect();
+        stream::iter(bindings).buffered(AT_ONCE).try_collect::<()>().await?;
         Ok(all)
     }
 
@@ -96,13 +98,15 @@ impl Deployments {
     /// Asks for all the node's evictions at once, and again for each that is put off. Returns once all are admitted.
     pub async fn evict_all(&self) -> Result<()> {
         let pods = self.pods(ListParams::default().fields(&format!("spec.nodeName={DRAINED_NODE}"))).await?;
-        let evictions = pods.iter().map(async |pod| {
-            while self.evict(&pod.name_any(), json!({})).await?.is_err() {
-                sleep(EVICTION_RETRY).await;
-            }
-            anyhow::Ok(())
-        });
+        let evictions: Vec<_> = pods.iter().map(|pod| self.evict_patiently(pod.name_any())).collect();
         timeout(LONGEST_WAIT, try_join_all(evictions)).await.context("evictions are still put off")?.map(drop)
+    }
+
+    async fn evict_patiently(&self, pod: String) -> Result<()> {
+        while self.evict(&pod, json!({})).await?.is_err() {
+            sleep(EVICTION_RETRY).await;
+        }
+        Ok(())
     }
 
     /// One attempt, with these `deleteOptions`. The inner error is the message of a 429.
@@ -119,9 +123,9 @@ impl Deployments {
     pub async fn give_each_a_new_image(&self) -> Result<()> {
         let containers = json!([{"name": "app", "image": "registry.example/shop/app:next"}]);
         let patch = Patch::Strategic(json!({"spec": {"template": {"spec": {"containers": containers}}}}));
-        let patches = self.apps.iter().map(async |app| {
-            app.api::<Deployment>().patch(app.name(), &PatchParams::default(), &patch).await.map(drop)
-        });
+        let (api, params) =
+            (Api::<Deployment>::namespaced(self.client.clone(), Self::NAMESPACE), PatchParams::default());
+        let patches: Vec<_> = self.apps.iter().map(|app| api.patch(app.name(), &params, &patch)).collect();
         Ok(try_join_all(patches).await.map(drop)?)
     }
 
@@ -130,27 +134,31 @@ impl Deployments {
     }
 
     pub async fn until_exited(&self, pods: usize) -> Result<()> {
-        self.until(&format!("{pods} pods have exited"), async || Ok(self.exits() >= pods)).await
+        let started = Instant::now();
+        while self.exits() < pods {
+            self.pause(started).await.with_context(|| format!("waiting for {pods} pods to exit"))?;
+        }
+        Ok(())
     }
 
     /// Waits until every application has its pods ready, and no others.
     pub async fn until_settled(&self) -> Result<()> {
-        let is_settled = async || {
+        let started = Instant::now();
+        loop {
             let pods = self.pods(ListParams::default()).await?;
             let is_ready = |pod: &Pod| holds(pod, "Ready") && pod.metadata.deletion_timestamp.is_none();
-            Ok(pods.len() == self.apps.len() * PODS_EACH && pods.iter().all(is_ready))
-        };
-        self.until("every pod is ready", is_settled).await
+            if pods.len() == self.apps.len() * PODS_EACH && pods.iter().all(is_ready) {
+                return Ok(());
+            }
+            self.pause(started).await.context("waiting for every pod to be ready")?;
+        }
     }
 
-    async fn until(&self, what: &str, is_done: impl AsyncFn() -> Result<bool>) -> Result<()> {
-        let started = std::time::Instant::now();
-        while !is_done().await? {
-            if self.kubelet_task.is_finished() || started.elapsed() > LONGEST_WAIT {
-                bail!("gave up waiting until {what}; the kubelet has failed: {}", self.kubelet_task.is_finished());
-            }
-            sleep(POLL.max(started.elapsed() / 100)).await;
-        }
+    async fn pause(&self, started: Instant) -> Result<()> {
+        ensure!(!self.kubelet_task.is_finished(), "the kubelet has failed");
+        ensure!(started.elapsed() < LONGEST_WAIT, "gave up after {LONGEST_WAIT:?}");
+        // A list of many pods is costly.
+        sleep(POLL.max(POLL_FOR_EACH_APP * self.apps.len() as u32)).await;
         Ok(())
     }
 
