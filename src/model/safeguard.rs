@@ -23,6 +23,8 @@ pub enum Safeguard {
     RetryShare,
     /// Without it, the removal of a stopping pod waits its turn like any other write.
     Deadlines,
+    /// Without it, no ordinary change passes a removal that has a deadline.
+    OverdueChanges,
 }
 
 #[cfg(not(test))]

@@ -9,19 +9,38 @@ use crate::model::{Arn, Instant};
 pub const MARGIN: Duration = Duration::from_secs(2);
 /// After so long without a removal, holding evictions back helps nobody.
 const STALLED_AFTER: Duration = Duration::from_secs(30);
+/// A removal that is later than this says nothing about those of other groups.
+const HOPELESS_AFTER: Duration = Duration::from_secs(90);
 
-/// A group's earliest deadlines.
+/// The deadlines of one group's targets.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Removals {
-    /// Of the targets that are to go now.
-    pub waiting: Option<Instant>,
-    /// Of its last working targets, which use their time.
+    /// Of those that are to go now.
+    pub waiting: Option<Deadlines>,
+    /// The earliest of its last working targets, which use their time.
     pub kept: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Deadlines {
+    last: Instant,
+    first: Instant,
+}
+
+impl Deadlines {
+    pub fn of(all: impl Iterator<Item = Instant> + Clone) -> Option<Self> {
+        Some(Self { first: all.clone().min()?, last: all.max()? })
+    }
+
+    /// One that can still be met.
+    fn next(self, now: Instant) -> Option<Instant> {
+        [self.first, self.last].into_iter().find(|due| *due > now)
+    }
 }
 
 #[derive(Debug)]
 pub struct DrainBacklog {
-    waiting: Queue<Arn, Instant>,
+    waiting: Queue<Arn, Deadlines>,
     kept: Queue<Arn, Instant>,
     /// When a removal last succeeded. Those that were late by then have been passed over, and no longer count.
     progressed_at: Option<Instant>,
@@ -35,8 +54,8 @@ impl DrainBacklog {
 
     pub fn set(&mut self, arn: &Arn, removals: Removals, now: Instant) {
         let (has_progressed, is_first) = match (self.waiting.rank(arn), removals.waiting) {
-            (Some(before), after) => (after.is_none_or(|after| after > before), false),
-            (None, after) => (false, after.is_some() && self.waiting().next().is_none()),
+            (Some(before), after) => (after.is_none_or(|after| after.first > before.first), false),
+            (None, after) => (false, after.is_some() && self.waiting(now).next().is_none()),
         };
         if has_progressed {
             self.progressed_at = Some(now);
@@ -48,32 +67,47 @@ impl DrainBacklog {
         self.kept.set(arn, removals.kept);
     }
 
-    fn waiting(&self) -> impl Iterator<Item = Instant> {
-        self.waiting.iter().map(|(due, _)| due).skip_while(|due| Some(*due) < self.progressed_at)
+    fn waiting(&self, now: Instant) -> impl Iterator<Item = Deadlines> {
+        let is_written_off = move |it: &Deadlines| Some(it.last) < self.progressed_at || it.last + HOPELESS_AFTER < now;
+        self.waiting.iter().map(|(deadlines, _)| deadlines).skip_while(is_written_off)
     }
 
-    pub fn contains(&self, arn: &Arn) -> bool {
-        self.waiting.rank(arn).is_some() || self.kept.rank(arn).is_some()
+    fn next_deadline(&self, now: Instant) -> Option<Instant> {
+        self.waiting(now).filter_map(|it| it.next(now)).min()
     }
 
     /// How many groups compete with a removal that is due at `deadline`.
-    pub fn groups_until(&self, deadline: Instant) -> usize {
-        self.waiting().count() + self.kept.iter().take_while(|(due, _)| *due <= deadline).count()
+    pub fn groups_until(&self, deadline: Instant, now: Instant) -> usize {
+        self.waiting(now).count() + self.kept.iter().take_while(|(due, _)| *due <= deadline).count()
+    }
+
+    /// Whether a removal that is due at `deadline` could join a call that the group is to make anyway.
+    pub fn has_a_call_for(&self, arn: &Arn, deadline: Instant, now: Instant) -> bool {
+        self.waiting.rank(arn).is_some_and(|it| it.last > now) || self.kept.rank(arn).is_some_and(|due| due <= deadline)
     }
 
     pub fn is_stalled(&self, now: Instant) -> bool {
-        self.waiting().next().is_some() && now - self.waiting_since >= STALLED_AFTER
+        self.waiting(now).next().is_some() && now - self.waiting_since >= STALLED_AFTER
+    }
+
+    /// Whether a removal has all but run out of time. Only this tells a standby that AWS throttles the leader.
+    pub fn is_behind(&self, now: Instant) -> bool {
+        self.next_deadline(now).is_some_and(|due| due < now + MARGIN)
     }
 
     /// How long before a deadline its removal must start, if all the others were to go first.
-    pub fn lead(&self, writes_per_second: f64) -> Duration {
-        let others = (self.waiting().count() + self.kept.count()).saturating_sub(1);
+    pub fn lead(&self, writes_per_second: f64, now: Instant) -> Duration {
+        let others = (self.waiting(now).count() + self.kept.count()).saturating_sub(1);
         MARGIN + Duration::from_secs_f64(others as f64 / writes_per_second)
     }
 
     /// Whether the removals need all the time that is left until the next deadline.
     pub fn is_pressed(&self, writes_per_second: f64, now: Instant) -> bool {
-        self.waiting().find(|due| *due > now).is_some_and(|due| now + self.lead(writes_per_second) >= due)
+        self.next_deadline(now).is_some_and(|due| now + self.lead(writes_per_second, now) >= due)
+    }
+
+    pub fn is_under_way(&self, now: Instant) -> bool {
+        self.next_deadline(now).is_some() || self.first_kept().is_some()
     }
 
     /// The group whose kept targets are due first.
@@ -83,7 +117,7 @@ impl DrainBacklog {
 
     /// Its kept targets are to go now.
     pub fn give_up(&mut self, arn: &Arn, now: Instant) {
-        let waiting = self.waiting.rank(arn).or(self.kept.rank(arn));
+        let waiting = self.waiting.rank(arn).or(Deadlines::of(self.kept.rank(arn).into_iter()));
         self.set(arn, Removals { waiting, kept: None }, now);
     }
 }

@@ -16,7 +16,7 @@ mod writes;
 pub use audit::Audit;
 pub use backoff::{Backoff, Pace};
 pub use bucket::Bucket;
-pub use drain::{DrainBacklog, MARGIN, Removals};
+pub use drain::{Deadlines, DrainBacklog, MARGIN, Removals};
 pub use fair_queue::Owned;
 pub use polls::{Poll, PollQueue};
 pub use pool::{Pool, Slot};

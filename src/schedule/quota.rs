@@ -131,6 +131,11 @@ impl Quota {
         }
     }
 
+    /// The last leader has probably emptied the bucket for writes, and a throttled call would halve the rate.
+    pub fn take_over_in_a_drain(&mut self, now: Instant) {
+        self.lanes[Lane::Write as usize].bucket.drain_to(1.0, now);
+    }
+
     /// Takes the tokens for one call, or says when to ask again. A reply may free a place sooner.
     pub fn admit(&mut self, lane: Lane, urgency: Urgency, now: Instant) -> Result<Ticket, Instant> {
         let state = &mut self.lanes[lane as usize];

@@ -9,6 +9,8 @@ use crate::model::{Arn, Instant, Safeguard};
 const MOST_RESCUES_IN_A_ROW: u32 = 3;
 /// After so many removals with a deadline, one other write goes if it is overdue.
 const MOST_REMOVALS_IN_A_ROW: u32 = 7;
+/// While they are pressed for time, an ordinary change waits for so many. A gated rollout needs nearly all the quota then.
+const MOST_PRESSED_REMOVALS_IN_A_ROW: u32 = 31;
 /// The least share of the quota that those removals get.
 pub const SHARE_OF_REMOVALS: f64 = MOST_REMOVALS_IN_A_ROW as f64 / (MOST_REMOVALS_IN_A_ROW + 1) as f64;
 /// An ordinary change is overdue so long after its turn.
@@ -61,11 +63,12 @@ impl WriteQueue {
     }
 
     pub fn first_attempts(&self) -> usize {
-        self.rescues() + self.removals.count() + self.changes.first_attempts.count()
+        self.rescues.first_attempts.count() + self.removals.count() + self.changes.first_attempts.count()
     }
 
-    pub fn rescues(&self) -> usize {
-        self.rescues.first_attempts.count()
+    /// The first attempts that have no deadline to meet.
+    pub fn without_a_deadline(&self, now: Instant) -> usize {
+        self.first_attempts() - self.removals.iter().filter(|(due, _)| *due > now).count()
     }
 
     pub fn has_retries(&self) -> bool {
@@ -90,7 +93,9 @@ impl WriteQueue {
         std::iter::from_fn(move || {
             let passes = |(rank, _): &(WriteRank, _)| match rank {
                 WriteRank::NoLiveTarget(_) if !is_pressed => true,
+                WriteRank::Change(_) if Safeguard::OverdueChanges.is_removed() => false,
                 WriteRank::Change(Turn::At(turn)) if now < *turn + OVERDUE_AFTER => false,
+                WriteRank::Change(_) if is_pressed => in_a_row >= MOST_PRESSED_REMOVALS_IN_A_ROW,
                 _ => in_a_row >= MOST_REMOVALS_IN_A_ROW,
             };
             let (rank, arn) = others.next_if(passes).or_else(|| removals.next()).or_else(|| others.next())?;

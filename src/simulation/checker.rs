@@ -49,7 +49,7 @@ pub enum Promise {
     Rest,
     #[strum(to_string = "8, the last working targets stay until they are replaced")]
     LastWorking,
-    #[strum(to_string = "9, a drain finishes, and every removal is in time")]
+    #[strum(to_string = "9, a drain finishes with every removal in time, and starves no registration")]
     Drain,
     #[strum(to_string = "a stuck engine keeps no Lease")]
     Progress,

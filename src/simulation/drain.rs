@@ -1,4 +1,4 @@
-//! The closing scene for promise 9: a node with a pod of each of many applications is drained, through any replica.
+//! The closing scenes for promise 9: a node is drained through any replica, or many applications scale down at once.
 
 use super::{
     Sim,
@@ -20,8 +20,8 @@ const SLACK: u64 = 10_000;
 const RETRY: u64 = 5000;
 /// Longer than the quota needs for a removal and a registration in every group.
 const LONGEST_DRAIN: u64 = 70_000;
-/// For a registration in the midst of that.
-const LONGEST_WAIT: u64 = 20_000;
+/// For a registration, behind removals that fill the queue for half a minute.
+const LONGEST_WAIT: u64 = 22_000;
 
 impl Sim {
     pub(super) fn drain(&mut self) {
@@ -37,7 +37,6 @@ impl Sim {
         if self.random.bool() {
             self.after(0..15_000, |sim| sim.end_leader(Fault::Stop));
         }
-        self.after(1000..3000, |sim| sim.expect_a_registration());
         self.run_for(LONGEST_DRAIN);
         if let Some(pod) = pods.iter().find(|key| self.world.pods.get(key).is_some_and(|it| it.life == Life::Running)) {
             self.broken(Promise::Drain, format!("the eviction of {pod} is still held"));
@@ -68,15 +67,14 @@ impl Sim {
             return self.after(RETRY..RETRY + 50, move |sim| sim.evict(pod));
         }
         let state = &self.world.pods[&pod];
-        let (app, target, now) = (state.app, pod_target(state.address), self.now);
-        self.edit_pod(&pod, |pod| pod.deleted = Some(now));
-        self.terminate(&pod, SLACK + PROPAGATION..SLACK + PROPAGATION + 1);
+        let (app, target) = (state.app, pod_target(state.address));
+        self.stop_after_sleep(&pod, SLACK + PROPAGATION);
         self.after(500..3000, move |sim| {
             sim.add_pod(app, true);
         });
         // A deadline is read off the API server's clock.
         if !self.setup.skewed_clocks {
-            self.at(now + ms(SLACK), move |sim| {
+            self.at(self.now + ms(SLACK), move |sim| {
                 if sim.cloud.members(&sim.world.groups[sim.world.apps[app].group].arn).contains(&target) {
                     sim.broken(Promise::Drain, format!("{target} is still registered at its deadline"));
                 }
@@ -84,12 +82,36 @@ impl Sim {
         }
     }
 
-    fn expect_a_registration(&mut self) {
-        self.add_pod(0, true);
-        self.after(LONGEST_WAIT..LONGEST_WAIT + 1, |sim| {
-            if !sim.faults_of(sim.world.apps[0].group).0.is_empty() {
-                sim.broken(Promise::Isolation, "a registration starves behind the drain".into());
+    fn stop_after_sleep(&mut self, pod: &ObjectKey, sleep: u64) {
+        let now = self.now;
+        self.edit_pod(pod, |pod| (pod.sleep, pod.deleted) = (Some(ms(sleep)), Some(now)));
+        self.terminate(pod, sleep..sleep + 1);
+    }
+
+    /// Nothing can pace these removals, and they are more than the quota can serve.
+    pub(super) fn scale_down(&mut self) {
+        note!(self, "=== scale-down");
+        self.mend_first_app();
+        let mut apps = Vec::new();
+        for _ in 0..APPS {
+            let group = self.add_group(Kind::Pods, None);
+            let app = self.add_app(group);
+            for _ in self.running_pods(app).len()..3 {
+                self.add_pod(app, true);
             }
-        });
+            apps.push(app);
+        }
+        self.run_for(45_000);
+        self.add_pod(0, true);
+        for _ in 0..2 {
+            for app in &apps {
+                let Some(pod) = self.running_pods(*app).pop() else { continue };
+                self.stop_after_sleep(&pod, 3 * PROPAGATION);
+            }
+            self.run_for(LONGEST_WAIT / 2);
+        }
+        if !self.faults_of(self.world.apps[0].group).0.is_empty() {
+            self.broken(Promise::Drain, "a registration starves behind the removals".into());
+        }
     }
 }

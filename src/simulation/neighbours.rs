@@ -11,8 +11,9 @@ use super::{
 };
 
 const SICK_BINDINGS: usize = 44;
-/// Until it has been tried, sick work looks like any other. This lets the quota try all of it once.
-const FIRST_ATTEMPTS: u64 = 25_000;
+/// Until it has been tried, sick work looks like any other. This lets the quota try all of it once: a read and up to
+/// three targets in each group, beside the retries.
+const FIRST_ATTEMPTS: u64 = 50_000;
 
 impl Sim {
     pub(super) fn bad_neighbours(&mut self) {

@@ -40,6 +40,7 @@ impl Sim {
             Self::impaired_leader,
             Self::slow_writes,
             Self::drain,
+            Self::scale_down,
         ];
         if self.setup.brake {
             closings.extend([Self::failed_probes, Self::missing_service]);

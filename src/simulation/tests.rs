@@ -155,6 +155,11 @@ fn without_deadlines_a_drained_pod_is_cut_off() {
 }
 
 #[test]
+fn if_deadlines_always_go_first_a_registration_starves() {
+    assert_needed(Safeguard::OverdueChanges, Promise::Drain);
+}
+
+#[test]
 fn an_engine_that_lives_long_does_not_grow() {
     let mut sim = (0..).map(|seed| Sim::new(seed, false)).find(|sim| sim.setup.brake).unwrap();
     let sizes = sim.wear(4);

@@ -21,7 +21,7 @@ use crate::{
     schedule::{MARGIN, Queue},
 };
 
-/// By then an admitted eviction has shown in the watch, unless a disruption budget has refused it.
+/// By then an admitted eviction has shown in the backlog, unless a disruption budget has refused it.
 const RESERVED_FOR: Duration = Duration::from_secs(4);
 /// Longer than any evictor waits before it asks again.
 const REMEMBERED_FOR: Duration = Duration::from_secs(15);
@@ -95,37 +95,38 @@ impl Evictions {
     fn find_room(&self, pod: &ObjectKey, arn: &Arn, slacks: &Slacks, parts: Parts) -> Result<(), Hold> {
         let Parts { cx, scheduler, .. } = parts;
         let Some((key, account)) = scheduler.account_of(arn) else { return Ok(()) };
+        let deadline = cx.now + slacks[arn];
         // One call removes any number of a group's targets.
-        let costs_a_call =
-            |arn: &&Arn| !account.drain.contains(arn) && scheduler.account_of(arn).is_some_and(|(it, _)| it == key);
-        let reserved: BTreeSet<&Arn> = self.reserved(cx).filter(costs_a_call).collect();
+        let costs_a_call = |arn: &&Arn| {
+            !account.drain.has_a_call_for(arn, deadline, cx.now)
+                && scheduler.account_of(arn).is_some_and(|(it, _)| it == key)
+        };
+        let reserved: BTreeSet<&Arn> = self.reserved(cx.now).filter(costs_a_call).collect();
         let needed = slacks.keys().filter(costs_a_call).filter(|arn| !reserved.contains(arn)).count();
-        let backlog = account.drain.groups_until(cx.now + slacks[arn]);
+        let backlog = account.drain.groups_until(deadline, cx.now);
         if needed == 0 || backlog + reserved.len() == 0 || account.drain.is_stalled(cx.now) {
             return Ok(());
         }
 
         let rate = account.removal_rate(cx);
         let capacity = rate * slacks[arn].saturating_sub(MARGIN).as_secs_f64();
-        // Groups with no live target are down, so a drain leaves them up to half of the quota.
-        let rescues = (account.writes.rescues() as f64).min(capacity / 2.0);
-        let mut share = (capacity - backlog as f64 - rescues) / f64::from(*cx.config.webhook.replicas);
+        // A drain leaves up to half of the quota to other writes, among which are its own pods' replacements.
+        let others = (account.writes.without_a_deadline(cx.now) as f64).min(capacity / 2.0);
+        let mut share = (capacity - backlog as f64 - others) / f64::from(*cx.config.webhook.replicas);
         // Pods that a disruption budget keeps refusing must not take all the room from the others.
         if self.admitted.contains_key(pod) {
             share /= 2.0;
         }
-        if (reserved.len() + needed) as f64 <= share {
+        if (reserved.len() + needed) as f64 <= share && !account.drain.is_behind(cx.now) {
             return Ok(());
         }
         let groups_ahead = backlog + reserved.len();
         Err(Hold { groups_ahead, wait: Duration::from_secs_f64((groups_ahead + self.held.count()) as f64 / rate) })
     }
 
-    /// The groups of the pods that were admitted, and are not yet seen to stop.
-    fn reserved<'a>(&'a self, cx: &'a Context) -> impl Iterator<Item = &'a Arn> {
-        let runs_on = |key: &ObjectKey| cx.index.pod(&key.namespace, &key.name).is_some_and(|pod| !pod.is_ending);
-        let open = self.admitted.iter().filter(move |(key, (at, _))| cx.now - *at < RESERVED_FOR && runs_on(key));
-        open.flat_map(|(_, (_, groups))| groups)
+    /// The groups of the pods that were only just admitted.
+    fn reserved(&self, now: Instant) -> impl Iterator<Item = &Arn> {
+        self.admitted.values().filter(move |(at, _)| now - *at < RESERVED_FOR).flat_map(|(_, groups)| groups)
     }
 }
 

@@ -127,7 +127,7 @@ pub fn sleeps(pod: &Pod, sleep: Duration) -> Vec<Value> {
     let seconds = sleep.as_secs_f64().ceil() as i64;
     let hook = json!({"sleep": {"seconds": seconds}});
     let mut patch = Vec::new();
-    let mut is_second_pass = false;
+    let mut has_this_sleep = false;
     for (position, container) in pod.spec.containers.iter().flatten().enumerate() {
         let path = format!("/spec/containers/{position}/lifecycle");
         match &container.lifecycle {
@@ -136,13 +136,15 @@ pub fn sleeps(pod: &Pod, sleep: Duration) -> Vec<Value> {
                 patch.push(json!({"op": "add", "path": format!("{path}/preStop"), "value": hook}));
             }
             Some(Lifecycle { pre_stop: Some(own) }) => {
-                is_second_pass |= own.sleep.as_ref().is_some_and(|it| it.seconds == Some(seconds));
+                has_this_sleep |= own.sleep.as_ref().is_some_and(|it| it.seconds == Some(seconds));
             }
         }
     }
-    // The sleep spends the grace period, and the containers are to keep all that they had.
-    if !patch.is_empty() && !is_second_pass {
-        let grace = pod.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS).max(0);
+    // The sleep spends the grace period, and the containers are to keep all that they had. A second pass finds it
+    // extended, unless a later webhook has cut it so short that the API server would refuse the pod.
+    let grace = pod.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS).max(0);
+    let is_extended = has_this_sleep && grace > seconds;
+    if (!patch.is_empty() && !is_extended) || (has_this_sleep && grace < seconds) {
         let longer = grace.saturating_add(seconds);
         patch.push(json!({"op": "add", "path": "/spec/terminationGracePeriodSeconds", "value": longer}));
     }

@@ -58,6 +58,12 @@ async fn a_new_pod_sleeps_keeps_its_own_hooks_and_is_not_changed_by_a_second_pas
     assert_eq!(again["containers"][3]["lifecycle"]["preStop"], sleep(30));
     assert_eq!(again["terminationGracePeriodSeconds"], 35);
 
+    for (grace, extended) in [(30, 60), (10, 40)] {
+        spec["terminationGracePeriodSeconds"] = json!(grace);
+        let again = new_pod(&web, |pod| pod["spec"] = spec.clone()).await;
+        assert_eq!(again["spec"]["terminationGracePeriodSeconds"], extended);
+    }
+
     let owner = json!([{"apiVersion": "batch/v1", "kind": "Job", "name": "migrate", "uid": "1"}]);
     let of_a_job = new_pod(&web, |pod| pod["metadata"]["ownerReferences"] = owner.clone()).await;
     for pod in [of_a_job, new_pod(&unselected, |_| {}).await] {

@@ -168,6 +168,9 @@ impl Scheduler {
     pub fn term_began(&mut self, cx: &Context) {
         for account in self.accounts.values_mut() {
             account.quota.take_over(cx.now);
+            if account.drain.is_under_way(cx.now) {
+                account.quota.take_over_in_a_drain(cx.now);
+            }
         }
         // The last leader's final writes may not show in a read yet.
         self.audit.pause_until(cx.now + *cx.config.aws.read_lag);

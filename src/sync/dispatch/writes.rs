@@ -57,7 +57,7 @@ impl Round<'_, '_> {
     /// A group's last working targets go early enough for every removal in the account to be in time.
     pub fn give_up_kept_targets(&mut self) {
         let now = self.parts.cx.now;
-        let lead = self.account.drain.lead(self.account.removal_rate(self.parts.cx));
+        let lead = self.account.drain.lead(self.account.removal_rate(self.parts.cx), now);
         while let Some((due, arn)) = self.account.drain.first_kept() {
             if due > now + lead {
                 return self.parts.out.wake_at(due - lead);

@@ -7,7 +7,7 @@ use crate::{
     cluster::View,
     model::{Instant, Safeguard, Target},
     plan::{self, Deadline, Own, Stay, TargetRules},
-    schedule::{MARGIN, Removals},
+    schedule::{Deadlines, MARGIN, Removals},
     sync::{
         binding::{Bindings, Seat},
         context::Context,
@@ -50,11 +50,11 @@ impl Group {
     }
 
     pub(super) fn removals(&self) -> Removals {
-        let earliest = |is_kept: bool| {
-            let chosen = self.stopping.iter().filter(|(target, _)| self.stays.contains_key(target) == is_kept);
-            chosen.map(|(_, it)| it.deadline.due).min()
-        };
-        Removals { waiting: earliest(false), kept: earliest(true) }
+        let leaving = self.stopping.iter().filter(|(target, _)| !self.stays.contains_key(target));
+        Removals {
+            waiting: Deadlines::of(leaving.map(|(_, it)| it.deadline.due)),
+            kept: self.staying(Stay::Stopping).filter_map(|target| self.due(target)).min(),
+        }
     }
 
     /// When a kept target must go, and when a removal turns late.

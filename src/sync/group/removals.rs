@@ -5,7 +5,7 @@ use crate::{
     cluster::View,
     config::ForeignTargets,
     model::{Health, ObjectKey, Safeguard, Target, Targets},
-    plan::{self, Circumstances, Kind, Liveness, Order, Unwanted},
+    plan::{self, Backer, Circumstances, Kind, Liveness, Order, Unwanted},
     sync::{
         binding::{Bindings, Say, Seat},
         context::Context,
@@ -51,7 +51,10 @@ impl Group {
             let mut kind = Kind::Dead;
             // A snapshot may have shown a frozen binding a pod that the index still lacks.
             let is_planned = seats.iter().any(|seat| seat.planned().targets.contains(&own.target));
-            if let Some(backer) = liveness.living_backer(&own.target, own.backer).or(is_planned.then_some(own.backer)) {
+            let living = liveness.living_backer(&own.target, own.backer);
+            // A stopping pod has given up its address, which then looks like one with no pod behind it.
+            let living = living.filter(|it| *it != Backer::Podless || !self.stopping.contains_key(&own.target));
+            if let Some(backer) = living.or(is_planned.then_some(own.backer)) {
                 own.backer = backer;
                 // Its absence may be passing, and is waited out before any read.
                 let is_in_grace = seats.iter().any(|seat| seat.tracked.gives_grace_to(&own.target, cx.now));

@@ -122,7 +122,7 @@ fn a_last_working_target_stays_until_its_deadline_or_a_healthy_replacement() {
     let relieved = time_to_remove(&mut crowd, 1..2);
     assert!(relieved < seconds(2));
     let last = seconds(3) + relieved + time_to_remove(&mut crowd, 0..1);
-    assert!(seconds(7) < last && last < seconds(10), "{last:?}");
+    assert!(seconds(6) < last && last < seconds(10), "{last:?}");
 }
 
 #[test]
@@ -149,15 +149,39 @@ fn a_replica_admits_its_share_of_the_room_that_the_backlog_leaves() {
     let mut waves = Vec::new();
     // The pods before that one are in the rig's own group too.
     let mut next = 3;
-    for _ in 0..8 {
+    for _ in 0..9 {
         let wave = admitted(&mut crowd, next..100);
         wave.iter().for_each(|app| delete(&mut crowd, *app, SLEEP));
         next += wave.len() as u32;
         waves.push(wave.len());
         crowd.run_for(Duration::from_millis(4500));
     }
-    // After 30 s without a removal, it holds nothing.
-    assert_eq!(waves, [14, 7, 3, 2, 1, 0, 0, 70]);
+    assert_eq!(waves[..2], [14, 7]);
+    assert!(waves[..8].iter().sum::<usize>() <= 28, "{waves:?}");
+    assert_eq!(next, 100, "after 30 s without a removal, it holds nothing");
+}
+
+#[test]
+fn a_removal_that_has_long_been_failing_does_not_turn_pacing_off() {
+    let mut crowd = crowd(60, 0..60);
+    crowd.aws_does = Box::new(|call| match writes_to(call, 59..60) {
+        true => AwsDoes::Fail(ErrorKind::Denied, String::new()),
+        false => AwsDoes::Answer,
+    });
+    delete(&mut crowd, 59, SLEEP);
+    crowd.run_for(seconds(120));
+    assert_eq!(admitted(&mut crowd, 3..59).len(), 14);
+}
+
+#[test]
+fn groups_whose_removals_are_late_make_no_room_for_their_other_pods() {
+    let mut crowd = crowd(100, 0..100);
+    for app in 3..100 {
+        crowd.rig.see(applied(Change::Pod, &sleeper(peer(app), SLEEP)));
+        delete(&mut crowd, app, 5);
+    }
+    crowd.run_for(seconds(1));
+    assert_eq!(admitted(&mut crowd, peer(3)..peer(100)).len(), 7);
 }
 
 #[test]

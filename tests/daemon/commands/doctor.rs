@@ -44,7 +44,7 @@ async fn it_follows_an_install_from_no_crds_to_enough_rights() -> Result<()> {
     })
     .await?;
     bed.cluster.apply_yaml(&current).await?;
-    let web = app(&bed, "web", 1).await?;
+    let web = app(&bed, "web", 0).await?;
     let healthy = shell.run("doctor").await?.text(0);
     assert_has(
         &healthy,
