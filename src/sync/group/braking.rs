@@ -21,7 +21,7 @@ impl Group {
         };
         let members = &*members;
         let sharers_of = self.count_sharers_of_each_target(bindings);
-        let all_are_a_sharers = members.iter().all(|member| sharers_of.contains_key(member));
+        let all_are_spoken_for = members.iter().all(|it| sharers_of.contains_key(it) || self.stays.contains_key(it));
         let dead = self.roster.own().filter(|own| own.is_dead).map(|own| &own.target);
         let spoken_for: Arc<Targets> = Arc::new(sharers_of.keys().chain(dead).copied().collect());
         for key in self.ownership.managers() {
@@ -30,7 +30,7 @@ impl Group {
                 continue;
             }
             let is_its_alone = |target: &Target| members.contains(target) && sharers_of.get(target) == Some(&1);
-            let has_no_member = all_are_a_sharers && !seat.desired().targets.iter().any(is_its_alone);
+            let has_no_member = all_are_spoken_for && !seat.desired().targets.iter().any(is_its_alone);
             let follows = !cx.role.is_active() && record_shows_all_that_is_kept(key, has_no_member, cx);
             bindings.members_trusted(key, SeenMembers { members, spoken_for: spoken_for.clone(), follows }, cx, work);
         }
@@ -52,6 +52,8 @@ impl Group {
 fn record_shows_all_that_is_kept(key: &ObjectKey, has_no_member: bool, cx: &Context) -> bool {
     let Some(record) = cx.index.record(key) else { return false };
     let is_braked = record.status.conditions.iter().any(|condition| condition.is(ConditionKind::Braked));
-    let is_at_rest = cx.is_recorded_as(key, Reason::Synced) || cx.is_recorded_as(key, Reason::NoEligibleNodes);
+    let only_waits = record.status.conditions.iter().any(|condition| condition.is(ConditionKind::Waiting));
+    let is_at_rest =
+        only_waits || cx.is_recorded_as(key, Reason::Synced) || cx.is_recorded_as(key, Reason::NoEligibleNodes);
     is_at_rest && (is_braked || has_no_member)
 }

@@ -124,7 +124,7 @@ impl Group {
         for target in strangers {
             let is_new = !self.roster.foreign().contains_key(&target);
             let selected = services.iter().find_map(|service| selected_backer(&target, service, cx));
-            let reused = unrecorded.filter(|binding| is_new && is_reused(&target, binding, cx)).map(|_| Backer::Gone);
+            let reused = unrecorded.filter(|_| is_new).and_then(|binding| newer_holder(&target, owner, binding, cx));
             match selected.or(reused) {
                 Some(backer) => self.roster.claim(&target, backer).lacks_a_ledger = self.is_shared,
                 None => self.roster.disclaim(&target),
@@ -167,11 +167,12 @@ fn selected_backer(target: &Target, key: &ObjectKey, cx: &Context) -> Option<Bac
     }
 }
 
-/// Whether a pod of this cluster that is newer than the binding has the target's address.
-fn is_reused(target: &Target, binding: &Binding, cx: &Context) -> bool {
-    target
-        .address()
-        .is_some_and(|address| cx.index.pods_at(address).any(|(_, pod)| !pod.existed_at(binding.created_at)))
+/// The backer, if a pod of this cluster that is newer than the binding has the target's address. One of the binding's
+/// namespace may be a pod that its selector has left. Any other only reuses the address.
+fn newer_holder(target: &Target, key: &ObjectKey, binding: &Binding, cx: &Context) -> Option<Backer> {
+    let newer = cx.index.pods_at(target.address()?).filter(|(_, pod)| !pod.existed_at(binding.created_at));
+    let (holder, pod) = newer.max_by_key(|(holder, _)| holder.namespace == key.namespace)?;
+    Some(if holder.namespace == key.namespace { Backer::Object(pod.uid) } else { Backer::Gone })
 }
 
 fn is_still_selected(own: &Own, seat: Seat, cx: &Context) -> bool {
