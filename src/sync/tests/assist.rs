@@ -231,3 +231,19 @@ fn a_doubt_about_a_group_that_is_left_to_lbc_costs_a_takeover_no_write() {
     rig.assert_idle_for(10_000);
     assert!(!rig.intent_is_open());
 }
+
+#[test]
+fn a_removal_with_a_deadline_does_not_wait_for_lbcs_backlog() {
+    for has_a_deadline in [false, true] {
+        let mut rig = Rig::assisting(LbcLease::Live);
+        for name in OTHERS {
+            rig.see(applied(Change::Slice, &slice(name, 2, [1, 2, 3])));
+        }
+        if has_a_deadline {
+            rig.see(draining::deleted(1, 130, rig.now));
+        }
+        rig.see(applied(Change::Slice, &slice("web", 2, [2])));
+        rig.lbc_works_for(5000);
+        assert_eq!(rig.steps_in(), has_a_deadline);
+    }
+}

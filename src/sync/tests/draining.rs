@@ -37,11 +37,15 @@ fn crowd(apps: u32, with_a_peer: Range<u32>) -> Crowd {
 }
 
 /// The rig's wall clock stands still, so that every deletion is dated now.
-fn delete(crowd: &mut Crowd, app: u32, sleep: i64) {
-    let mut pod = sleeper(app, sleep);
-    pod["metadata"]["deletionTimestamp"] = json!(crowd.rig.now.wall + Duration::from_secs(600));
+pub(super) fn deleted(number: u32, sleep: i64, now: Now) -> Change {
+    let mut pod = sleeper(number, sleep);
+    pod["metadata"]["deletionTimestamp"] = json!(now.wall + Duration::from_secs(600));
     pod["metadata"]["deletionGracePeriodSeconds"] = json!(600);
-    crowd.rig.see(applied(Change::Pod, &pod));
+    applied(Change::Pod, &pod)
+}
+
+fn delete(crowd: &mut Crowd, app: u32, sleep: i64) {
+    crowd.rig.see(deleted(app, sleep, crowd.rig.now));
 }
 
 fn add_pod(crowd: &mut Crowd, app: u32) {
@@ -204,4 +208,19 @@ fn an_eviction_that_waiting_would_not_help_or_that_costs_no_call_is_admitted() {
     assert!(evict(&mut crowd, peer(0)));
     let hurried = Eviction { pod: ObjectKey::new("shop", "pod-32"), grace: Some(seconds(1)), is_dry_run: false };
     assert!(crowd.rig.engine.review_eviction(&hurried, crowd.rig.now).is_ok());
+}
+
+#[test]
+fn a_sleeping_pod_keeps_its_security_group_rules_after_its_removal() {
+    let mut networked = binding("web");
+    networked["spec"]["networking"] =
+        json!({"ingress": [{"from": [{"ipBlock": {"cidr": "10.0.0.0/8"}}], "ports": [{}]}]});
+    let mut rig = Rig::new(vec![applied(Change::Binding, &networked)]);
+    rig.see(deleted(1, SLEEP, rig.now));
+    rig.snapshot(&slice("web", 1, [1, 2]), &[(1, false)]);
+    rig.write(Operation::Deregister, &[1]);
+    rig.wait(15_000);
+    assert_eq!((rig.hosts, rig.fewest_hosts), (2, 2));
+    rig.see(Change::Pod(Event::Deleted(ObjectKey::new("shop", "pod-1"), Version(1))));
+    assert_eq!(rig.hosts, 1);
 }
