@@ -1,4 +1,4 @@
-//! Every metric. All label values come from enums, so no series grows with the cluster.
+//! Every metric. Label values come from enums, so no series grows with the cluster. The one that names bindings has a cap.
 
 use std::{
     sync::{Mutex, PoisonError},
@@ -16,7 +16,7 @@ use crate::{
     aws::{self, ErrorKind},
     cluster::feeds::Kind,
     leader::{Impairment, elector::News, lbc::LbcLease},
-    model::Operation,
+    model::{GroupHealth, Operation},
     plan::{Cause, Lateness},
     schedule::{Class, Lane},
     sync::{Action, AssistReason, Hold, Measurement, Purpose, Report, SyncedBy},
@@ -66,6 +66,9 @@ pub struct Metrics {
     cache_age: GaugeVec,
     cache_lookups: IntCounterVec,
     bindings: GaugeVec,
+    groups: GaugeVec,
+    /// Filled anew by one scrape at a time.
+    failing_bindings: Mutex<GaugeVec>,
     drift: IntCounter,
     contested: Gauge,
     gated_pods: Gauge,
@@ -203,6 +206,12 @@ impl Metrics {
                 "Looks in the cache for a binding's group.",
             )?,
             bindings: new.gauges("bindings", &["state"], "Bindings in scope.")?,
+            groups: new.gauges("groups", &["health"], "Target groups, by what was last seen of their targets.")?,
+            failing_bindings: Mutex::new(new.gauges(
+                "binding_failing",
+                &["binding", "reason"],
+                "1 for a binding that has failed or cannot serve, up to admin.failingBindingSeries of them.",
+            )?),
             drift: new.add(IntCounter::new("drift_total", "Audits that found a group changed by someone else."))?,
             contested: new.add(Gauge::new("contested_groups", "Groups that someone else keeps changing."))?,
             gated_pods: new.add(Gauge::new("gated_pods", "Wanted pods whose readiness gate is closed."))?,
@@ -368,8 +377,18 @@ impl Metrics {
         }
         self.gated_pods.set(report.gated_pods as f64);
         self.contested.set(report.contested as f64);
-        for (state, count) in BindingState::iter().zip(report.bindings) {
+        for (state, count) in
+            BindingState::iter().zip(report.bindings).filter(|(state, _)| *state != BindingState::Unserved)
+        {
             self.bindings.with_label_values(&label(state)).set(count as f64);
+        }
+        for (health, count) in GroupHealth::iter().zip(report.groups) {
+            self.groups.with_label_values(&label(health)).set(count as f64);
+        }
+        let failing = self.failing_bindings.lock().unwrap_or_else(PoisonError::into_inner);
+        failing.reset();
+        for (key, reason) in &report.failing {
+            failing.with_label_values(&[key.to_string().as_str(), reason]).set(1.0);
         }
         for (class, queue) in Class::iter().zip(report.queues) {
             self.queue_depth.with_label_values(&label(class)).set(queue.count as f64);

@@ -143,13 +143,26 @@ impl Estate {
         leader.wait_settled().await?;
         let (mark, written) = (self.bed.aws.journal_len(), self.kubernetes_writes()?);
         assert!(!written.is_empty(), "the audit log shows no write at all");
+        let mut without_conditions = Vec::new();
+        for (app, _) in &self.apps {
+            if json!(app.bindings().get(app.name()).await?)["status"]["conditions"].is_null() {
+                without_conditions.push(app.name());
+            }
+        }
+        let is_this_build = binary.is_none();
         let next = self.replica(name, binary).await?;
         assert!(leader.is_leader().await && !next.is_leader().await);
         end(&leader)?;
         next.wait_leader().await?;
         next.wait_settled().await?;
         assert_eq!(self.aws_writes(mark), [], "{name}");
-        assert_eq!(self.kubernetes_writes()?[written.len()..], [""; 0], "{name}");
+        // Only this build puts conditions on bindings, and it does so once for each.
+        let mut writes = self.kubernetes_writes()?.split_off(written.len());
+        for binding in without_conditions.iter().filter(|_| is_this_build) {
+            let first = writes.iter().position(|write| *write == format!("patch targetgroupbindings {binding}"));
+            writes.remove(first.expect("each binding gets its conditions"));
+        }
+        assert_eq!(writes, [""; 0], "{name}");
         Ok(next)
     }
 }
@@ -161,7 +174,7 @@ async fn is_served(app: &App) -> bool {
 
 #[tokio::test]
 #[ignore = "needs the last release in git's history"]
-async fn the_last_release_and_this_build_take_over_from_each_other_with_no_write() -> Result<()> {
+async fn the_last_release_and_this_build_take_over_from_each_other_with_no_needless_write() -> Result<()> {
     let release = build_release()?;
     let old = || Some(release.join("bin/tgsync"));
     let mut estate = Estate::install(&release).await?;

@@ -1,4 +1,4 @@
-//! TargetGroupBinding, field for field as the AWS Load Balancer Controller serves it.
+//! TargetGroupBinding, as the AWS Load Balancer Controller serves it, and with `status.healthyTargets`.
 
 use k8s_openapi::apimachinery::pkg::{
     apis::meta::v1::{Condition, LabelSelector},
@@ -27,6 +27,9 @@ pub const CHECKPOINT: &str = "elbv2.k8s.aws/checkpoint";
     printcolumn = r#"{"name":"SERVICE-NAME","type":"string","jsonPath":".spec.serviceRef.name"}"#,
     printcolumn = r#"{"name":"SERVICE-PORT","type":"string","jsonPath":".spec.serviceRef.port"}"#,
     printcolumn = r#"{"name":"TARGET-TYPE","type":"string","jsonPath":".spec.targetType"}"#,
+    printcolumn = r#"{"name":"READY","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"SERVING","type":"string","jsonPath":".status.conditions[?(@.type==\"Serving\")].status"}"#,
+    printcolumn = r#"{"name":"HEALTHY","type":"integer","jsonPath":".status.healthyTargets"}"#,
     printcolumn = r#"{"name":"ARN","type":"string","jsonPath":".spec.targetGroupARN","priority":1}"#,
     printcolumn = r#"{"name":"NAME","type":"string","jsonPath":".spec.targetGroupName","priority":2}"#,
     printcolumn = r#"{"name":"AGE","type":"date","jsonPath":".metadata.creationTimestamp"}"#
@@ -144,6 +147,8 @@ pub enum RuleProtocol {
 pub struct BindingStatus {
     /// The last generation of the binding that was synced in full.
     pub observed_generation: Option<i64>,
-    /// Holds Ready=False while a deletion is failing, or the binding's TargetGroupSync cannot be written.
+    /// Ready says whether the group matches the endpoints, and Serving whether a target can take traffic.
     pub conditions: Option<Vec<Condition>>,
+    /// How many of its targets were healthy at the read that Serving names.
+    pub healthy_targets: Option<i64>,
 }

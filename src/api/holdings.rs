@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{GroupInfo, RewindCount, Target, Targets, Uid};
+use crate::model::{GroupInfo, HealthCount, RewindCount, Target, Targets, Timestamp, Uid};
 
 pub const ANNOTATION: &str = "tgsync.dev/holdings";
 
@@ -25,6 +25,12 @@ pub struct Holdings {
     /// The Lease's count of restores of etcd, when this was written.
     #[serde(skip_serializing_if = "RewindCount::is_zero")]
     pub rewinds: RewindCount,
+    /// The read that the condition `Serving` rests on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<HealthCount>,
+    /// About when the quota will have served the change that waits for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

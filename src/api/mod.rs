@@ -1,6 +1,7 @@
 //! The two custom resources, and the definitions generated from them.
 
 pub mod binding;
+pub mod history;
 pub mod holdings;
 pub mod record;
 mod rules;
@@ -10,6 +11,9 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
 use kube::CustomResourceExt;
+
+/// With the value `true`, on a binding or on an install's Lease, this stops the writes to AWS.
+pub const PAUSED: &str = "tgsync.dev/paused";
 
 /// The definitions to install: TargetGroupSync, and TargetGroupBinding on request.
 pub fn definitions(with_binding: bool) -> Vec<CustomResourceDefinition> {

@@ -6,8 +6,11 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::holdings::{GroupHoldings, Holdings, SecondGroup};
-use crate::model::{Arn, GroupInfo, Reason, Target, Term, Timestamp, Uid};
+use super::{
+    history::History,
+    holdings::{GroupHoldings, Holdings, SecondGroup},
+};
+use crate::model::{Arn, GroupInfo, Reason, Serving, Target, Term, Timestamp, Uid};
 
 /// Raised only when a reader of the previous format would misread the new one.
 pub const FORMAT: i32 = 1;
@@ -25,9 +28,11 @@ pub const FORMAT: i32 = 1;
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"Targets","type":"integer","jsonPath":".status.targetCount"}"#,
+    printcolumn = r#"{"name":"Serving","type":"string","jsonPath":".status.conditions[?(@.type==\"Serving\")].reason"}"#,
     printcolumn = r#"{"name":"Reconciled","type":"date","jsonPath":".status.reconciledAt"}"#,
     printcolumn = r#"{"name":"Group","type":"string","jsonPath":".spec.targetGroup.arn","priority":1}"#,
-    printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message","priority":1}"#
+    printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message","priority":1}"#,
+    printcolumn = r#"{"name":"Health","type":"string","jsonPath":".status.conditions[?(@.type==\"Serving\")].message","priority":1}"#
 )]
 #[serde(rename_all = "camelCase")]
 pub struct RecordSpec {
@@ -102,17 +107,29 @@ pub struct Condition {
     pub last_transition_time: Timestamp,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]
 pub enum ConditionStatus {
     True,
     False,
     Unknown,
 }
 
+impl From<Option<bool>> for ConditionStatus {
+    fn from(holds: Option<bool>) -> Self {
+        match holds {
+            Some(true) => Self::True,
+            Some(false) => Self::False,
+            None => Self::Unknown,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter)]
 pub enum ConditionKind {
     /// The binding's own targets in the group are exactly the wanted ones.
     Ready,
+    /// One of the binding's targets can take traffic.
+    Serving,
     /// Something else keeps changing the group.
     Contested,
     /// Targets are synced, but part of the spec has no effect.
@@ -151,6 +168,9 @@ pub struct Record {
     /// Stored as an annotation. `None` when there is nothing to say.
     #[serde(skip)]
     pub holdings: Option<Box<Holdings>>,
+    /// Stored as an annotation too.
+    #[serde(skip)]
+    pub history: History,
     /// When the API server stored it, by the clock that dates pods too.
     #[serde(skip)]
     pub stored_at: Option<Timestamp>,
@@ -189,6 +209,11 @@ impl Record {
 
     pub fn ready(&self) -> Option<&Condition> {
         self.status.conditions.iter().find(|condition| condition.is(ConditionKind::Ready))
+    }
+
+    pub fn serving(&self) -> Option<Serving> {
+        let condition = self.status.conditions.iter().find(|condition| condition.is(ConditionKind::Serving))?;
+        Serving::of_condition(&condition.reason, &condition.message, self.holdings().health)
     }
 
     /// Whether it says that the tenancy policy refuses the binding.

@@ -67,7 +67,7 @@ pub fn complete(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
     if let Some(spec) = part(&mut alpha, "spec") {
         spec.x_kubernetes_validations = Some(vec![arn_rule()]);
     }
-    for (name, lacks) in [("spec", &SINCE_BETA[..]), ("status", &["conditions"])] {
+    for (name, lacks) in [("spec", &SINCE_BETA[..]), ("status", &["conditions", "healthyTargets"])] {
         if let Some(fields) = part(&mut alpha, name).and_then(|part| part.properties.as_mut()) {
             fields.retain(|field, _| !lacks.contains(&field.as_str()));
         }

@@ -5,8 +5,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    api::record::ConditionStatus,
     config::Mode,
-    model::{Arn, Name, Reason, Target, Timestamp},
+    model::{Arn, HealthCount, Name, Reason, Serving, ServingReason, Target, Timestamp},
 };
 
 /// `GET /v1/bindings`
@@ -33,6 +34,9 @@ pub enum BindingState {
     Deleting,
     /// `assist` cannot handle it safely.
     LeftToLbc,
+    Paused,
+    /// No install has it in scope. Only a command can find that.
+    Unserved,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,6 +65,33 @@ pub struct BindingView {
     /// The second group that it holds during a move.
     pub second_group: Option<SecondGroupView>,
     pub last_pass: Option<LastPass>,
+    /// `None` while nothing is known of that.
+    pub serving: Option<ServingView>,
+    /// About when the quota will have served the change that waits for it.
+    pub expected_at: Option<Timestamp>,
+}
+
+/// As in the condition `Serving`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ServingView {
+    pub status: ConditionStatus,
+    pub reason: Box<str>,
+    pub message: Box<str>,
+    #[serde(flatten)]
+    pub count: Option<HealthCount>,
+}
+
+impl ServingView {
+    /// `None` for a reason that only a later daemon has.
+    pub fn known_reason(&self) -> Option<ServingReason> {
+        self.reason.parse().ok()
+    }
+}
+
+impl From<Serving> for ServingView {
+    fn from(Serving { reason, message, count }: Serving) -> Self {
+        Self { status: reason.is_serving().into(), reason: <&str>::from(reason).into(), message, count }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -23,7 +23,7 @@ pub struct Common {
     /// A table for people, or JSON for scripts
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     pub output: Format,
-    /// The daemon's config file, for its mode, scope, Lease and rules [default: the default settings]
+    /// The daemon's config file, for its mode, scope, Lease and rules [default: the install's, as found in the cluster]
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub config: Option<PathBuf>,
     /// The kubeconfig to use [default: KUBECONFIG, ~/.kube/config, or the pod's own access]
@@ -54,13 +54,13 @@ pub struct LeaseFlag {
 pub struct BindingArg {
     /// The binding. A bare NAME is looked for in -n, or else in the context's namespace
     #[arg(value_name = "NAMESPACE/NAME", value_parser = reference)]
-    binding: Reference,
+    pub reference: Reference,
 }
 
 #[derive(Clone)]
-struct Reference {
-    namespace: Option<Name>,
-    name: Name,
+pub struct Reference {
+    pub namespace: Option<Name>,
+    pub name: Name,
 }
 
 impl Common {
@@ -76,10 +76,10 @@ pub fn default_config() -> anyhow::Result<Config> {
     Ok(serde_json::from_str(r#"{"clusterName": "tgsync"}"#)?)
 }
 
-impl BindingArg {
+impl Reference {
     /// `fallback` is the context's namespace.
     pub fn key(&self, common: &Common, fallback: &Name) -> anyhow::Result<ObjectKey> {
-        let Reference { namespace, name } = &self.binding;
+        let Self { namespace, name } = self;
         let namespace = match (namespace, &common.namespace) {
             (Some(own), Some(flag)) if own != flag => {
                 bail!(Exit::Usage.because(format!("{own}/{name} is not in namespace {flag}: leave out -n")))
@@ -97,7 +97,7 @@ fn namespace(text: &str) -> Result<Name, &'static str> {
     Name::label(text).ok_or("a namespace is up to 63 lower-case letters, digits and inner hyphens")
 }
 
-fn reference(text: &str) -> Result<Reference, &'static str> {
+pub fn reference(text: &str) -> Result<Reference, &'static str> {
     let (namespace, name) = match text.split_once('/') {
         Some((first, name)) => (Some(namespace(first)?), name),
         None => (None, text),

@@ -2,18 +2,23 @@
 
 mod args;
 mod detach;
+mod discovery;
 mod doctor;
 mod exit;
 mod explain;
+mod installs;
 mod leases;
 mod neighbours;
 mod output;
+mod pause;
 mod plan;
+mod proposal;
 mod replica;
 mod resync;
 mod session;
 mod status;
 mod survey;
+mod wait;
 
 use std::{
     io::{self, Write},
@@ -25,6 +30,7 @@ use args::Common;
 use clap::{CommandFactory, Parser, Subcommand};
 use exit::Exit;
 use output::Report;
+use pause::Order;
 
 use crate::{api, config, daemon};
 
@@ -54,15 +60,29 @@ enum Command {
     Config(ConfigCommand),
     /// Show what a sync would register and deregister now. Needs no daemon, and writes nothing
     #[command(after_help = "Covers every namespace by default.\n\
-                            Exits 2 if anything would change, or else 3 if a binding could not be evaluated.")]
+                            Exits 2 if anything would change, or else 3 if a binding could not be evaluated.\n\
+                            With -f it exits 3 if a binding would be held back, whatever else would change.")]
     Plan(plan::Args),
     /// Show the leader, and the bindings by state, worst first
     #[command(after_help = "Covers the context's namespace by default.\n\
-                            Exits 3 if there is no leader, or a binding has failed or is braked.")]
+                            Exits 3 if there is no leader, or a binding has failed, is braked, paused or unserved, or cannot serve.")]
     Status(status::Args),
-    /// Show which endpoints or nodes of a binding are in or out and why, and their health in AWS
+    /// Say whether a binding serves and if not why, with each target and the recent decisions
     #[command(after_help = "Exits 3 if the binding could not be evaluated, and 4 if it does not exist.")]
     Explain(explain::Args),
+    /// Wait until a binding's group matches its endpoints
+    #[command(after_help = "Exits 3 after the timeout, 4 if the binding does not exist, and 5 if no leader serves it.")]
+    Wait(wait::Args),
+    /// Stop every write to AWS, for one binding or for all
+    #[command(
+        after_help = "Exits 3 if no leader confirms --all, 4 if the binding does not exist, and 5 if there is no install."
+    )]
+    Pause(pause::Args),
+    /// End a pause
+    #[command(
+        after_help = "Exits 3 if another pause still holds, 4 if the binding does not exist, and 5 if there is no install."
+    )]
+    Resume(pause::Args),
     /// Make the leader read a binding's group again
     #[command(after_help = "Exits 3 if the binding is failing, 4 if it does not exist, and 5 if there is no leader.")]
     Resync(resync::Args),
@@ -119,6 +139,9 @@ fn execute(command: Command) -> anyhow::Result<Exit> {
         Command::Plan(args) => return report(plan::run(&args), &args.common),
         Command::Explain(args) => return report(explain::run(&args), &args.common),
         Command::Status(args) => return report(status::run(&args), &args.common),
+        Command::Wait(args) => return report(wait::run(&args), &args.common),
+        Command::Pause(args) => return report(pause::run(&args, Order::Pause), &args.common),
+        Command::Resume(args) => return report(pause::run(&args, Order::Resume), &args.common),
         Command::Resync(args) => return report(resync::run(&args), &args.common),
         Command::Detach(args) => return report(detach::run(&args), &args.common),
         Command::Doctor(args) => return report(doctor::run(&args), &args.common),

@@ -26,7 +26,7 @@ impl LbcSearch {
 }
 
 /// By the wall clock, so that a command which changes nothing need not wait for a renewal.
-fn seems_held(lease: &Lease) -> bool {
+pub fn seems_held(lease: &Lease) -> bool {
     lease.holder.is_some() && lease.age(Now::read().wall) < lease.believed_duration().unwrap_or(Duration::MAX)
 }
 

@@ -165,6 +165,11 @@ pub fn span(seconds: u64) -> String {
     }
 }
 
+/// How long it is until then, in whole seconds.
+pub fn seconds_until(time: Timestamp) -> u64 {
+    time.duration_since(Now::read().wall).as_secs().try_into().unwrap_or_default()
+}
+
 pub fn ago(time: Timestamp) -> String {
     format!("{} ago", span(Now::read().wall.duration_since(time).as_secs().try_into().unwrap_or_default()))
 }

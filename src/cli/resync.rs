@@ -95,7 +95,7 @@ enum Baseline {
 
 pub async fn run(args: &Args) -> anyhow::Result<Resync> {
     let session = Session::open(&args.common).await?;
-    let key = args.binding.key(&args.common, &session.namespace)?;
+    let key = args.binding.reference.key(&args.common, &session.namespace)?;
     let coverage = session.cover_binding(&key)?;
     let bindings: Bindings = session.list(Kind::Binding, &coverage).await?;
     let binding = session.find(&bindings, &key)?;

@@ -22,8 +22,10 @@ use crate::{
         requests::{self, Requests},
     },
     config::Config,
-    model::{Name, ObjectKey},
+    model::{Name, ObjectKey, Version},
 };
+
+pub const AUTO_MODE_API: &str = "eks.amazonaws.com/v1";
 
 pub type Bindings = BTreeMap<ObjectKey, Binding>;
 pub type Records = BTreeMap<ObjectKey, StoredRecord>;
@@ -98,8 +100,10 @@ impl std::error::Error for Failed {}
 
 pub struct Session {
     pub config: Config,
-    /// The config came from a file, and so describes one install.
+    /// The config was given or discovered, and so describes one install.
     pub configured: bool,
+    /// The Lease or Deployment that the config is from.
+    pub discovered_in: Option<String>,
     pub kube: Requests,
     /// The context's namespace.
     pub namespace: Name,
@@ -117,7 +121,8 @@ impl Session {
         let namespace = Name::label(&settings.default_namespace)
             .with_context(|| format!("the context's namespace {:?} is no valid name", settings.default_namespace))?;
         let kube = Requests { client: client(settings.clone())?, timeout: common.request_timeout };
-        let session = Self { config, configured: common.config.is_some(), kube, namespace, settings };
+        let session =
+            Self { config, configured: common.config.is_some(), discovered_in: None, kube, namespace, settings };
         let _spinner = output::spinner("Connecting");
         let probe = session.get::<serde_json::Value>("/api").await;
         probe.map_err(failed(format!("use the cluster at {}", session.server())))?;
@@ -181,9 +186,35 @@ impl Session {
 
     /// For bindings, only those that the config's selector matches.
     pub async fn list<T: Compact>(&self, kind: Kind, coverage: &Coverage) -> Result<BTreeMap<ObjectKey, T>, Failed> {
+        let label_selector = if kind == Kind::Binding { self.config.scope.binding_selector.query() } else { None };
+        self.list_matching(kind, coverage, label_selector).await
+    }
+
+    /// Whatever their labels.
+    pub async fn all_bindings(&self, coverage: &Coverage) -> Result<Bindings, Failed> {
+        self.list_matching(Kind::Binding, coverage, None).await
+    }
+
+    /// How many bindings EKS Auto Mode has, which are of another API group. 0 if they cannot be listed.
+    pub async fn count_auto_mode_bindings(&self, coverage: &Coverage) -> usize {
+        let mut count = 0;
+        for namespace in coverage.parts() {
+            let place = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+            let path = format!("/apis/{AUTO_MODE_API}{place}/targetgroupbindings");
+            let listed = self.kube.pager(&path, self.list_params()).objects::<Version>().await;
+            count += listed.map_or(0, |listed| listed.len());
+        }
+        count
+    }
+
+    async fn list_matching<T: Compact>(
+        &self,
+        kind: Kind,
+        coverage: &Coverage,
+        label_selector: Option<String>,
+    ) -> Result<BTreeMap<ObjectKey, T>, Failed> {
         let what = format!("{}s in {coverage}", <&str>::from(kind));
         let _spinner = output::spinner(format!("Listing {what}"));
-        let label_selector = if kind == Kind::Binding { self.config.scope.binding_selector.query() } else { None };
         let mut all = BTreeMap::new();
         for namespace in coverage.parts() {
             let params = ListParams { label_selector: label_selector.clone(), ..self.list_params() };
@@ -223,6 +254,13 @@ impl Session {
         let scope = if has_selector { " that scope.bindingSelector matches" } else { "" };
         bail!(Exit::UnknownBinding.because(format!("there is no binding {key}{scope}; {hint}")))
     }
+}
+
+pub fn about_auto_mode(bindings: usize) -> String {
+    format!(
+        "EKS Auto Mode has {} of its own ({AUTO_MODE_API}). AWS serves those, and they are not tgsync's",
+        output::count(bindings, "binding")
+    )
 }
 
 /// The binding's record, unless it is unreadable or that of an earlier binding of the same name.

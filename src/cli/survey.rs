@@ -11,6 +11,7 @@ use anyhow::{anyhow, bail};
 
 use super::{
     output,
+    proposal::Proposal,
     session::{Bindings, Coverage, Records, Session, record_of},
 };
 use crate::{
@@ -20,7 +21,6 @@ use crate::{
         binding::Binding,
         feeds::{Feed, Kind},
         index::Change,
-        objects::Compact,
         watch::Event,
     },
     daemon::Calls,
@@ -35,11 +35,34 @@ const HOPELESS: usize = 3;
 /// Up to so many namespaces are listed one by one, which spares listing every pod of the cluster.
 const FEW_NAMESPACES: usize = 10;
 
+#[derive(Clone, Copy)]
+pub struct Look<'a> {
+    pub subject: Subject<'a>,
+    pub source: Source,
+    pub timeout: Duration,
+}
+
+/// Where the groups' members are taken from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Aws,
+    /// As a standby takes them. That needs no AWS access.
+    Records,
+}
+
+/// AWS cannot be used at all from here.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoAws(String);
+
+#[derive(Clone, Copy)]
 pub enum Subject<'a> {
     All(&'a Coverage),
     /// These bindings, out of those namespaces.
     Few(&'a Coverage, &'a BTreeSet<ObjectKey>),
     One(&'a ObjectKey),
+    /// Those that files would change, as they would then be.
+    Proposed(&'a Coverage, &'a Proposal),
 }
 
 pub struct Survey {
@@ -54,20 +77,24 @@ pub struct Survey {
 }
 
 impl Subject<'_> {
-    fn includes(&self, key: &ObjectKey) -> bool {
+    fn includes(&self, key: &ObjectKey, binding: &Binding) -> bool {
         match self {
             Self::All(coverage) => coverage.includes(&key.namespace),
             Self::Few(_, keys) => keys.contains(key),
             Self::One(own) => *own == key,
+            Self::Proposed(_, proposal) => proposal.concerns(key, binding),
         }
     }
 }
 
 impl Survey {
-    pub async fn take(session: &Session, subject: Subject<'_>, timeout: Duration) -> anyhow::Result<Self> {
+    pub async fn take(session: &Session, look: Look<'_>) -> anyhow::Result<Self> {
+        let Look { subject, source, timeout } = look;
         let deadline = Instant::now() + timeout;
         let (coverage, focus) = match subject {
-            Subject::All(coverage) | Subject::Few(coverage, _) => (coverage.clone(), None),
+            Subject::All(coverage) | Subject::Few(coverage, _) | Subject::Proposed(coverage, _) => {
+                (coverage.clone(), None)
+            }
             Subject::One(key) => (session.cover_binding(key)?, Some(key)),
         };
         // A binding of another namespace may have a claim to the same group.
@@ -84,13 +111,25 @@ impl Survey {
         if let Some(key) = focus {
             session.find(&bindings, key)?;
         }
+        if let Subject::Proposed(_, proposal) = subject {
+            proposal.apply_to_bindings(&mut bindings);
+            bindings.retain(|key, binding| session.config.scope.covers(&key.namespace, &binding.labels));
+        }
         keep_relevant(&mut bindings, &records, &subject);
-        let aws = Session::aws(&session.config).await?;
 
-        let config = Arc::new(session.config.clone());
         let census = session.census(None).await?;
-        let (policy, about_lbc) = session.policy(&census).await?;
-        let mut engine = Engine::new(config, policy.survey(focus.cloned()), Now::read());
+        let (mut policy, about_lbc) = session.policy(&census).await?;
+        let mut config = session.config.clone();
+        let mut aws = None;
+        match source {
+            Source::Aws => {
+                aws = Some(Session::aws(&config).await.map_err(|error| NoAws(format!("{error:#}")))?);
+                policy = policy.survey(focus.cloned());
+            }
+            // The policy would wait for the groups' tags, and the records show what came of it.
+            Source::Records => config.tenancy.enabled = false,
+        }
+        let mut engine = Engine::new(Arc::new(config), policy, Now::read());
         // Without a config there is no install to speak for.
         if session.configured {
             engine.handle(Input::Census(census), Now::read());
@@ -101,18 +140,27 @@ impl Survey {
             let namespaces: BTreeSet<Name> = survey.bindings.keys().map(|key| key.namespace.clone()).collect();
             let is_many = coverage.is_all() && namespaces.len() > FEW_NAMESPACES;
             let needed = if is_many { coverage } else { Coverage::of(namespaces.into_iter().collect()) };
-            let listing = tokio::time::timeout_at(deadline, survey.list(session, &needed)).await;
+            let listing = tokio::time::timeout_at(deadline, survey.list(session, &needed, subject)).await;
             listing.map_err(|_| anyhow!("the cluster was not listed in time: raise --timeout"))??;
-            survey.read(session, &aws, focus.is_some(), deadline).await?;
+            if let Some(aws) = &aws {
+                survey.read(session, aws, focus.is_some(), deadline).await?;
+            }
         }
         Ok(survey)
+    }
+
+    /// Of the bindings that share a group, only one lists its changes.
+    pub fn views_of_group(&mut self, view: &BindingView) -> Vec<BindingView> {
+        let mut views = self.engine.reporter(Now::read()).overview().bindings;
+        views.retain(|it| it.target_group == view.target_group);
+        views
     }
 
     pub fn is_shared(&self, view: &BindingView) -> bool {
         self.binding(view).is_some_and(|binding| binding.shared)
     }
 
-    fn binding(&self, view: &BindingView) -> Option<&Binding> {
+    pub fn binding(&self, view: &BindingView) -> Option<&Binding> {
         self.bindings.get(&ObjectKey { namespace: view.namespace.clone(), name: view.name.clone() })
     }
 
@@ -140,23 +188,20 @@ impl Survey {
     }
 
     /// In the order in which each kind refers to the next, so that nothing is missed for being too new.
-    async fn list(&mut self, session: &Session, coverage: &Coverage) -> anyhow::Result<()> {
+    async fn list(&mut self, session: &Session, coverage: &Coverage, subject: Subject<'_>) -> anyhow::Result<()> {
+        let mut services = session.list(Kind::Service, coverage).await?;
+        let mut slices = session.list(Kind::Slice, coverage).await?;
+        let pods = session.list(Kind::Pod, coverage).await?;
+        let nodes = session.list(Kind::Node, &Coverage::of(Vec::new())).await?;
+        if let Subject::Proposed(_, proposal) = subject {
+            proposal.apply_to_services(&mut services, &mut slices, &pods);
+        }
         self.feed(session, Kind::Binding, self.bindings.clone(), Change::Binding);
         self.feed(session, Kind::Record, self.records.clone(), Change::Record);
-        self.list_kind(session, Kind::Service, coverage, Change::Service).await?;
-        self.list_kind(session, Kind::Slice, coverage, Change::Slice).await?;
-        self.list_kind(session, Kind::Pod, coverage, Change::Pod).await?;
-        self.list_kind(session, Kind::Node, &Coverage::of(Vec::new()), Change::Node).await
-    }
-
-    async fn list_kind<T: Compact>(
-        &mut self,
-        session: &Session,
-        kind: Kind,
-        coverage: &Coverage,
-        change: fn(Event<T>) -> Change,
-    ) -> anyhow::Result<()> {
-        self.feed(session, kind, session.list(kind, coverage).await?, change);
+        self.feed(session, Kind::Service, services, Change::Service);
+        self.feed(session, Kind::Slice, slices, Change::Slice);
+        self.feed(session, Kind::Pod, pods, Change::Pod);
+        self.feed(session, Kind::Node, nodes, Change::Node);
         Ok(())
     }
 
@@ -238,9 +283,10 @@ fn keep_relevant(bindings: &mut Bindings, records: &Records, subject: &Subject) 
         let recorded = record_of(records, key, binding).and_then(|it| it.spec.target_group.as_ref());
         named.into_iter().chain(recorded.map(|group| group.arn.name()))
     };
-    let own = bindings.iter().filter(|(key, _)| subject.includes(key));
+    let own = bindings.iter().filter(|(key, binding)| subject.includes(key, binding));
     let at_stake: BTreeSet<GroupName> = own.flat_map(|(key, binding)| groups(key, binding)).collect();
-    bindings.retain(|key, binding| subject.includes(key) || groups(key, binding).any(|it| at_stake.contains(&it)));
+    bindings
+        .retain(|key, binding| subject.includes(key, binding) || groups(key, binding).any(|it| at_stake.contains(&it)));
 }
 
 /// Tells an AWS that cannot be used at all from one that refuses some calls.
@@ -275,6 +321,6 @@ impl Reach {
             ErrorKind::Credentials | ErrorKind::Refused => "check or renew the AWS credentials",
             _ => "check the network, AWS_REGION and AWS_ENDPOINT_URL",
         };
-        bail!("cannot use AWS in {}: {}; {fix}", aws.region(), error.message)
+        bail!(NoAws(format!("cannot use AWS in {}: {}; {fix}", aws.region(), error.message)))
     }
 }

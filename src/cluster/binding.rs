@@ -2,16 +2,17 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use k8s_openapi::apimachinery::pkg::{apis::meta::v1::Condition, util::intstr::IntOrString};
 use kube::core::Selector;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::objects::{Compact, Labelled, Meta};
+use super::objects::{Compact, Labelled, Meta, truth_of};
 use crate::{
     api::{
         binding::{BindingSpec, BindingStatus, BindingTargetType, FINALIZER, GroupProtocol, IngressRule},
         holdings::BackendName,
+        record::ConditionKind,
     },
     model::{
         Access, Arn, Family, GroupName, GroupRef, IamRole, Name, Problem, Reason, TargetType, Timestamp, Uid, Version,
@@ -32,9 +33,7 @@ pub struct Binding {
     /// The AWS Load Balancer Controller has synced this binding since tgsync last did.
     pub checkpointed: bool,
     pub observed_generation: Option<i64>,
-    pub cleanup_failed: bool,
-    /// Why its record cannot be written, as its own status says.
-    pub unrecorded: Option<Box<str>>,
+    pub conditions: Box<[Condition]>,
     /// `None` when the spec names no group in a usable form.
     pub group: Option<GroupRef>,
     pub access: Access,
@@ -45,6 +44,8 @@ pub struct Binding {
     pub keeps_targets: bool,
     /// Targets that others put in its group count as its own.
     pub adopts: bool,
+    /// Nothing is written to AWS for it.
+    pub is_paused: bool,
     /// Endpoints with no pod behind them are targets too.
     pub podless: bool,
     /// How long its balancer goes on sending to a removed target, if that differs from the config.
@@ -111,6 +112,23 @@ impl Binding {
         matches!(self.group, Some(GroupRef::Arn(_)))
     }
 
+    pub fn condition(&self, kind: ConditionKind) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == <&str>::from(kind))
+    }
+
+    /// Its own `Ready` condition, if that gives this reason.
+    pub fn ready_with(&self, reason: Reason) -> Option<&Condition> {
+        self.condition(ConditionKind::Ready).filter(|ready| ready.reason == <&str>::from(reason))
+    }
+
+    /// The conditions that stay when tgsync stops serving it. LBC reports a failed cleanup in the same way.
+    pub fn conditions_of_others(&self) -> Vec<Condition> {
+        let own = [ConditionKind::Ready, ConditionKind::Serving].map(<&str>::from);
+        let stays =
+            |it: &&Condition| !own.contains(&it.type_.as_str()) || it.reason.parse() == Ok(Reason::FailedCleanup);
+        self.conditions.iter().filter(stays).cloned().collect()
+    }
+
     /// Deleted, with nothing left for tgsync to do.
     pub fn is_released(&self) -> bool {
         self.deleting && !self.has_finalizer()
@@ -141,7 +159,7 @@ impl Compact for Binding {
         // An unclear value is read in the way that removes less.
         let mut switch = |value: &Option<String>, if_unclear: bool, note| {
             let Some(value) = value else { return false };
-            value.trim().to_ascii_lowercase().parse().unwrap_or_else(|_| {
+            truth_of(value).unwrap_or_else(|| {
                 ignored.push(note);
                 if_unclear
             })
@@ -155,6 +173,11 @@ impl Compact for Binding {
             &meta.annotations.podless_endpoints,
             true,
             "tgsync.dev/podless-endpoints is unclear, and counts as true: write \"true\" or \"false\"",
+        );
+        let is_paused = switch(
+            &meta.annotations.paused,
+            true,
+            "tgsync.dev/paused is unclear, and counts as true: write \"true\" or \"false\"",
         );
         let adopts = switch(
             &meta.annotations.adopt,
@@ -170,7 +193,6 @@ impl Compact for Binding {
             }
             time
         });
-        let unrecorded = status.conditions.iter().flatten().find(|it| it.reason.parse() == Ok(Reason::KubernetesError));
         Ok(Self {
             uid: meta.uid,
             version: meta.resource_version,
@@ -181,14 +203,14 @@ impl Compact for Binding {
             labels: object.metadata.labels,
             checkpointed: meta.annotations.checkpoint.as_ref().is_some_and(|text| !text.is_empty()),
             observed_generation: status.observed_generation,
-            cleanup_failed: status.conditions.iter().flatten().any(|c| c.reason == "FailedCleanup"),
-            unrecorded: unrecorded.map(|condition| condition.message.as_str().into()),
+            conditions: status.conditions.unwrap_or_default().into(),
             group: group.clone().ok(),
             access: access.unwrap_or_default(),
             shared: !wire.as_ref().is_ok_and(|wire| wire.multi_cluster_target_group != Some(true)),
             is_readable: wire.is_ok(),
             keeps_targets,
             adopts,
+            is_paused,
             podless,
             propagation,
             ignored,

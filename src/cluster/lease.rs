@@ -6,11 +6,11 @@ use k8s_openapi::api::coordination::v1 as api;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    objects::{Compact, Meta},
+    objects::{Compact, Meta, truth_of},
     requests::FIELD_MANAGER,
 };
 use crate::{
-    config::Scope,
+    config::{Published, Scope},
     model::{Cursor, RewindCount, Timestamp, Version},
 };
 
@@ -28,7 +28,7 @@ const LONGEST_BELIEVED: Duration = Duration::from_secs(60);
 const LONGEST_WRITE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// What an install tells other installs and the commands, with each renewal of its Lease.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     /// The replica that wrote this. A release that knows no profile leaves the last one in place.
     pub holder: String,
@@ -42,6 +42,11 @@ pub struct Profile {
     pub warnings: Vec<Box<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub listener: Option<ListenerId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config: Option<Published>,
+    /// The holder has seen that the install is paused.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
 }
 
 /// An address in one network namespace of one kernel. Whoever listens there knows that the last to do so is dead.
@@ -67,6 +72,8 @@ pub struct Lease {
     pub rewinds: RewindCount,
     pub write_timeout: Option<Duration>,
     pub has_annotations: bool,
+    /// An operator has stopped all of the install's writes to AWS.
+    pub is_paused: bool,
 }
 
 impl Lease {
@@ -113,6 +120,7 @@ impl Compact for Lease {
             written_at: ours().filter_map(|writer| Some(writer.time.as_ref()?.0)).max(),
             created_at: meta.creation_timestamp.unwrap_or_default(),
             has_annotations: !annotations.is_empty(),
+            is_paused: meta.annotations.paused.as_deref().is_some_and(|value| truth_of(value) != Some(false)),
             profile: annotations.get(PROFILE).and_then(|text| serde_json::from_str(text).ok()),
             rewinds: RewindCount(annotations.get(REWINDS).and_then(|text| text.parse().ok()).unwrap_or_default()),
             write_timeout: write_timeout.map(|millis| Duration::from_millis(millis).min(LONGEST_WRITE_TIMEOUT)),

@@ -8,7 +8,10 @@ use serde::Deserialize;
 
 use super::labels::LabelSet;
 use crate::{
-    api::record::{FORMAT, Record, SliceVersion},
+    api::{
+        history::History,
+        record::{FORMAT, Record, SliceVersion},
+    },
     model::{Family, Name, ObjectKey, Timestamp, Transport, Uid, Version},
 };
 
@@ -75,10 +78,14 @@ pub struct Annotations {
     pub binding: Option<Name>,
     #[serde(rename = "tgsync.dev/binding-uid")]
     pub binding_uid: Option<String>,
+    #[serde(rename = "tgsync.dev/history")]
+    history: Option<String>,
     #[serde(rename = "tgsync.dev/holdings")]
     holdings: Option<String>,
     #[serde(rename = "tgsync.dev/keep-targets")]
     pub keep_targets: Option<String>,
+    #[serde(rename = "tgsync.dev/paused")]
+    pub paused: Option<String>,
     #[serde(rename = "tgsync.dev/podless-endpoints")]
     pub podless_endpoints: Option<String>,
     #[serde(rename = "tgsync.dev/propagation")]
@@ -87,6 +94,11 @@ pub struct Annotations {
     pub pod_interfaces: Option<String>,
     #[serde(rename = "service.beta.kubernetes.io/aws-load-balancer-quic-enabled-containers")]
     pub quic_containers: Option<String>,
+}
+
+/// The value of an annotation that is a switch. `None` if it is unclear.
+pub(super) fn truth_of(value: &str) -> Option<bool> {
+    value.trim().to_ascii_lowercase().parse().ok()
 }
 
 #[derive(Debug, Deserialize)]
@@ -356,6 +368,7 @@ impl Compact for StoredRecord {
         let mut record = serde_json::from_str::<Box<Record>>(json).ok().filter(|record| record.spec.format == FORMAT);
         if let Some(record) = &mut record {
             record.stored_at = meta.newest_time();
+            record.history = History::new(meta.annotations.history.as_deref().unwrap_or_default());
             record.holdings = meta.annotations.holdings.as_ref().and_then(|text| serde_json::from_str(text).ok());
         }
         Ok(Self { version: meta.resource_version, record })

@@ -108,6 +108,11 @@ impl Default for Leader {
 }
 
 impl Leader {
+    /// Fills in the namespace in which the daemon runs.
+    pub fn default_to(&mut self, namespace: &Name) {
+        self.namespace.get_or_insert_with(|| DnsLabel(namespace.clone()));
+    }
+
     /// Where the Lease lives. `fallback` is the namespace of the kubeconfig.
     pub fn lease(&self, fallback: &str) -> anyhow::Result<ObjectKey> {
         let namespace = match &self.namespace {

@@ -65,6 +65,11 @@ pub fn load(file: &Path) -> Result<Config, Error> {
     read(file).and_then(|text| parse(&text)).map_err(|fault| Error { file: file.into(), fault })
 }
 
+/// `origin` stands for the file's name in an error.
+pub fn load_text(text: &str, origin: &str) -> Result<Config, Error> {
+    parse(text).map_err(|fault| Error { file: origin.into(), fault })
+}
+
 fn read(file: &Path) -> Result<String, Fault> {
     let fault = |message: String| Fault { message, ..Fault::default() };
     let mut bytes = Vec::new();

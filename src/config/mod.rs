@@ -2,6 +2,7 @@
 
 mod leader;
 mod load;
+mod published;
 mod selector;
 mod tenancy;
 #[cfg(test)]
@@ -17,7 +18,8 @@ use std::{
 };
 
 pub use leader::Leader;
-pub use load::load;
+pub use load::{load, load_text};
+pub use published::Published;
 use selector::Selector;
 use serde::{Deserialize, Deserializer, Serialize};
 pub use trust::LeaseTrust;
@@ -118,8 +120,11 @@ impl Scope {
 
     /// Whether a binding in this namespace and with these labels is in it.
     pub fn covers(&self, namespace: &Name, labels: &BTreeMap<String, String>) -> bool {
-        let is_listed = self.namespaces.is_empty() || self.namespaces.iter().any(|it| it.0 == *namespace);
-        is_listed && self.binding_selector.matches(labels)
+        self.has_namespace(namespace) && self.binding_selector.matches(labels)
+    }
+
+    pub fn has_namespace(&self, namespace: &Name) -> bool {
+        self.namespaces.is_empty() || self.namespaces.iter().any(|it| it.0 == *namespace)
     }
 }
 
@@ -162,7 +167,8 @@ section!(Brake {
 
 section!(Admin {
     listen: Listen = Listen(SocketAddr::new(Ipv6Addr::UNSPECIFIED.into(), 9090)),
-    allow_remote: bool = false
+    allow_remote: bool = false,
+    failing_binding_series: Count<0, 10_000> = Count(0),
 });
 
 section!(Log { level: LogLevel = LogLevel::Info, format: LogFormat = LogFormat::Text });

@@ -60,7 +60,12 @@ fn a_fault_names_its_line_its_key_and_the_fix() {
         ("leader:\n  leaseDuration: 6", 3, "leader.leaseDuration", "with its unit"),
         ("audit:\n  interval: 1M", 3, "audit.interval", "to 24h"),
         ("audit:\n\n  enabled: sometimes", 4, "audit.enabled", "write it like true"),
-        ("admin: 9090", 2, "admin", r#"write it like {"allowRemote":false,"listen":"[::]:9090"}"#),
+        (
+            "admin: 9090",
+            2,
+            "admin",
+            r#"write it like {"allowRemote":false,"failingBindingSeries":0,"listen":"[::]:9090"}"#,
+        ),
         ("admin:\n  listen: 9090", 3, "admin.listen", "such as 0.0.0.0:9090"),
         ("rateLimits:\n  reads:\n    burst: [1]", 4, "rateLimits.reads.burst", "write it like 36"),
         ("rateLimits:\n  reads: {perSecond: 0}", 3, "rateLimits.reads.perSecond", "from 0.01"),

@@ -139,7 +139,8 @@ impl Driver {
     }
 
     fn follow_lease(&mut self) {
-        let LeaseNotes { cursor, rewinds, write_timeout } = self.lease_notes.borrow_and_update().clone();
+        let LeaseNotes { cursor, rewinds, write_timeout, is_paused } = self.lease_notes.borrow_and_update().clone();
+        self.handle(Input::Paused(is_paused));
         if let Some(timeout) = write_timeout {
             self.handle(Input::WriteTimeout(timeout));
         }

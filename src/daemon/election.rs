@@ -65,8 +65,8 @@ mod tests {
             rewinds: Default::default(),
             key: ObjectKey::new("default", "tgsync"),
             signals,
-            scope: Default::default(),
-            assists: false,
+            install: Default::default(),
+            noted: Default::default(),
             since: None,
         };
         (RunningElection { task: tokio::spawn(task.run(Duration::from_secs(15))), stop }, terms)

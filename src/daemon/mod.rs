@@ -25,8 +25,8 @@ use tracing_appender::non_blocking::ErrorCounter;
 use crate::{
     admin::Admin,
     aws,
-    cluster::{self, requests::Requests, watch::Rewinds},
-    config::Config,
+    cluster::{self, lease::Profile, requests::Requests, watch::Rewinds},
+    config::{Config, Published},
     leader::{
         LeaseNotes, LeaseTask, Signals,
         election::Candidate,
@@ -34,7 +34,7 @@ use crate::{
         former_self,
     },
     metrics::Metrics,
-    model::{Instant, Now},
+    model::{Instant, Now, Version},
     security_groups::{self, SecurityGroupTask},
     server,
     sync::{Engine, Input, Policy, Purpose},
@@ -94,8 +94,14 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
         let client = cluster::connect().await?;
         let candidate = Candidate { identity, listener: former_self::listener_id(listener.local_addr()?) };
         let elector = Elector::new(candidate, &config.leader, Instant::now());
-        let (scope, assists) = (config.scope.clone(), policy.assists());
-        let task = LeaseTask { elector, client, rewinds, key: lease, signals, scope, assists, since: None };
+        let install = Profile {
+            scope: config.scope.clone(),
+            assists: policy.assists(),
+            config: Published::of(&config),
+            ..Profile::default()
+        };
+        let noted = Version::default();
+        let task = LeaseTask { elector, client, rewinds, key: lease, signals, install, noted, since: None };
         tokio::spawn(task.run(*config.kubernetes.watch_timeout))
     };
     let election = RunningElection { task, stop: stop_in };

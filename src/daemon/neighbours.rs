@@ -134,6 +134,9 @@ impl Neighbours {
 
     fn work_out_warnings(&self, engine: &Engine) -> Vec<Box<str>> {
         let mut all = Vec::new();
+        if engine.is_paused() {
+            all.push("the install is paused, and writes nothing to AWS: `tgsync resume --all` ends that".into());
+        }
         if let Verdict::Runs(lease) = &self.told.lbc.verdict
             && engine.yields_to_lbc()
         {

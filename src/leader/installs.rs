@@ -299,14 +299,7 @@ mod tests {
     /// Made so many seconds ago, and renewed just now.
     fn lease(now: Now, age: u32) -> Lease {
         let since = now.wall - SECOND * age;
-        let profile = Profile {
-            holder: "a".into(),
-            since,
-            scope: Scope::default(),
-            assists: false,
-            warnings: Vec::new(),
-            listener: None,
-        };
+        let profile = Profile { holder: "a".into(), since, ..Profile::default() };
         Lease {
             holder: Some("a".into()),
             duration: Some(SECOND * 6),

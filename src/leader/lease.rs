@@ -1,6 +1,6 @@
 //! Runs the [`Elector`] against the API server.
 
-use std::time::Duration;
+use std::{mem::replace, time::Duration};
 
 use futures::future::OptionFuture;
 use k8s_openapi::api::coordination::v1 as api;
@@ -22,8 +22,7 @@ use crate::{
         lease::{Lease, Profile},
         watch::{Event, Rewinds, Source, Watch},
     },
-    config::Scope,
-    model::{Cursor, Instant, Name, Now, ObjectKey, RewindCount, Timestamp},
+    model::{Cursor, Instant, Name, Now, ObjectKey, RewindCount, Timestamp, Version},
 };
 
 /// For the Leases of others: a silent watch must be noticed before it could be taken for their end.
@@ -40,6 +39,7 @@ pub struct LeaseNotes {
     pub cursor: Option<Cursor>,
     pub rewinds: Option<RewindCount>,
     pub write_timeout: Option<Duration>,
+    pub is_paused: bool,
 }
 
 /// What the election and the rest of the process tell each other.
@@ -66,8 +66,10 @@ pub struct LeaseTask {
     pub rewinds: Rewinds,
     pub key: ObjectKey,
     pub signals: Signals,
-    pub scope: Scope,
-    pub assists: bool,
+    /// What every claim says of the install.
+    pub install: Profile,
+    /// The newest state of the Lease that has been looked at for a pause.
+    pub noted: Version,
     /// Since when the install has been at work, once the Lease or a first claim has settled that.
     pub since: Option<Timestamp>,
 }
@@ -142,6 +144,12 @@ impl LeaseTask {
             self.signals.watching.send_replace(matches!(event, Event::Live));
         }
         match &event {
+            // Versions run backwards after a restore of etcd, which a list follows.
+            Event::Listed(_, lease) => self.note_pause(lease),
+            Event::Applied(_, lease) if lease.version >= self.noted => self.note_pause(lease),
+            _ => {}
+        }
+        match &event {
             // An install that comes back after it was gone is a newcomer.
             Event::Listed(_, lease) if installs::is_abandoned(lease, Now::read()) => {}
             Event::Listed(_, lease) | Event::Applied(_, lease) => {
@@ -153,6 +161,11 @@ impl LeaseTask {
             _ => {}
         }
         self.elector.watched(event);
+    }
+
+    fn note_pause(&mut self, lease: &Lease) {
+        self.noted = lease.version;
+        self.signals.notes.send_if_modified(|notes| replace(&mut notes.is_paused, lease.is_paused) != lease.is_paused);
     }
 
     fn note_holder(&self, holder: &str) {
@@ -186,9 +199,9 @@ impl LeaseTask {
             holder: claim.holder.identity.clone(),
             listener: claim.holder.listener.clone(),
             since: *self.since.get_or_insert(claim.renewed_at),
-            scope: self.scope.clone(),
-            assists: self.assists,
             warnings: self.signals.warnings.borrow().clone(),
+            paused: self.signals.notes.borrow().is_paused,
+            ..self.install.clone()
         }
     }
 
@@ -197,7 +210,12 @@ impl LeaseTask {
             self.note_holder(&claim.holder.identity);
             self.profile(claim)
         });
-        write::send(self.client.clone(), &self.key, &write, profile).await
+        let outcome = write::send(self.client.clone(), &self.key, &write, profile).await?;
+        // The watch may be behind, and a term must not begin in ignorance of a pause.
+        if let WriteOutcome::Stored(lease) | WriteOutcome::Lost(Some(lease)) = &outcome {
+            self.note_pause(lease);
+        }
+        Ok(outcome)
     }
 }
 

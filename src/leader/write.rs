@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 
 use super::elector::{Change, LeaseWrite, WriteOutcome};
 use crate::{
+    api::PAUSED,
     cluster::{
         Error,
         lease::{Lease, PROFILE, Profile, REWINDS, WRITE_TIMEOUT},
@@ -83,7 +84,10 @@ fn spec(change: &Change) -> Fields<Value> {
 }
 
 fn annotations(write: &LeaseWrite, profile: Option<Profile>) -> Result<Fields<String>, Error> {
+    // A Lease that was deleted is put back as paused as it was.
+    let renews_a_pause = write.over.is_none() && profile.as_ref().is_some_and(|profile| profile.paused);
     let all = [
+        (PAUSED, renews_a_pause.then(|| "true".into())),
         (PROFILE, profile.as_ref().map(serde_json::to_string).transpose()?),
         (CURSOR, write.cursor.as_ref().map(ToString::to_string)),
         (REWINDS, write.rewinds.map(|count| count.0.to_string())),

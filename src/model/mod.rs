@@ -8,6 +8,7 @@ mod names;
 mod problem;
 mod relation;
 mod safeguard;
+mod serving;
 mod target;
 mod transport;
 
@@ -22,6 +23,7 @@ pub use names::{Name, ObjectKey, RewindCount, Term, Uid, Version};
 pub use problem::{Problem, Reason};
 pub use relation::Relation;
 pub use safeguard::Safeguard;
+pub use serving::{GroupHealth, HealthCount, Serving, ServingReason};
 pub use target::{InstanceId, Operation, QuicId, Target, TargetId, Targets};
 pub use tokio::time::Instant;
 pub use transport::Transport;

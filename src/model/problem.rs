@@ -29,6 +29,8 @@ pub enum Reason {
     ForeignTargets,
     LastWorkingTargets,
     Moving,
+    Paused,
+    FailedCleanup,
 }
 
 impl Reason {
@@ -60,6 +62,8 @@ impl Reason {
             | Self::ForeignTargets
             | Self::LastWorkingTargets
             | Self::Moving
+            | Self::Paused
+            | Self::FailedCleanup
             | Self::LeftToLbc => false,
         }
     }
@@ -73,14 +77,16 @@ pub struct Problem {
 }
 
 impl Problem {
-    /// Messages quote users and AWS, and end up in logs, events and terminals.
-    const MAX_CHARS: usize = 900;
-
     pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
-        let printable = |c: char| if c.is_control() { ' ' } else { c };
-        let message = message.as_ref().chars().take(Self::MAX_CHARS).map(printable).collect();
-        Self { reason, message }
+        Self { reason, message: printable(message.as_ref()) }
     }
+}
+
+const LONGEST_MESSAGE: usize = 900;
+
+/// Messages quote users and AWS, and end up in logs, events and terminals.
+pub(super) fn printable(message: &str) -> Box<str> {
+    message.chars().take(LONGEST_MESSAGE).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
 #[cfg(test)]

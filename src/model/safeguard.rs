@@ -25,6 +25,8 @@ pub enum Safeguard {
     Deadlines,
     /// Without it, no ordinary change passes a removal that has a deadline.
     OverdueChanges,
+    /// Without it, a binding whose change has to wait goes on being reported as synced.
+    ReportedDelays,
 }
 
 #[cfg(not(test))]

@@ -2,7 +2,10 @@
 
 use std::net::IpAddr;
 
-use super::brake::{Braking, Holder};
+use super::{
+    brake::{Braking, Holder},
+    unusable,
+};
 use crate::{
     api::{record::SliceVersion, view::Candidate},
     cluster::{
@@ -138,7 +141,7 @@ impl Desired {
 
 /// Why an endpoint is in or out.
 #[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
-enum EndpointState {
+pub(super) enum EndpointState {
     #[strum(serialize = "ready")]
     Ready,
     #[strum(serialize = "its containers are ready, though the pod is not yet")]
@@ -160,18 +163,18 @@ enum EndpointState {
 }
 
 impl EndpointState {
-    fn is_in(self) -> bool {
+    pub fn is_in(self) -> bool {
         matches!(self, Self::Ready | Self::Gated)
     }
 }
 
 /// One port of one endpoint.
-struct Listing<'a> {
-    endpoint: &'a Endpoint,
-    pod: Option<&'a Pod>,
+pub(super) struct Listing<'a> {
+    pub endpoint: &'a Endpoint,
+    pub pod: Option<&'a Pod>,
     /// `None` when the slice lacks the port.
-    target: Option<Target>,
-    state: EndpointState,
+    pub target: Option<Target>,
+    pub state: EndpointState,
 }
 
 pub(super) fn service_port<'a>(view: &'a impl View, query: &Query) -> Result<(&'a Service, &'a Port), Backend> {
@@ -194,14 +197,19 @@ pub(super) fn some_of(mut names: Vec<Name>) -> Option<String> {
     Some(if names.len() > 3 { format!("{shown} and {} more", names.len() - 3) } else { shown })
 }
 
-fn slices<'a>(view: &'a impl View, query: &Query) -> Vec<&'a Slice> {
+pub(super) fn slices<'a>(view: &'a impl View, query: &Query) -> Vec<&'a Slice> {
     let mut slices = view.slices(query.service);
     slices.retain(|slice| slice.family.is_some() && query.family.is_none_or(|family| slice.family == Some(family)));
     slices.sort_by_key(|slice| slice.version.uid);
     slices
 }
 
-fn listings<'a>(view: &'a impl View, query: &Query, slices: &[&'a Slice], port_name: &str) -> Vec<Listing<'a>> {
+pub(super) fn listings<'a>(
+    view: &'a impl View,
+    query: &Query,
+    slices: &[&'a Slice],
+    port_name: &str,
+) -> Vec<Listing<'a>> {
     let mut listings = Vec::new();
     for slice in slices {
         let named = slice.ports.iter().filter(|port| port_name.is_empty() || port.name() == port_name);
@@ -237,14 +245,10 @@ pub fn desired(view: &impl View, query: &Query) -> Desired {
     };
 
     let none_in = !listings.iter().any(|it| it.target.is_some() && it.state.is_in());
-    let mut without_id = Vec::new();
+    desired.skipped = unusable::skipped(&listings);
     for Listing { endpoint, pod, target, state } in listings {
-        match state {
-            EndpointState::PodGone => desired.unknown_pods.extend(endpoint.pod.clone()),
-            EndpointState::NoQuicId => {
-                without_id.push(endpoint.pod.clone().unwrap_or_else(|| endpoint.address.to_string().as_str().into()));
-            }
-            _ => {}
+        if state == EndpointState::PodGone {
+            desired.unknown_pods.extend(endpoint.pod.clone());
         }
         if let Some(pod) = pod
             && (state == EndpointState::NodeDown || (pod.containers_ready && !endpoint.ready))
@@ -286,12 +290,6 @@ pub fn desired(view: &impl View, query: &Query) -> Desired {
     }
     desired.excluded.retain(|(target, _)| !desired.targets.contains(target));
     desired.unready.retain(|holder| !desired.targets.contains(&holder.target));
-    desired.skipped = some_of(without_id).map(|pods| {
-        format!(
-            "pods with no QUIC server id are left out ({pods}): annotate them, and recreate them to have one injected"
-        )
-        .into()
-    });
     // The order of a slice's endpoints means nothing.
     desired.pods.sort();
     desired.pods.dedup();

@@ -16,6 +16,7 @@ mod roster;
 mod skip;
 #[cfg(test)]
 mod tests;
+mod unusable;
 
 pub use brake::{Brake, Cause, Scene};
 pub use deadline::{Deadline, Lateness, propagation};
@@ -29,3 +30,4 @@ pub use members::Members;
 pub use removal::{Circumstances, Kind, Order, Stay, Unwanted, is_working, stays};
 pub use roster::{Own, Roster, Update};
 pub use skip::{Facts, Pass, Skip, Verdict, is_behind, verdict, verdict_of_record};
+pub use unusable::why_no_target;

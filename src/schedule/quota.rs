@@ -218,6 +218,12 @@ impl Quota {
         state.bucket.level(now).min(state.width(now)) as usize + 3
     }
 
+    /// About how long so many writes take.
+    pub fn time_for_writes(&self, count: usize, now: Instant) -> Duration {
+        let saved = self.lanes[Lane::Write as usize].bucket.level(now) as usize;
+        Duration::from_secs_f64(count.saturating_sub(saved) as f64 / self.rate(Lane::Write, now))
+    }
+
     /// How many retries of writes may leave now, or else when one may.
     pub fn room_for_retried_writes(&self, now: Instant) -> Result<usize, Instant> {
         let retries = &self.lanes[Lane::Write as usize].retries;

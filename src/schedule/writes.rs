@@ -66,6 +66,11 @@ impl WriteQueue {
         self.rescues.first_attempts.count() + self.removals.count() + self.changes.first_attempts.count()
     }
 
+    /// The first attempts that go ahead of ordinary changes.
+    pub fn urgent(&self) -> usize {
+        self.rescues.first_attempts.count() + self.removals.count()
+    }
+
     /// The first attempts that have no deadline to meet.
     pub fn without_a_deadline(&self, now: Instant) -> usize {
         self.first_attempts() - self.removals.iter().filter(|(due, _)| *due > now).count()

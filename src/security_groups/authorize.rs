@@ -1,5 +1,7 @@
 //! Adds the rules that groups lack.
 
+use std::collections::BTreeSet;
+
 use ipnet::IpNet;
 use tracing::warn;
 
@@ -26,7 +28,7 @@ pub struct Summary {
     pub a_group_is_full: bool,
 }
 
-pub async fn due_groups(calls: &mut GroupCalls<'_>, groups: &mut Groups) -> Summary {
+pub async fn due_groups(calls: &mut GroupCalls<'_>, groups: &mut Groups, paused: &BTreeSet<ObjectKey>) -> Summary {
     let mut summary = Summary::default();
     let mut due = Vec::new();
     for id in groups.due_to_authorize(GROUPS_AT_ONCE) {
@@ -49,7 +51,7 @@ pub async fn due_groups(calls: &mut GroupCalls<'_>, groups: &mut Groups) -> Summ
         let result = match &read {
             Err(error) if to_read.contains(&id) => Err(error.clone().into()),
             _ => {
-                let served = serve_group(calls, &id, group).await;
+                let served = serve_group(calls, &id, group, paused).await;
                 let held = hold::add_missing_holders(calls, &id, group).await;
                 served.and(held.map_err(RetryableError::from))
             }
@@ -65,8 +67,14 @@ pub async fn due_groups(calls: &mut GroupCalls<'_>, groups: &mut Groups) -> Summ
 }
 
 /// Each binding's rules go in a call of their own, because EC2 refuses a call as a whole.
-async fn serve_group(calls: &mut GroupCalls<'_>, id: &GroupId, group: &mut Group) -> Result<(), RetryableError> {
+async fn serve_group(
+    calls: &mut GroupCalls<'_>,
+    id: &GroupId,
+    group: &mut Group,
+    paused: &BTreeSet<ObjectKey>,
+) -> Result<(), RetryableError> {
     let mut parts = group.wanted_by_binding();
+    parts.retain(|(key, _)| !paused.contains(key));
     // Bindings that were refused before go last, so that they do not delay the others.
     parts.sort_by_key(|(key, _)| group.refusal(key).is_some());
     let mut refused = RefusedCalls::default();

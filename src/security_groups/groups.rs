@@ -76,6 +76,12 @@ impl Groups {
         self.release_spare_rules(key);
     }
 
+    pub fn binding_resumed(&mut self, key: &ObjectKey) {
+        for id in self.by_binding.get(key).into_iter().flatten() {
+            self.to_authorize.add(id);
+        }
+    }
+
     pub fn binding_forgotten(&mut self, key: &ObjectKey) {
         self.request_withdrawn(key);
         self.by_binding.remove(key);

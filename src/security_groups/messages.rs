@@ -27,6 +27,8 @@ pub enum RuleRequest {
     Rules(RequiredAccess),
     /// The binding has networking, but what it needs cannot be worked out now.
     Unknown,
+    /// The same, and what it was known to need is not made either.
+    Paused,
     /// Networking was removed, but targets of the earlier spec are still registered and need its rules.
     Earlier,
     /// Networking was removed or the binding is being deleted: revoke what only it needed, then reply.
@@ -37,7 +39,7 @@ pub enum RuleRequest {
 
 impl RuleRequest {
     pub fn gets_a_reply(&self) -> bool {
-        !matches!(self, Self::Unknown | Self::Earlier)
+        !matches!(self, Self::Unknown | Self::Paused | Self::Earlier)
     }
 }
 

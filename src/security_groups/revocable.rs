@@ -106,7 +106,8 @@ impl<'a> RevokeCheck<'a> {
         }
         // The list leaves out a binding whose `networking` is gone.
         for key in self.inbox.bindings() {
-            if self.inbox.latest(key) == Some(&RuleRequest::Earlier) && !self.bindings.was_met_this_term(key) {
+            let may_have_had_it = matches!(self.inbox.latest(key), Some(RuleRequest::Earlier | RuleRequest::Paused));
+            if may_have_had_it && !self.bindings.was_met_this_term(key) {
                 claims.push((key.clone(), Claim::Inherited));
             }
         }

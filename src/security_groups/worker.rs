@@ -3,7 +3,7 @@
 //! It waits for one call at a time, and no group has two writes on their way. All that it knows of EC2 ends with
 //! the term, since another leader may write before the next.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use tokio::sync::mpsc;
 
@@ -47,6 +47,7 @@ pub struct Worker<'a> {
     /// The bindings whose rules are still to be handed to the targets that they leave behind.
     to_keep: RetryQueue<ObjectKey>,
     kept_targets: KeptTargets,
+    paused: BTreeSet<ObjectKey>,
     replies: Replies,
 }
 
@@ -70,6 +71,7 @@ impl<'a> Worker<'a> {
             leftovers: LeftoverSearch::new(settings),
             to_keep: RetryQueue::new(&settings.retry),
             kept_targets: KeptTargets::new(&settings.retry),
+            paused: BTreeSet::new(),
             replies: Replies::new(replies),
         }
     }
@@ -138,11 +140,16 @@ impl<'a> Worker<'a> {
             self.groups.binding_forgotten(key);
             self.bindings.binding_forgotten(key);
             self.replies.binding_forgotten(key);
+            self.paused.remove(key);
             self.to_keep.remove(key);
         }
         for key in &changes.changed {
             self.to_keep.remove(key);
+            if self.paused.remove(key) {
+                self.groups.binding_resumed(key);
+            }
             match self.inbox.latest(key) {
+                Some(RuleRequest::Paused) => _ = self.paused.insert(key.clone()),
                 Some(RuleRequest::Rules(_)) => self.bindings.rules_requested(key),
                 Some(RuleRequest::Withdrawn) => {
                     self.groups.request_withdrawn(key);
@@ -179,7 +186,7 @@ impl<'a> Worker<'a> {
     /// Says whether a group was at its quota.
     async fn authorize(&mut self) -> bool {
         let mut calls = GroupCalls::new(self.gateway, self.fence);
-        let summary = authorize::due_groups(&mut calls, &mut self.groups).await;
+        let summary = authorize::due_groups(&mut calls, &mut self.groups, &self.paused).await;
         for key in &summary.affected_bindings {
             self.replies.result_may_change(key);
         }
@@ -250,7 +257,7 @@ impl<'a> Worker<'a> {
                     replies::withdrawal_progress(&key, self.inbox, &self.bindings, &self.groups, &self.leftovers)
                 }
                 RuleRequest::Keep(_) => self.to_keep.progress(&key),
-                RuleRequest::Unknown | RuleRequest::Earlier => continue,
+                RuleRequest::Unknown | RuleRequest::Paused | RuleRequest::Earlier => continue,
             };
             let is_moving =
                 matches!(&received.request, RuleRequest::Rules(access) if access.earlier_rules == EarlierRules::Stay);

@@ -51,6 +51,8 @@ pub enum Promise {
     LastWorking,
     #[strum(to_string = "9, a drain finishes with every removal in time, and starves no registration")]
     Drain,
+    #[strum(to_string = "10, nothing is reported as synced that is not")]
+    TrueStatus,
     #[strum(to_string = "a stuck engine keeps no Lease")]
     Progress,
     #[strum(to_string = "a replica that can do the work leads soon, on a short Lease")]
@@ -411,6 +413,10 @@ impl Sim {
             ),
             (record.status.intent.is_some(), "its intent is open"),
             (served && !is_ready, "its record is not Ready"),
+            (
+                own && is_ready && !binding.conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True"),
+                "its binding is not Ready",
+            ),
             (own && group.kind != Kind::Shared && misstated, "its record does not show the members"),
             (
                 app.backend == Backend::Whole && self.world.pods_of(number).any(|(_, pod)| waits(pod)),

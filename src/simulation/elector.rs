@@ -171,8 +171,6 @@ fn profile(claim: &Claim) -> Box<Profile> {
         holder: claim.holder.identity.clone(),
         listener: claim.holder.listener.clone(),
         since: claim.acquired_at,
-        scope: Default::default(),
-        assists: false,
-        warnings: Vec::new(),
+        ..Profile::default()
     })
 }

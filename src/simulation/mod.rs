@@ -30,6 +30,7 @@ mod leftovers;
 mod neighbours;
 mod network;
 mod process;
+mod reports;
 mod requests;
 mod restore;
 mod rollout;
@@ -53,6 +54,7 @@ use faults::Weather;
 use health::HealthChecks;
 use lbc::Lbc;
 use process::{Id, Process};
+use reports::Untruths;
 use setup::Setup;
 use tally::Tally;
 use world::World;
@@ -81,6 +83,7 @@ struct Sim {
     /// Every process that has been started. The dead are `None`.
     processes: Vec<Option<Box<Process>>>,
     checker: Checker,
+    untruths: Untruths,
     tally: Tally,
     trace: Option<Vec<String>>,
 }
@@ -104,6 +107,7 @@ impl Sim {
             weather: Weather::default(),
             processes: Vec::new(),
             checker: Checker::default(),
+            untruths: Untruths::default(),
             tally: Tally::default(),
             trace: traced.then(Vec::new),
         }

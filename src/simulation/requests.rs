@@ -12,7 +12,6 @@ use super::{
 };
 use crate::{
     api::record::Record,
-    cluster::requests::StatusChange,
     cluster::{
         Error,
         ledger::{Ledger, LedgerAsk},
@@ -133,10 +132,9 @@ impl Sim {
             Ask::EmptyCheckpoint => self.patch_binding(key, same, |binding| binding.checkpointed = false),
             Ask::SetStatus { change, over } => {
                 let unchanged = stored.is_some_and(|binding| binding.version == over);
-                self.patch_binding(key, unchanged, |binding| match change {
-                    StatusChange::ObservedGeneration(generation) => binding.observed_generation = Some(generation),
-                    StatusChange::FailedCleanup(_) => binding.cleanup_failed = true,
-                    StatusChange::Unrecorded(message) => binding.unrecorded = message,
+                self.patch_binding(key, unchanged, |binding| {
+                    binding.observed_generation = change.observed_generation.or(binding.observed_generation);
+                    binding.conditions = change.conditions;
                 })
             }
             Ask::GetBinding => Answer::Binding { applied: same, current: stored.cloned().map(Box::new) },

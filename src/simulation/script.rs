@@ -49,6 +49,7 @@ impl Sim {
             closings = vec![Self::beside_lbc];
         }
         let closing = closings[self.random.usize(..closings.len())];
+        self.keep_checking_reports();
         let scenes = [Self::storm, Self::calm, Self::rest, closing];
         for scene in scenes {
             if self.checker.violations.is_empty() {

@@ -160,6 +160,11 @@ fn if_deadlines_always_go_first_a_registration_starves() {
 }
 
 #[test]
+fn if_delays_are_not_reported_a_wrong_group_passes_for_synced() {
+    assert_needed(Safeguard::ReportedDelays, Promise::TrueStatus);
+}
+
+#[test]
 fn an_engine_that_lives_long_does_not_grow() {
     let mut sim = (0..).map(|seed| Sim::new(seed, false)).find(|sim| sim.setup.brake).unwrap();
     let sizes = sim.wear(4);

@@ -5,6 +5,7 @@ use std::{
     net::Ipv4Addr,
 };
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::{Value, json};
 
 use super::{
@@ -124,8 +125,7 @@ pub struct BindingState {
     pub deleted: Option<Time>,
     pub finalizers: Vec<Box<str>>,
     pub observed_generation: Option<i64>,
-    pub cleanup_failed: bool,
-    pub unrecorded: Option<Box<str>>,
+    pub conditions: Vec<Condition>,
     pub checkpointed: bool,
 }
 
@@ -297,11 +297,6 @@ impl Sim {
         let key = key.clone();
         let group = &self.world.groups[*group];
         let binding = binding.clone()?;
-        let reason = binding
-            .cleanup_failed
-            .then_some("FailedCleanup")
-            .or(binding.unrecorded.as_ref().map(|_| "KubernetesError"));
-        let failure = json!({"type": "Ready", "status": "False", "reason": reason, "message": "", "lastTransitionTime": stamp(self.now)});
         let object = json!({
             "metadata": {
                 "uid": binding.uid, "generation": binding.generation, "finalizers": binding.finalizers,
@@ -316,7 +311,7 @@ impl Sim {
             },
             "status": {
                 "observedGeneration": binding.observed_generation,
-                "conditions": reason.map(|_| [failure]),
+                "conditions": binding.conditions,
             },
         });
         self.put::<Binding>(&key, object);

@@ -24,6 +24,7 @@ pub fn problem_to_record(subject: BindingInGroup, rules: &RuleRequests) -> Optio
         .or_else(|| subject.group?.term.lbc.left_to_lbc().cloned())
         .or_else(|| conflict(subject))
         .or_else(|| assignment.unresolved.clone())
+        .or_else(|| paused(subject))
         .or_else(|| failing_request(subject))
         .or_else(|| subject.group?.aws_problem())
         .or_else(|| subject.second_group?.aws_problem())
@@ -41,6 +42,15 @@ fn conflict(subject: BindingInGroup) -> Option<Problem> {
         "the older binding {rival} manages this target group: delete one of the two, or set multiClusterTargetGroup on both"
     );
     Some(Problem::new(Reason::Conflict, message))
+}
+
+/// A pause that holds nothing back is no problem.
+fn paused(subject: BindingInGroup) -> Option<Problem> {
+    if !subject.cx.has_paused(subject.key) || !subject.has_a_pending_write() {
+        return None;
+    }
+    let what = if subject.cx.is_paused { "--all".into() } else { subject.key.to_string() };
+    Some(Problem::new(Reason::Paused, format!("a change waits because writes are paused: run `tgsync resume {what}`")))
 }
 
 fn failing_request(subject: BindingInGroup) -> Option<Problem> {

@@ -1,9 +1,9 @@
-//! Tells users which unwanted targets stay, and the way out. A condition, an Event and `explain` show this.
+//! Tells users what a binding waits for, and the way out. A condition, an Event and `explain` show this.
 
 use super::group::{BindingInGroup, Group};
 use crate::{
     api::record::ConditionKind,
-    model::{Problem, Reason, Target},
+    model::{Operation, Problem, Reason, Safeguard, Target},
     plan::Stay,
 };
 
@@ -31,6 +31,25 @@ pub fn foreign_targets(subject: BindingInGroup) -> Option<Problem> {
         list(group.staying(Stay::Foreign))
     );
     Some(Problem::new(Reason::ForeignTargets, message))
+}
+
+/// Why the binding will not be in sync within moments, though nothing has failed.
+pub fn delay(subject: BindingInGroup) -> Option<Problem> {
+    if Safeguard::ReportedDelays.is_removed() {
+        return None;
+    }
+    let group = subject.managed_group()?;
+    let of_a_change = group.why_delayed().filter(|_| has_a_part_in_the_change(subject, group));
+    let why = of_a_change.or_else(|| Some(for_replacements(subject)?.message.into()))?;
+    Some(Problem::new(Reason::Syncing, why))
+}
+
+/// Most changes of a shared group concern only one of its bindings.
+fn has_a_part_in_the_change(subject: BindingInGroup, group: &Group) -> bool {
+    let Some(ledger) = subject.tracked.term.ledger.as_ref().filter(|_| group.is_shared) else { return true };
+    let is_pending = |operation, target| group.diff.pending(operation).contains_key(target);
+    subject.tracked.desired().targets.iter().any(|target| is_pending(Operation::Register, target))
+        || ledger.targets.iter().any(|target| is_pending(Operation::Deregister, target))
 }
 
 pub fn for_replacements(subject: BindingInGroup) -> Option<Problem> {

@@ -8,6 +8,7 @@ mod brake;
 mod cache;
 mod cli;
 mod commands;
+mod conditions;
 mod draining;
 mod election;
 mod endpoints;

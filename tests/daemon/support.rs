@@ -44,6 +44,11 @@ pub fn no_audit() -> Value {
     json!({"audit": {"enabled": false}})
 }
 
+/// Every group is read each second.
+pub fn quick_audit() -> Value {
+    json!({"audit": {"interval": "1s", "readPercent": 100}})
+}
+
 /// A bound application with ready pods, in the namespace `shop`.
 pub async fn app(bed: &Testbed, name: &str, pods: usize) -> Result<App> {
     let app = unbound(bed, name, pods).await?;
@@ -217,6 +222,20 @@ pub async fn wait_reason(bed: &Testbed, app: &App, reason: &str) -> Result<Strin
         return Err(error.context(record(bed, app).await["status"].to_string()));
     }
     Ok(message.unwrap_or_default())
+}
+
+/// Waits until the binding's own condition has this reason, and returns the condition.
+pub async fn wait_condition(app: &App, kind: &str, reason: &str) -> Result<Value> {
+    let mut found = Value::Null;
+    let what = format!("{kind} of {} says {reason}", app.name());
+    let waited = until(&what, async || {
+        let binding = binding(app).await;
+        let mut conditions = binding["status"]["conditions"].as_array().into_iter().flatten();
+        found = conditions.find(|it| it["type"] == kind).cloned().unwrap_or_default();
+        found["reason"] == reason
+    });
+    waited.await.map_err(|error| error.context(found.to_string()))?;
+    Ok(found)
 }
 
 pub async fn wait_event(app: &App, reason: &str) -> Result<Event> {

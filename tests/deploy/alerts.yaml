@@ -355,3 +355,38 @@ tests:
               runbook: docs/alerts.md#tgsynclateremovals
       - {eval_time: 30m, alertname: TgsyncEvictionsHeld, exp_alerts: []}
       - {eval_time: 30m, alertname: TgsyncLateRemovals, exp_alerts: []}
+
+  - name: five groups have always been empty, and then two more are, one turns unhealthy and three bindings are paused
+    interval: 1m
+    input_series:
+      - {series: 'tgsync_build_info{job="tgsync", instance="a", cluster_name="prod"}', values: 1x90}
+      - {series: 'tgsync_leader{job="tgsync", instance="a"}', values: 1x90}
+      - {series: 'tgsync_groups{job="tgsync", instance="a", health="empty"}', values: 5x10 7x80}
+      - {series: 'tgsync_groups{job="tgsync", instance="a", health="unhealthy"}', values: 0x10 1x80}
+      - {series: 'tgsync_bindings{job="tgsync", instance="a", state="paused"}', values: 0x10 3x80}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: TgsyncGroupsEmptied, exp_alerts: []}
+      - {eval_time: 13m, alertname: TgsyncGroupsUnhealthy, exp_alerts: []}
+      - {eval_time: 13m, alertname: TgsyncPaused, exp_alerts: []}
+      - eval_time: 20m
+        alertname: TgsyncGroupsEmptied
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_name: prod, job: tgsync}
+            exp_annotations:
+              summary: "Target groups that have turned empty in the last hour: 2."
+              runbook: docs/alerts.md#tgsyncgroupsemptied
+      - eval_time: 20m
+        alertname: TgsyncGroupsUnhealthy
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_name: prod, job: tgsync}
+            exp_annotations:
+              summary: "Target groups with no healthy target: 1."
+              runbook: docs/alerts.md#tgsyncgroupsunhealthy
+      - eval_time: 20m
+        alertname: TgsyncPaused
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_name: prod, job: tgsync}
+            exp_annotations:
+              summary: "Bindings that are paused: 3."
+              runbook: docs/alerts.md#tgsyncpaused
+      - {eval_time: 80m, alertname: TgsyncGroupsEmptied, exp_alerts: []}

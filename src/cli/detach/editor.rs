@@ -11,6 +11,7 @@ use crate::{
     cli::session::{Session, failed},
     cluster::{
         Error,
+        binding::Binding,
         feeds::Kind,
         objects::Compact,
         requests::{self, patch_params},
@@ -87,6 +88,30 @@ impl Editor<'_> {
         Row { kind, namespace: key.namespace.clone(), name: key.name.clone(), change, todo, error }
     }
 
+    /// Nobody would keep tgsync's conditions true. Only a failure is worth a row.
+    pub async fn clear_conditions(&self, key: &ObjectKey, binding: &Binding) -> Row {
+        let kind = ObjectKind::TargetGroupBinding;
+        let others = binding.conditions_of_others();
+        let patch = json!({"status": {"conditions": (!others.is_empty()).then_some(&others), "healthyTargets": null}});
+        let request =
+            kind.collection(key).patch_subresource("status", key.name.as_str(), &patch_params(), &Patch::Merge(patch));
+        let error = self.send("take tgsync's conditions off it", request).await;
+        Row { kind, namespace: key.namespace.clone(), name: key.name.clone(), change: None, todo: None, error }
+    }
+
+    /// Returns the error. An object that is gone needs no change.
+    async fn send(
+        &self,
+        what: &str,
+        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Option<String> {
+        if self.dry_run {
+            return None;
+        }
+        let sent = async { self.session.bounded(self.session.kube.client.request_text(request?)).await };
+        sent.await.err().filter(|cause| !cause.has_code(404)).map(|cause| failed(what)(cause).to_string())
+    }
+
     pub async fn dispose_of(&self, key: &ObjectKey, disposal: Disposal) -> Row {
         let kind = ObjectKind::TargetGroupSync;
         let records = kind.collection(key);
@@ -96,14 +121,7 @@ impl Editor<'_> {
             Disposal::Deleted => ("delete it", records.delete(name, &Default::default())),
             Disposal::Voided => ("void it", records.patch(name, &patch_params(), &void)),
         };
-        let sent = async { self.session.bounded(self.session.kube.client.request_text(request?)).await };
-        let mut error = None;
-        if !self.dry_run
-            && let Err(cause) = sent.await
-            && !cause.has_code(404)
-        {
-            error = Some(failed(what)(cause).to_string());
-        }
+        let error = self.send(what, request).await;
         Row { kind, namespace: key.namespace.clone(), name: key.name.clone(), change: None, todo: None, error }
     }
 

@@ -111,6 +111,9 @@ pub async fn run(args: &Args) -> anyhow::Result<Detach> {
         })
         .buffered(AT_ONCE);
     let mut objects: Vec<Row> = of_ledgers.chain(of_bindings).inspect(|_| progress.inc(1)).collect().await;
+    let with_conditions = bindings.iter().filter(|(_, it)| it.conditions_of_others().len() < it.conditions.len());
+    let cleared = stream::iter(with_conditions).map(|(key, binding)| editor.clear_conditions(key, binding));
+    objects.extend(cleared.buffered(AT_ONCE).collect::<Vec<_>>().await);
 
     // A second run needs the records of what this one left unfinished.
     let unfinished: BTreeSet<ObjectKey> = objects.iter().filter(|row| !row.is_finished()).map(Row::key).collect();

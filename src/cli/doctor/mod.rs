@@ -1,15 +1,20 @@
 //! `tgsync doctor`: checks what the daemon needs, and changes nothing.
 
 mod aws;
+mod capacity;
 mod crds;
 mod lbc;
 mod rights;
+mod served;
 mod sleeps;
+mod workload;
 
 use serde::Serialize;
+use workload::Workload;
 
 use super::{
     args::{self, Common, LeaseFlag},
+    discovery::Clues,
     exit::Exit,
     output::{self, Page, Report, Tone, cell, toned},
     session::{Bindings, Session},
@@ -47,7 +52,10 @@ enum Subject {
     Rbac,
     Lbc,
     LbcWebhooks,
+    Unserved,
+    AutoMode,
     Sleeps,
+    Capacity,
     AwsCredentials,
     AwsReads,
     AwsGroups,
@@ -96,7 +104,7 @@ impl Subject {
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<Doctor> {
-    let (config, verdict) = match args.common.load_config() {
+    let (mut config, verdict) = match args.common.load_config() {
         Ok(config) => {
             let verdict = config_check(&args.common, &config);
             (config, verdict)
@@ -109,7 +117,16 @@ pub async fn run(args: &Args) -> anyhow::Result<Doctor> {
     let mut checks = vec![verdict];
     let mut bindings = Bindings::new();
     match Session::with_config(&args.common, config.clone()).await {
-        Ok(session) => {
+        Ok(mut session) => {
+            let (lease, namespace) = (args.lease.lease.as_ref(), args.common.namespace.as_ref());
+            if let Err(error) = session.discover_config(Clues { lease, namespace, binding: None }).await {
+                checks = vec![Subject::Config.failed(format!("{error:#}"), "pass --config")];
+            }
+            if let Some(source) = &session.discovered_in {
+                config = session.config.clone();
+                checks =
+                    vec![Subject::Config.ok(format!("found in {source}, with mode {}", <&str>::from(config.mode)))];
+            }
             let coverage = session.cover(args.common.namespace.as_ref())?;
             let lease = own_lease(&session, args).await?;
             checks.push(Subject::Cluster.ok(format!("{} answers", session.server())));
@@ -118,7 +135,11 @@ pub async fn run(args: &Args) -> anyhow::Result<Doctor> {
             checks.extend(lbc::check(&session, &lease).await);
             // If they cannot be listed, the checks above have said why.
             bindings = session.list(Kind::Binding, &coverage).await.unwrap_or_default();
-            checks.push(sleeps::check(&session, &coverage, &bindings).await);
+            checks.extend(served::check(&session, namespace, &lease).await);
+            checks.extend(match Workload::list(&session, &coverage, &bindings).await {
+                Ok(workload) => [sleeps::check(&workload, &config), capacity::check(&workload, &config)],
+                Err(error) => [Subject::Sleeps.skipped(&error), Subject::Capacity.skipped(&error)],
+            });
         }
         Err(error) => {
             let fix = "use a kubeconfig with which `kubectl get --raw /api` works";
@@ -129,7 +150,9 @@ pub async fn run(args: &Args) -> anyhow::Result<Doctor> {
                 Subject::Rbac,
                 Subject::Lbc,
                 Subject::LbcWebhooks,
+                Subject::Unserved,
                 Subject::Sleeps,
+                Subject::Capacity,
             ];
             checks.extend(rest.map(|subject| subject.skipped("needs the cluster")));
         }
@@ -138,13 +161,23 @@ pub async fn run(args: &Args) -> anyhow::Result<Doctor> {
     Ok(Doctor { checks })
 }
 
+/// The first few findings.
+fn listed(findings: &[String]) -> String {
+    const MOST_NAMED: usize = 20;
+    let named = findings[..findings.len().min(MOST_NAMED)].join("; ");
+    match findings.len().saturating_sub(MOST_NAMED) {
+        0 => named,
+        more => format!("{named}; and {more} more, which --namespace narrows down"),
+    }
+}
+
 fn config_check(common: &Common, config: &Config) -> Check {
     let mode = <&str>::from(config.mode);
     match &common.config {
         Some(file) => Subject::Config.ok(format!("{} is valid, with mode {mode}", file.display())),
-        None => {
-            Subject::Config.skipped(format!("no --config, so the other checks assume the defaults and mode {mode}"))
-        }
+        None => Subject::Config.skipped(format!(
+            "no --config, and no one install to take it from, so the other checks assume the defaults and mode {mode}"
+        )),
     }
 }
 

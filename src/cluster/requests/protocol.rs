@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+
 use crate::{
     api::record::Record,
     cluster::{
@@ -15,11 +17,12 @@ use crate::{
 };
 
 #[derive(Clone, Debug)]
-pub enum StatusChange {
-    ObservedGeneration(i64),
-    FailedCleanup(Box<str>),
-    /// Why its record cannot be written. `None` takes that back.
-    Unrecorded(Option<Box<str>>),
+pub struct StatusChange {
+    /// `None` leaves it as it is.
+    pub observed_generation: Option<i64>,
+    /// All that it is to have.
+    pub conditions: Vec<Condition>,
+    pub healthy_targets: Option<u32>,
 }
 
 /// A request about one binding.
@@ -86,6 +89,8 @@ pub enum Answer {
         applied: bool,
         current: Option<Box<Binding>>,
     },
+    /// A status was stored, but the CRD is of a time before it had conditions.
+    StatusWithoutConditions(Box<Binding>),
     Ledger {
         applied: bool,
         current: Ledger,
@@ -134,6 +139,9 @@ pub enum NoticeReason {
     ForeignTargets,
     LastWorkingTargets,
     Moving,
+    NotServing,
+    GroupEmptied,
+    Paused,
 }
 
 impl NoticeReason {

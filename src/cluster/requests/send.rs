@@ -42,7 +42,7 @@ impl Requests {
                 Ok(Answer::Binding { applied: current.as_ref().is_some_and(|it| it.uid == uid), current })
             }
             Ask::EmptyCheckpoint => writes::empty_checkpoint(self, key, uid).await,
-            Ask::SetStatus { change, over } => writes::set_status(self, key, &change, over, now).await,
+            Ask::SetStatus { change, over } => writes::set_status(self, key, &change, over).await,
             Ask::Publish(notice) => events::publish(self, key, uid, &notice, now).await,
             Ask::Snapshot { service, pods, nodes } => snapshot::take(self, key, service, pods, nodes).await,
             Ask::Ledger(ask) => ledger::answer(self, key, ask).await,

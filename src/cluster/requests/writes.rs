@@ -1,5 +1,7 @@
 //! Writes to records, bindings and pods. Each names a version or a UID, which keeps it off a newer object.
 
+use std::collections::BTreeMap;
+
 use kube::{Resource, api::Patch};
 use serde_json::{Value, json};
 
@@ -10,7 +12,7 @@ use super::{
 use crate::{
     api::{
         binding::{CHECKPOINT, TargetGroupBinding},
-        holdings,
+        history, holdings,
         record::{Record, TargetGroupSync},
     },
     cluster::{
@@ -20,7 +22,7 @@ use crate::{
         objects::StoredRecord,
         pod::{GATE_PREFIX, Gate},
     },
-    model::{Name, ObjectKey, Reason, Timestamp, Uid, Version},
+    model::{Name, ObjectKey, Timestamp, Uid, Version},
 };
 
 pub async fn put_record(
@@ -34,7 +36,8 @@ pub async fn put_record(
         "name": key.name, "uid": record.spec.binding_uid, "controller": true,
     });
     let holdings = record.holdings.as_ref().map(serde_json::to_string).transpose()?;
-    let annotations = holdings.map(|text| json!({holdings::ANNOTATION: text}));
+    let annotations = [(holdings::ANNOTATION, holdings.as_deref()), (history::ANNOTATION, record.history.text())];
+    let annotations: BTreeMap<_, _> = annotations.into_iter().filter(|(_, text)| text.is_some()).collect();
     let body = serde_json::to_vec(&json!({
         "apiVersion": TargetGroupSync::api_version(&()), "kind": TargetGroupSync::kind(&()),
         "metadata": {"name": key.name, "resourceVersion": over, "ownerReferences": [owner], "annotations": annotations},
@@ -74,26 +77,24 @@ pub async fn set_status(
     key: &ObjectKey,
     change: &StatusChange,
     over: Version,
-    now: Timestamp,
 ) -> Result<Answer, Error> {
-    let status = match change {
-        StatusChange::ObservedGeneration(generation) => json!({"observedGeneration": generation}),
-        StatusChange::FailedCleanup(message) => json!({"conditions": [not_ready("FailedCleanup", message, now)]}),
-        StatusChange::Unrecorded(Some(message)) => {
-            json!({"conditions": [not_ready(Reason::KubernetesError.into(), message, now)]})
+    let StatusChange { observed_generation, conditions, healthy_targets } = change;
+    let has_conditions = !conditions.is_empty();
+    let mut status = json!({"conditions": has_conditions.then_some(conditions), "healthyTargets": healthy_targets});
+    if let Some(generation) = observed_generation {
+        status["observedGeneration"] = json!(generation);
+    }
+    let lost_them = |stored: &Binding| has_conditions && stored.conditions.is_empty();
+    let took = |stored: &Binding| {
+        observed_generation.is_none_or(|generation| stored.observed_generation == Some(generation))
+            && !(stored.deleting && lost_them(stored))
+    };
+    match patch_binding(kube, key, json!({"metadata": {"resourceVersion": over}, "status": status}), took).await? {
+        Answer::Binding { applied: true, current: Some(stored) } if lost_them(&stored) => {
+            Ok(Answer::StatusWithoutConditions(stored))
         }
-        StatusChange::Unrecorded(None) => json!({"conditions": null}),
-    };
-    let took = |stored: &Binding| match change {
-        StatusChange::ObservedGeneration(generation) => stored.observed_generation == Some(*generation),
-        StatusChange::FailedCleanup(_) => stored.cleanup_failed,
-        StatusChange::Unrecorded(message) => stored.unrecorded.is_some() == message.is_some(),
-    };
-    patch_binding(kube, key, json!({"metadata": {"resourceVersion": over}, "status": status}), took).await
-}
-
-fn not_ready(reason: &str, message: &str, now: Timestamp) -> Value {
-    json!({"type": "Ready", "status": "False", "reason": reason, "message": message, "lastTransitionTime": whole_seconds(now)})
+        answer => Ok(answer),
+    }
 }
 
 pub fn gate_condition(binding: &Name, gate: &Gate, is_transition: bool, now: Timestamp) -> Value {

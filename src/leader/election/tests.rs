@@ -1,8 +1,5 @@
 use super::*;
-use crate::{
-    cluster::lease::Profile,
-    model::{Timestamp, Version},
-};
+use crate::{cluster::lease::Profile, model::Version};
 
 const SECOND: Duration = Duration::from_secs(1);
 const STALE: Fitness = Fitness::Impaired(Impairment::StaleView);
@@ -54,11 +51,8 @@ fn only_the_holders_own_word_that_it_had_our_listener_shows_it_to_be_dead() {
         let (mut election, at) = start();
         let profile = Profile {
             holder: written_by.into(),
-            since: Timestamp::default(),
-            scope: Default::default(),
-            assists: false,
-            warnings: Vec::new(),
             listener: listener.map(|listener| ListenerId(listener.into())),
+            ..Profile::default()
         };
         election.observe(Some(Lease { profile: Some(Box::new(profile)), ..lease(1, Some("rival")) }), at(0));
         election.next(Fitness::Warm, at(0)) == Next::Claim

@@ -1,9 +1,12 @@
 //! What a group tells its bindings, and takes from them.
 
+use std::collections::BTreeMap;
+
 use super::{Bindings, SeenMembers};
 use crate::{
-    model::{Arn, Instant, ObjectKey, TargetType},
-    plan::Diff,
+    cluster::requests::{Notice, NoticeReason},
+    model::{Arn, Instant, ObjectKey, Serving, TargetType},
+    plan::{Diff, Roster},
     sync::{context::Context, worklist::Worklist},
 };
 
@@ -56,11 +59,36 @@ impl Bindings {
     }
 
     /// The group has taken in the binding's plan and its record, and this is the result.
-    pub fn group_refreshed(&mut self, key: &ObjectKey, arn: &Arn, diff: &Diff) {
+    pub fn group_refreshed(&mut self, key: &ObjectKey, arn: &Arn, diff: &Diff, roster: &Roster) {
         let Some(tracked) = self.all.get_mut(key) else { return };
         tracked.seat_state_mut(arn).record_changed_elsewhere = false;
         if tracked.arn() == Some(arn) {
             tracked.term.snapshot.keep_pending(diff);
+            tracked.former_pods.retain(|target, _| roster.get(target).is_some());
+            if tracked.former_pods.is_empty() {
+                // An emptied map keeps its last node.
+                tracked.former_pods = BTreeMap::new();
+            }
+        }
+    }
+
+    pub fn health_read(&mut self, key: &ObjectKey, reading: Serving) {
+        if let Some(tracked) = self.all.get_mut(key) {
+            tracked.term.reading = Some(Box::new(reading));
+        }
+    }
+
+    /// It has no target left, so the health of the last ones says nothing of the next.
+    pub fn targets_gone(&mut self, key: &ObjectKey) {
+        if let Some(tracked) = self.all.get_mut(key) {
+            tracked.term.reading = None;
+        }
+    }
+
+    pub fn group_emptied(&mut self, key: &ObjectKey, arn: &Arn, why: &str) {
+        if let Some(tracked) = self.all.get_mut(key) {
+            let message = format!("Removed this cluster's last target from {arn} ({why})").into();
+            tracked.publish(Notice { reason: NoticeReason::GroupEmptied, message });
         }
     }
 

@@ -45,6 +45,7 @@ pub struct Bindings {
 struct BindingsTerm {
     /// A snapshot in this term found the index right about every node, after so many watch outages.
     nodes_vouched: Option<u64>,
+    crd_lacks_conditions: bool,
 }
 
 /// What a new plan means for the other parts.

@@ -8,7 +8,7 @@ use super::{
     moving::{SecondGroup, SecondGroupTask},
 };
 use crate::{
-    model::{Access, Arn, GroupInfo, Reason},
+    model::{Access, Arn, GroupInfo, Name, Reason, Target},
     plan::{Backend, Desired},
 };
 
@@ -122,6 +122,16 @@ impl<'a> Seat<'a> {
     /// The targets that it wants in the group.
     pub fn desired(&self) -> &'a Desired {
         if self.say() == Say::Full { self.planned() } else { &NOTHING }
+    }
+
+    /// The pod that is behind a target of the binding, or was last.
+    pub fn pod_behind(&self, target: &Target) -> Option<&'a Name> {
+        let Desired { pods, excluded, .. } = self.tracked.desired();
+        let wanted = [pods, &self.planned().pods]
+            .into_iter()
+            .find_map(|pods| pods.binary_search_by_key(target, |(it, ..)| *it).ok().map(|at| &pods[at].1));
+        let listed = || excluded[excluded.binary_search_by_key(target, |(it, _)| *it).ok()?].1.as_ref();
+        wanted.or_else(|| self.tracked.former_pods.get(target)).or_else(listed)
     }
 
     /// Only the claimed group opens gates.

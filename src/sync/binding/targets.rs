@@ -7,7 +7,7 @@ use crate::{
         View,
         binding::{Binding, Spec},
     },
-    model::{Family, GroupInfo, ObjectKey, TargetType},
+    model::{Family, GroupInfo, ObjectKey, Serving, TargetType},
     plan::{self, Brake, Desired, Flaps, Query, Scene},
     sync::context::Context,
 };
@@ -20,6 +20,8 @@ impl TrackedBinding {
             self.brake = Brake::default();
             self.flaps = Flaps::default();
             self.indexed = Desired::default();
+            self.former_pods.clear();
+            self.term.reading = None;
         }
         let new = self.plan_in(&cx.index, binding, cx);
         if let Some(settings) = cx.brake() {
@@ -34,6 +36,10 @@ impl TrackedBinding {
             return;
         }
         let old = std::mem::replace(&mut self.indexed, new);
+        if self.assignment.claim.is_some() {
+            let gone = old.pods.iter().filter(|(target, ..)| !self.indexed.targets.contains(target));
+            self.former_pods.extend(gone.map(|(target, name, _)| (*target, name.clone())));
+        }
         self.generation = binding.generation;
         self.verdict_unreported = true;
         self.grace.ports_changed(&self.indexed, cx.now);
@@ -85,6 +91,13 @@ impl TrackedBinding {
             Some(TargetType::Instance) => plan::instances(view, &query, spec.node_selector.as_ref(), &cx.config.nodes),
             _ => plan::desired(view, &query),
         }
+    }
+
+    pub fn why_no_target(&self, binding: &Binding, cx: &Context) -> Option<Serving> {
+        let spec = binding.spec.as_ref().ok()?;
+        let service = self.key.sibling(&spec.service);
+        let query = query(&service, self.assignment.claim.as_deref(), binding, spec, cx);
+        Some(plan::why_no_target(&cx.index, &query, &self.desired().backend))
     }
 
     /// Every endpoint or node, with why it is in or out before the brake has its say.

@@ -6,6 +6,7 @@ use super::{Bindings, TaskOutcome, TrackedBinding};
 use crate::{
     cluster::{
         Error,
+        binding::Binding,
         ledger::Ledger,
         requests::{Notice, NoticeReason},
     },
@@ -117,6 +118,15 @@ impl Bindings {
         }
     }
 
+    pub fn crd_dropped_conditions(&mut self) {
+        self.term.crd_lacks_conditions = true;
+    }
+
+    /// Whether the binding's own status has room for conditions, as far as is known.
+    pub fn can_have_conditions(&self, binding: &Binding) -> bool {
+        !self.term.crd_lacks_conditions || !binding.conditions.is_empty()
+    }
+
     pub fn record_deleted(&mut self, key: &ObjectKey) {
         if let Some(tracked) = self.all.get_mut(key) {
             tracked.term.record.maybe_deleted = true;
@@ -185,7 +195,7 @@ impl TrackedBinding {
         self.publish(Notice { reason, message: Problem::new(Reason::KubernetesError, error.to_string()).message });
     }
 
-    fn publish(&mut self, notice: Notice) {
+    pub(super) fn publish(&mut self, notice: Notice) {
         if notice.reason != NoticeReason::SuccessfullyReconciled {
             info!(binding = self.key.to_string(), detail = &*notice.message, "{}", <&str>::from(notice.reason));
         }

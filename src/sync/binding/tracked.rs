@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     cluster::{binding::Binding, ledger::Ledger, requests::Notice},
-    model::{Arn, Instant, ObjectKey, Problem, TargetType, Uid},
+    model::{Arn, Instant, Name, ObjectKey, Problem, Serving, Target, TargetType, Uid},
     plan::{Brake, Desired, Flaps},
     schedule::ReadRank,
     sync::{context::Context, outbox::KubeTask},
@@ -38,6 +38,8 @@ pub struct TrackedBinding {
     /// Its inputs have changed since the skip rule's verdict was last reported.
     pub(super) verdict_unreported: bool,
     pub gated_pods: Vec<GatedPod>,
+    /// The pods behind the targets that it no longer wants, until those are out.
+    pub(super) former_pods: BTreeMap<Target, Name>,
 
     /// Whether LBC's checkpoint was set at the last plan.
     pub(super) checkpointed: bool,
@@ -65,6 +67,8 @@ pub struct BindingTerm {
     pub ledger_recheck: Option<Instant>,
     /// The tasks whose last attempt failed, each with its problem once that is worth reporting.
     pub failing: BTreeMap<KubeTask, Option<Problem>>,
+    /// What the last read that had news showed of its targets' health.
+    pub reading: Option<Box<Serving>>,
     /// Events that are still to be published.
     pub notices: VecDeque<Notice>,
 }

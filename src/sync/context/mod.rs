@@ -37,6 +37,8 @@ pub struct Context {
     pub wall: Timestamp,
     /// The process is about to exit: start nothing new, and close the open intents.
     pub stopping: bool,
+    /// The Lease says that nothing is to be written to AWS.
+    pub is_paused: bool,
 }
 
 impl Context {
@@ -54,6 +56,7 @@ impl Context {
             now: now.mono,
             wall: now.wall,
             stopping: false,
+            is_paused: false,
         }
     }
 
@@ -81,6 +84,11 @@ impl Context {
     /// Places another machine's timestamp on the local clock.
     pub fn instant_of(&self, time: Timestamp) -> Instant {
         Now { mono: self.now, wall: self.wall }.instant_of(time)
+    }
+
+    /// Whether a binding is paused, by itself or with the whole install.
+    pub fn has_paused(&self, key: &ObjectKey) -> bool {
+        self.is_paused || self.index.binding(key).is_some_and(|binding| binding.is_paused)
     }
 
     /// The brake's settings, where it applies.

@@ -44,7 +44,7 @@ pub enum KubeWrites {
     All,
     /// The binding, its finalizer and its ledger are LBC's.
     RecordOnly,
-    /// The same, but tgsync still takes its own finalizer off the ledger, which LBC would not.
+    /// The same, but tgsync still takes its finalizer off the ledger and its conditions off the binding, which LBC would not.
     HandingBack,
     Nothing,
 }

@@ -36,6 +36,8 @@ pub struct Account {
     pub(super) next_at_leisure: Instant,
     /// How many groups queue here.
     pub(super) groups: usize,
+    /// How many writes its queued groups need at the least.
+    pub(super) owed_writes: usize,
     last_asked: Instant,
     starved: Starved,
     /// The same, as of the round before. A wait ends unmeasured if a round asks for no token.
@@ -56,6 +58,7 @@ impl Account {
             next_look_at_checks: now,
             next_at_leisure: now,
             groups: 0,
+            owed_writes: 0,
             last_asked: now,
             starved: Starved::default(),
             was_starved: Starved::default(),

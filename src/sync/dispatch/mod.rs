@@ -15,7 +15,7 @@ use super::{
     binding::Bindings,
     catalog::Catalog,
     context::Context,
-    group::{CallPlanner, Groups, NextCalls},
+    group::{Backlog, CallPlanner, Groups, NextCalls},
     lbc::Lbc,
     outbox::{AccountKey, AwsJob, KubeTask, Outbox, Purpose},
     worklist::Worklist,
@@ -24,7 +24,7 @@ use crate::{
     aws::{Call, ErrorKind, Source},
     config::Config,
     model::{Arn, Cursor, Instant, ObjectKey},
-    schedule::{Audit, ReadRank, Removals, Served, Urgency},
+    schedule::{Audit, ReadRank, Removals, Served, Urgency, WriteRank},
 };
 
 #[derive(Debug)]
@@ -41,6 +41,8 @@ struct Place {
     account: AccountKey,
     /// Since when its queued write or read has been waiting.
     waiting_since: Option<Instant>,
+    /// Its part of the account's.
+    owed_writes: usize,
 }
 
 /// The other parts, as a dispatch needs them.
@@ -108,7 +110,9 @@ impl Scheduler {
             self.leave_account(arn, cx.now);
             self.open_account(&account, cx).groups += 1;
         }
+        let owed_before = self.places.get(arn).map_or(0, |place| place.owed_writes);
         let queues = self.open_account(&account, cx);
+        queues.owed_writes = queues.owed_writes - owed_before + calls.owed_writes;
         queues.enqueue(arn, calls);
         queues.drain.set(arn, calls.removals, cx.now);
         let place = self.places.entry(arn.clone()).or_insert_with(|| {
@@ -116,6 +120,7 @@ impl Scheduler {
             Place::default()
         });
         place.account = account;
+        place.owed_writes = calls.owed_writes;
         place.waiting_since = match (calls.write.ready(), calls.read.ready()) {
             (Some(write), _) => Some(write.since),
             (None, Some(_)) => place.waiting_since.or(Some(cx.now)),
@@ -123,8 +128,22 @@ impl Scheduler {
         };
     }
 
+    /// What stands between a group that has just queued for a write and its being in sync.
+    pub fn backlog_before(&self, arn: &Arn, calls: &NextCalls, cx: &Context) -> Option<Backlog> {
+        let (_, account) = self.account_of(arn)?;
+        let writes = match calls.write.ready().filter(|write| !write.rank.is_retry())?.rank {
+            WriteRank::NoLiveTarget(_) | WriteRank::Deadline(_) if calls.owed_writes == 1 => account.writes.urgent(),
+            _ => account.owed_writes,
+        };
+        let wait = account.quota.time_for_writes(writes, cx.now);
+        Some(Backlog { writes, wait, ends_at: cx.wall.checked_add(wait).ok()? })
+    }
+
     fn leave_account(&mut self, arn: &Arn, now: Instant) {
-        if let Some(account) = self.places.get(arn).and_then(|place| self.accounts.get_mut(&place.account)) {
+        if let Some(place) = self.places.get_mut(arn)
+            && let Some(account) = self.accounts.get_mut(&place.account)
+        {
+            account.owed_writes -= std::mem::take(&mut place.owed_writes);
             account.dequeue(arn);
             account.drain.set(arn, Removals::default(), now);
             account.groups -= 1;

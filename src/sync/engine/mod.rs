@@ -52,6 +52,8 @@ pub enum Input {
     Rewinds(RewindCount),
     /// The longest that a write to AWS may take, as the Lease shows it.
     WriteTimeout(Duration),
+    /// Whether the Lease says that the install is paused.
+    Paused(bool),
     Lbc(LbcLease),
     /// Whether LBC counts as running, which outlasts a lapse of its Lease.
     LbcRuns(bool),
@@ -129,6 +131,11 @@ impl Engine {
                 }
             }
             Input::WriteTimeout(timeout) => self.cx.timeouts.lease_shows(timeout),
+            Input::Paused(is_paused) => {
+                if std::mem::replace(&mut self.cx.is_paused, is_paused) != is_paused {
+                    self.groups.refresh_all(&mut self.work);
+                }
+            }
             Input::Lbc(lease) => self.lbc_lease_changed(lease),
             Input::LbcRuns(runs) => self.lbc_came_or_went(runs),
             Input::Census(census) => self.census_changed(census),
@@ -167,6 +174,10 @@ impl Engine {
     pub fn fitness(&self) -> Fitness {
         let fitness = self.cx.fitness();
         if self.catalog.reach().is_lost() { fitness.with(Impairment::NoAws) } else { fitness }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.cx.is_paused
     }
 
     /// How many rewinds of the cluster it has heard of.

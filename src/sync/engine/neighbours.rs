@@ -26,9 +26,9 @@ impl Engine {
         self.cx.policy.yields_to_lbc
     }
 
-    /// The present term, unless the security group rules are LBC's.
+    /// The present term, unless the security group rules are LBC's or the install is paused.
     pub fn term_for_security_groups(&self) -> Option<&Leadership> {
-        self.cx.role.leadership().filter(|_| self.cx.policy.manages_security_groups)
+        self.cx.role.leadership().filter(|_| self.cx.policy.manages_security_groups && !self.cx.is_paused)
     }
 
     /// How many bindings each other install has.

@@ -53,7 +53,7 @@ impl Engine {
         let is_valid = |seat: Seat| seat.tracked.assignment.frozen.is_none();
         let has_the_right_identity = groups.get(arn).is_some_and(|group| group.seats(bindings).any(is_valid));
         match result {
-            Ok(_) if is_write => groups.write_succeeded(job, lbc, cx, out),
+            Ok(_) if is_write => groups.write_succeeded(job, bindings, lbc, cx, out),
             Ok(Reply::Members(members)) => {
                 groups.read_answered(job, &members, bindings, lbc, cx, out);
                 scheduler.group_read(arn, job.ticket.sent);
@@ -73,7 +73,7 @@ impl Engine {
             }
             Err(error) if is_write => {
                 if groups.write_failed(job, &error, bindings, catalog, cx, out) == WriteFailure::Forgiven {
-                    groups.write_succeeded(job, lbc, cx, out);
+                    groups.write_succeeded(job, bindings, lbc, cx, out);
                 }
             }
             // A read names nothing but the ARN, so this one is not valid in this account and region.

@@ -86,7 +86,7 @@ impl Engine {
         let keys = group.bindings.clone();
         let calls = CallPlanner { cx, lbc, bindings, group }.plan(scheduler.queued_read(arn));
         scheduler.enqueue(arn, catalog.account_of(&group.access), &calls, cx);
-        groups.calls_planned(arn, &calls, cx, work, out);
+        groups.calls_planned(arn, &calls, scheduler.backlog_before(arn, &calls, cx), cx, work, out);
         if groups.remove_if_abandoned(arn, cx.now, work) {
             scheduler.group_removed(arn, cx.now);
         }

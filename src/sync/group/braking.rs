@@ -21,7 +21,10 @@ impl Group {
         };
         let members = &*members;
         let sharers_of = self.count_sharers_of_each_target(bindings);
-        let all_are_spoken_for = members.iter().all(|it| sharers_of.contains_key(it) || self.stays.contains_key(it));
+        let leader_waits =
+            self.ownership.owner().is_some_and(|owner| is_recorded_with(owner, ConditionKind::Waiting, cx));
+        let is_spoken_for = |it: &Target| sharers_of.contains_key(it) || (leader_waits && self.stays.contains_key(it));
+        let all_are_spoken_for = members.iter().all(is_spoken_for);
         let dead = self.roster.own().filter(|own| own.is_dead).map(|own| &own.target);
         let spoken_for: Arc<Targets> = Arc::new(sharers_of.keys().chain(dead).copied().collect());
         for key in self.ownership.managers() {
@@ -50,10 +53,12 @@ impl Group {
 
 /// Whether the binding's record shows all that the leader's brake keeps, be that nothing.
 fn record_shows_all_that_is_kept(key: &ObjectKey, has_no_member: bool, cx: &Context) -> bool {
-    let Some(record) = cx.index.record(key) else { return false };
-    let is_braked = record.status.conditions.iter().any(|condition| condition.is(ConditionKind::Braked));
-    let only_waits = record.status.conditions.iter().any(|condition| condition.is(ConditionKind::Waiting));
-    let is_at_rest =
-        only_waits || cx.is_recorded_as(key, Reason::Synced) || cx.is_recorded_as(key, Reason::NoEligibleNodes);
-    is_at_rest && (is_braked || has_no_member)
+    let is_at_rest = is_recorded_with(key, ConditionKind::Waiting, cx)
+        || cx.is_recorded_as(key, Reason::Synced)
+        || cx.is_recorded_as(key, Reason::NoEligibleNodes);
+    is_at_rest && (is_recorded_with(key, ConditionKind::Braked, cx) || has_no_member)
+}
+
+fn is_recorded_with(key: &ObjectKey, kind: ConditionKind, cx: &Context) -> bool {
+    cx.index.record(key).is_some_and(|record| record.status.conditions.iter().any(|condition| condition.is(kind)))
 }

@@ -5,6 +5,8 @@
 mod braking;
 mod cues;
 mod deadlines;
+mod delay;
+mod history;
 mod in_group;
 mod moves;
 mod next;
@@ -14,6 +16,7 @@ mod refresh;
 mod refusals;
 mod removals;
 mod replies;
+mod serving;
 mod state;
 mod waits;
 mod zones;
@@ -21,6 +24,8 @@ mod zones;
 use std::collections::{BTreeMap, BTreeSet};
 
 use cues::Cues;
+pub use delay::Backlog;
+use history::Happening;
 pub use in_group::BindingInGroup;
 pub use moves::MoveStep;
 pub use next::{CallPlanner, NextCall, NextCalls};
@@ -97,9 +102,18 @@ impl Groups {
     }
 
     /// Sets the group's timer for what its calls wait on, and reports a new reason for waiting.
-    pub fn calls_planned(&mut self, arn: &Arn, calls: &NextCalls, cx: &Context, work: &mut Worklist, out: &mut Outbox) {
+    pub fn calls_planned(
+        &mut self,
+        arn: &Arn,
+        calls: &NextCalls,
+        backlog: Option<Backlog>,
+        cx: &Context,
+        work: &mut Worklist,
+        out: &mut Outbox,
+    ) {
         let Some(group) = self.all.get_mut(arn) else { return };
         work.refresh_at(arn, calls.plan_again_at);
+        group.update_delay(backlog, cx);
         let goes_on = group.term.keeps_intent && calls.write.ready().is_some();
         let is_held_up = calls.is_stalled && (group.term.keeps_intent || group.term.intent_until > Some(cx.now));
         group.term.keeps_intent = (goes_on || is_held_up) && !cx.stopping;
@@ -110,6 +124,9 @@ impl Groups {
             group.term.held_for = calls.held_for;
             if let Some(why) = calls.held_for {
                 out.decide_for_group(arn, Action::Hold(why));
+                if why.is_notable() {
+                    group.note(Happening::Hold, why.meaning(), cx);
+                }
             }
         }
     }

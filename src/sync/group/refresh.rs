@@ -65,8 +65,12 @@ impl Groups {
             group.time_out_of_sync(cx, out);
         }
         group.apply_skip_rule(&owner, verdict_unreported, bindings, cx, out);
+        group.trim_history(cx);
         for key in &group.bindings {
-            bindings.group_refreshed(key, arn, &group.diff);
+            bindings.group_refreshed(key, arn, &group.diff, &group.roster);
+            if bindings.get(key).is_some_and(|it| it.arn() == Some(arn) && group.has_nothing_of(it.seat_in(arn), cx)) {
+                bindings.targets_gone(key);
+            }
         }
     }
 }

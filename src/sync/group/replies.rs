@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tracing::{info, warn};
 
-use super::{Group, Groups};
+use super::{Group, Groups, Happening};
 use crate::{
     aws::{self, Call, Error, ErrorKind, Member},
     model::{Arn, Instant, Operation, Target, Targets},
@@ -84,8 +84,9 @@ impl Groups {
         for key in group.ownership.managers() {
             bindings.group_read(key, is_news, cx);
         }
+        group.share_health(members, job.purpose, bindings, cx);
         if counts_as_audit {
-            group.audited(surprises, out);
+            group.audited(surprises, cx, out);
         }
     }
 
@@ -113,7 +114,18 @@ impl Groups {
         }
         let binding = group.ownership.owner().map(ToString::to_string);
         let action = aws::Action::from(*operation);
-        warn!(binding, group = arn.as_str(), targets = targets.len(), error = error.message, "{action} failed");
+        let causes = group.causes(*operation, targets, bindings, cx);
+        let (pods, why) = (causes.names(), causes.why());
+        warn!(
+            binding,
+            group = arn.as_str(),
+            targets = targets.len(),
+            pods,
+            why,
+            error = error.message,
+            "{action} failed"
+        );
+        group.note(Happening::Fail, &format!("{action}: {}", <&str>::from(error.kind)), cx);
         group.begin_quiet_period(cx);
         if error.kind.is_ambiguous() {
             group.members.wrote_perhaps(targets, cx.writes_show_at());
@@ -127,7 +139,14 @@ impl Groups {
         WriteFailure::Stands
     }
 
-    pub fn write_succeeded(&mut self, job: &AwsJob, lbc: &Lbc, cx: &Context, out: &mut Outbox) {
+    pub fn write_succeeded(
+        &mut self,
+        job: &AwsJob,
+        bindings: &mut Bindings,
+        lbc: &Lbc,
+        cx: &Context,
+        out: &mut Outbox,
+    ) {
         let Call::Write(arn, operation, targets, _) = &job.call else { return };
         let Some(group) = self.all.get_mut(arn) else { return };
         let operation = *operation;
@@ -157,8 +176,16 @@ impl Groups {
             reason = Some(assist.into());
         }
         let binding = group.ownership.owner().map(ToString::to_string);
-        let targets: Vec<String> = targets.iter().map(ToString::to_string).collect();
-        info!(binding, group = arn.as_str(), targets = targets.join(" "), reason, "{}", aws::Action::from(operation));
+        let causes = group.causes(operation, targets, bindings, cx);
+        let (pods, why) = (causes.names(), causes.why());
+        let targets = targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ");
+        info!(binding, group = arn.as_str(), targets, pods, why, reason, "{}", aws::Action::from(operation));
+        group.note_write(operation, causes, cx);
+        if let Some(owner) = group.ownership.owner()
+            && group.members.known().is_some_and(Targets::is_empty)
+        {
+            bindings.group_emptied(owner, arn, &why);
+        }
     }
 }
 
@@ -175,13 +202,14 @@ impl Group {
         self.term.intent_until = if cx.stopping { None } else { Some(cx.now + *cx.config.sync.quiet_period) };
     }
 
-    fn audited(&mut self, surprises: usize, out: &mut Outbox) {
+    fn audited(&mut self, surprises: usize, cx: &Context, out: &mut Outbox) {
         if surprises == 0 {
             self.drift_streak = 0;
             return;
         }
         self.drift_streak = self.drift_streak.saturating_add(1);
         out.measure(Measurement::Drift);
+        self.note(Happening::Drift, &format!("someone else has added or removed targets ({surprises})"), cx);
         warn!(group = self.arn.as_str(), targets = surprises, "the group was changed by someone else");
     }
 

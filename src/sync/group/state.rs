@@ -2,8 +2,9 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use super::{deadlines::Stopping, ownership::Ownership, refusals::Refusals, waits::Waits, zones::Zones};
+use super::{deadlines::Stopping, delay::Delay, ownership::Ownership, refusals::Refusals, waits::Waits, zones::Zones};
 use crate::{
+    api::history::Entry,
     model::{Access, Arn, Instant, ObjectKey, Operation, Problem, Target, Targets, Timestamp},
     plan::{Diff, Members, Own, Roster, Stay, Verdict},
     sync::{
@@ -43,6 +44,7 @@ pub struct Group {
     /// The verdict that was last reported, and when.
     pub last_verdict: Option<(Verdict, Timestamp)>,
     pub out_of_sync: Option<OutOfSync>,
+    pub delay: Delay,
     /// Audits in a row that found it changed by someone else.
     pub drift_streak: i32,
 
@@ -74,6 +76,8 @@ pub struct GroupTerm {
     pub(super) held_for: Option<HoldReason>,
     pub(super) waits: Waits,
     pub lbc: LbcProgress,
+    /// It goes into the record when that is next written.
+    pub unrecorded_history: Vec<Entry>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,6 +111,7 @@ impl Group {
             verdict: None,
             last_verdict: None,
             out_of_sync: None,
+            delay: Delay::default(),
             drift_streak: 0,
             in_flight: None,
             read_at: None,

@@ -1,6 +1,6 @@
 //! Whether a task is due for a binding, and the request that it would make.
 
-use super::{ledger, record};
+use super::{ledger, record, status};
 use crate::{
     api::{binding::FINALIZER, record::Record},
     cluster::requests::StatusChange,
@@ -34,7 +34,9 @@ impl Due {
         let is_allowed = match subject.cx.policy.kube_writes {
             KubeWrites::All => true,
             KubeWrites::RecordOnly => matches!(task, KubeTask::Snapshot | KubeTask::Record),
-            KubeWrites::HandingBack => matches!(task, KubeTask::Snapshot | KubeTask::Record | KubeTask::Ledger),
+            KubeWrites::HandingBack => {
+                matches!(task, KubeTask::Snapshot | KubeTask::Record | KubeTask::Ledger | KubeTask::Status)
+            }
             KubeWrites::Nothing => task == KubeTask::Ledger,
         };
         let tracked = subject.tracked;
@@ -58,8 +60,7 @@ impl Due {
             KubeTask::Ledger => ledger(subject),
             KubeTask::Record => record(subject, rules),
             KubeTask::Checkpoint => checkpoint(subject, rules),
-            KubeTask::Status if subject.binding.deleting => failed_cleanup(subject, rules),
-            KubeTask::Status => unrecorded(subject, rules).or_else(|| observed_generation(subject, rules)),
+            KubeTask::Status => status(subject, rules),
             KubeTask::Event => {
                 let notice = subject.tracked.term.notices.front()?;
                 Some(Self { priority: Priority::Event, ask: Ask::Publish(notice.clone()) })
@@ -151,14 +152,6 @@ fn record(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
     Some(if opens_or_closes_intent { Due::urgent(ask) } else { Due::routine(ask) })
 }
 
-/// The stored record, if it says all that there is to say.
-fn current_record<'a>(subject: BindingInGroup<'a>, rules: &RuleRequests) -> Option<&'a Record> {
-    let stored = subject.cx.own_record(subject.key)?;
-    let is_current =
-        stored.spec.binding_generation == subject.binding.generation && record::update(subject, rules).is_none();
-    is_current.then_some(stored)
-}
-
 /// LBC's checkpoint is emptied only once the record is good again, as the checkpoint is what shows
 /// that it was not. And only once, or a controller that is still running would be fought for it.
 fn checkpoint(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
@@ -166,46 +159,25 @@ fn checkpoint(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
         return None;
     }
     subject.managed_group()?.members.known()?;
-    current_record(subject, rules)?;
+    record::if_current(subject, rules)?;
     Some(Due::routine(Ask::EmptyCheckpoint))
 }
 
-fn failed_cleanup(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
-    if subject.binding.cleanup_failed || may_let_go(subject, rules) {
-        return None;
-    }
-    let problem = problem(subject, rules).filter(|problem| problem.reason != Reason::Conflict)?;
-    Some(set_status(subject, StatusChange::FailedCleanup(problem.message)))
-}
-
-fn set_status(subject: BindingInGroup, change: StatusChange) -> Due {
-    Due::routine(Ask::SetStatus { change, over: subject.binding.version })
-}
-
-/// While its record cannot be written, the binding itself says so.
-fn unrecorded(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
-    let message = match (subject.tracked.problem_of(KubeTask::Record), &subject.binding.unrecorded) {
-        (Some(problem), None) => Some(problem.message.clone()),
-        (None, Some(_)) if current_record(subject, rules).is_some() => None,
-        _ => return None,
+fn status(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
+    let change = if subject.cx.policy.kube_writes == KubeWrites::HandingBack {
+        status::handing_back(subject)
+    } else if subject.binding.deleting {
+        failed_cleanup(subject, rules)
+    } else {
+        status::update(subject, rules)
     };
-    Some(set_status(subject, StatusChange::Unrecorded(message)))
+    Some(Due::routine(Ask::SetStatus { change: change?, over: subject.binding.version }))
 }
 
-/// A generation is observed once its group is in sync, and its record says so.
-fn observed_generation(subject: BindingInGroup, rules: &RuleRequests) -> Option<Due> {
-    let generation = subject.binding.generation;
-    if subject.binding.observed_generation == Some(generation)
-        || !subject.group?.is_in_sync()
-        || !subject.is_settled_in_its_group()
-        || subject.tracked.term.ledger.as_ref().is_some_and(|ledger| ledger.is_inherited)
-        || !rules.are_settled(subject.key)
-    {
+fn failed_cleanup(subject: BindingInGroup, rules: &RuleRequests) -> Option<StatusChange> {
+    if subject.binding.ready_with(Reason::FailedCleanup).is_some() || may_let_go(subject, rules) {
         return None;
     }
-    let record = current_record(subject, rules)?;
-    let ready = record.ready()?;
-    let final_reasons = [Reason::Synced, Reason::BackendNotFound, Reason::NoEligibleNodes];
-    let is_done = record.status.intent.is_none() && final_reasons.into_iter().any(|reason| ready.has_reason(reason));
-    is_done.then(|| set_status(subject, StatusChange::ObservedGeneration(generation)))
+    let problem = problem(subject, rules).filter(|it| !matches!(it.reason, Reason::Conflict | Reason::Paused))?;
+    Some(status::of_failed_cleanup(subject, problem.message))
 }

@@ -5,7 +5,7 @@ use crate::{
         holdings::{GroupHoldings, Holdings, SecondGroup},
         record::Record,
     },
-    model::{Access, Operation, Target},
+    model::{Access, HealthCount, Operation, Target},
     sync::{
         group::{BindingInGroup, Group},
         rules::RuleRequests,
@@ -16,7 +16,12 @@ use crate::{
 const LONGEST_LIST: usize = 1000;
 
 /// `listed` are the members that `status.targets` will have.
-pub fn of(subject: BindingInGroup, rules: &RuleRequests, listed: &[Target]) -> Option<Box<Holdings>> {
+pub fn of(
+    subject: BindingInGroup,
+    rules: &RuleRequests,
+    listed: &[Target],
+    health: Option<HealthCount>,
+) -> Option<Box<Holdings>> {
     let assignment = &subject.tracked.assignment;
     let second_group = assignment.second_group.as_ref().map(|second| {
         let (backend, role) = (second.backend.clone(), role_of(&second.access));
@@ -26,7 +31,8 @@ pub fn of(subject: BindingInGroup, rules: &RuleRequests, listed: &[Target]) -> O
     let (backend, role) = (assignment.backend.clone(), role_of(&assignment.access));
     let here = GroupHoldings { backend, role, ..in_group(subject, subject.group, listed) };
     let rewinds = subject.cx.rewinds.unwrap_or_default();
-    let holdings = Holdings { here, second_group, has_rules: rules.has_rules(subject), rewinds };
+    let expected_at = subject.managed_group().and_then(|group| group.delay.backlog).map(|backlog| backlog.ends_at);
+    let holdings = Holdings { here, second_group, has_rules: rules.has_rules(subject), rewinds, health, expected_at };
     (holdings != Holdings::default()).then(|| Box::new(holdings))
 }
 

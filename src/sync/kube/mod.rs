@@ -9,6 +9,7 @@ mod ledger;
 mod notices;
 mod record;
 mod replies;
+mod status;
 
 use std::collections::BTreeMap;
 
@@ -25,7 +26,6 @@ use super::{
 };
 use crate::{
     cluster::requests::Ask,
-    cluster::requests::StatusChange,
     model::{Instant, Name, ObjectKey},
     schedule::{Attempt, Owned, Pool, Slot},
 };
@@ -155,12 +155,13 @@ impl KubeTasks {
     ) {
         let cx = parts.cx;
         let Some(subject) = parts.groups.of_binding(key, parts.bindings, cx) else { return };
-        let Some(Due { ask, .. }) = find(task, subject, parts.rules) else { return };
+        let Some(Due { mut ask, .. }) = find(task, subject, parts.rules) else { return };
+        if let Ask::PutRecord { record, .. } = &mut ask {
+            record.history = record::history(subject);
+        }
         let notices = match &ask {
             Ask::PutRecord { record, .. } => notices::of_record(cx.index.record(key), record),
-            Ask::SetStatus { change: StatusChange::FailedCleanup(message), .. } => {
-                vec![notices::of_failed_cleanup(message)]
-            }
+            Ask::SetStatus { change, .. } => notices::of_status(subject.binding, change),
             _ => Vec::new(),
         };
         let slot = self.pools[priority as usize].started(attempt, cx.now);

@@ -4,8 +4,11 @@ use strum::IntoEnumIterator;
 
 use crate::{
     api::record::{Condition, ConditionKind, Record},
-    cluster::requests::{Notice, NoticeReason},
-    model::Reason,
+    cluster::{
+        binding::Binding,
+        requests::{Notice, NoticeReason, StatusChange},
+    },
+    model::{Reason, ServingReason},
 };
 
 /// One for each condition of `new` that `old` did not have, in whatever words. A new spec repeats them all.
@@ -30,6 +33,9 @@ fn of_condition(condition: &Condition) -> Option<Notice> {
         ConditionKind::Ready if condition.has_reason(Reason::BackendNotFound) => NoticeReason::BackendNotFound,
         ConditionKind::Ready if condition.has_reason(Reason::NetworkingFailed) => NoticeReason::FailedNetworkReconcile,
         ConditionKind::Ready if condition.has_reason(Reason::ForeignTargets) => NoticeReason::ForeignTargets,
+        ConditionKind::Ready if condition.has_reason(Reason::Paused) => NoticeReason::Paused,
+        ConditionKind::Serving if is_worth_a_warning(condition.reason.parse().ok()?) => NoticeReason::NotServing,
+        ConditionKind::Serving => return None,
         ConditionKind::Ready => NoticeReason::FailedReconcile,
         ConditionKind::Braked => NoticeReason::BrakeEngaged,
         ConditionKind::ForeignTargets => NoticeReason::ForeignTargets,
@@ -42,6 +48,14 @@ fn of_condition(condition: &Condition) -> Option<Notice> {
     Some(Notice { reason, message: condition.message.clone() })
 }
 
-pub fn of_failed_cleanup(message: &str) -> Notice {
-    Notice { reason: NoticeReason::FailedCleanup, message: message.into() }
+/// `Ready` has an Event of its own for some causes.
+fn is_worth_a_warning(reason: ServingReason) -> bool {
+    reason.is_serving() == Some(false) && !matches!(reason, ServingReason::NoBackend | ServingReason::NotRegistered)
+}
+
+/// Only a cleanup has no record to tell of its failure.
+pub fn of_status(binding: &Binding, change: &StatusChange) -> Vec<Notice> {
+    let new = change.conditions.iter().filter(|condition| !binding.conditions.contains(condition));
+    let failures = new.filter(|condition| condition.reason.parse() == Ok(Reason::FailedCleanup));
+    failures.map(|it| Notice { reason: NoticeReason::FailedCleanup, message: it.message.as_str().into() }).collect()
 }

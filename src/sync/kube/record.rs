@@ -2,9 +2,10 @@
 
 use super::holdings;
 use crate::{
+    api::history::History,
     api::record::{Condition, ConditionKind, ConditionStatus, FORMAT, Intent, Record, RecordSpec, RecordStatus},
     cluster::pod::LONGEST_GATE_NAME,
-    model::{Problem, Reason, Safeguard, Target, Term},
+    model::{Problem, Reason, Safeguard, Serving, Target, Term},
     plan::{self, TargetRules},
     sync::{
         group::{BindingInGroup, Group},
@@ -38,7 +39,9 @@ pub fn update(subject: BindingInGroup, rules: &RuleRequests) -> Option<Record> {
         && subject.is_settled_in_its_group()
         && rules.are_settled(key)
         && known_group.is_some_and(Group::is_in_sync);
-    let state = problem.unwrap_or_else(|| Problem::new(if is_synced { Reason::Synced } else { Reason::Syncing }, ""));
+    let working = || Problem::new(if is_synced { Reason::Synced } else { Reason::Syncing }, "");
+    let state = problem.or_else(|| waits::delay(subject)).unwrap_or_else(working);
+    let serving = subject.serving();
 
     let stored = cx.index.record(key);
     // Of the bindings that share a group, only the owner carries its members.
@@ -48,7 +51,13 @@ pub fn update(subject: BindingInGroup, rules: &RuleRequests) -> Option<Record> {
     let may_hold_a_ledger = stored.is_some_and(|record| record.spec.shared)
         && tracked.term.ledger.as_ref().is_none_or(|ledger| ledger.held);
     let wanted = Record {
-        holdings: holdings::of(subject, rules, members.as_deref().unwrap_or_default()),
+        holdings: holdings::of(
+            subject,
+            rules,
+            members.as_deref().unwrap_or_default(),
+            serving.as_ref().and_then(|it| it.count),
+        ),
+        history: History::default(),
         stored_at: None,
         spec: RecordSpec {
             format: FORMAT,
@@ -67,13 +76,26 @@ pub fn update(subject: BindingInGroup, rules: &RuleRequests) -> Option<Record> {
             slices: tracked.desired().slices.clone(),
             endpoints_changed_at: tracked.desired().changed_at,
             drift_streak: subject.owned_group().map_or(0, |group| group.drift_streak),
-            conditions: conditions(subject, state, known_group.is_some()),
+            conditions: conditions(subject, state, serving, known_group.is_some()),
         },
     };
     let is_needed = tracked.term.record.in_doubt
         || is_restored
         || stored.is_none_or(|stored| is_outdated(stored, &wanted) || holdings::are_outdated(stored, &wanted, subject));
     is_needed.then_some(wanted)
+}
+
+/// The stored record, if it says all that there is to say.
+pub fn if_current<'a>(subject: BindingInGroup<'a>, rules: &RuleRequests) -> Option<&'a Record> {
+    let stored = subject.cx.own_record(subject.key)?;
+    let is_current = stored.spec.binding_generation == subject.binding.generation && update(subject, rules).is_none();
+    is_current.then_some(stored)
+}
+
+/// It is never worth a write, so it is worked out only for one that leaves.
+pub fn history(subject: BindingInGroup) -> History {
+    let earlier = subject.cx.own_record(subject.key).map(|record| record.history.clone()).unwrap_or_default();
+    earlier.followed_by(subject.owned_group().map_or(&[], |group| &group.term.unrecorded_history))
 }
 
 /// The warning to the next leader that AWS may differ from the record.
@@ -93,11 +115,22 @@ fn intent(subject: BindingInGroup, term: &Term) -> Option<Intent> {
 }
 
 /// `Ready` with `state` as its reason, and every other condition that holds.
-fn conditions(subject: BindingInGroup, state: Problem, knows_its_group: bool) -> Vec<Condition> {
+fn conditions(
+    subject: BindingInGroup,
+    state: Problem,
+    serving: Option<Serving>,
+    knows_its_group: bool,
+) -> Vec<Condition> {
     let BindingInGroup { cx, key, binding, tracked, .. } = subject;
     let is_ready = if state.reason == Reason::Synced { ConditionStatus::True } else { ConditionStatus::False };
-    let mut all = vec![condition(subject, ConditionKind::Ready, is_ready, state)];
-    let mut add = |kind, problem| all.push(condition(subject, kind, ConditionStatus::True, problem));
+    let mut all = vec![condition(subject, ConditionKind::Ready, is_ready, state.reason.into(), state.message)];
+    if let Some(serving) = serving {
+        let (status, message) = (serving.reason.is_serving().into(), serving.dated_message().into());
+        all.push(condition(subject, ConditionKind::Serving, status, serving.reason.into(), message));
+    }
+    let mut add = |kind, Problem { reason, message }| {
+        all.push(condition(subject, kind, ConditionStatus::True, reason.into(), message));
+    };
 
     if subject.owned_group().is_some_and(Group::is_contested) {
         let message = "something else keeps changing this group's targets: find it in CloudTrail and stop it";
@@ -129,23 +162,30 @@ fn conditions(subject: BindingInGroup, state: Problem, knows_its_group: bool) ->
     all
 }
 
-fn condition(subject: BindingInGroup, kind: ConditionKind, status: ConditionStatus, problem: Problem) -> Condition {
+fn condition(
+    subject: BindingInGroup,
+    kind: ConditionKind,
+    status: ConditionStatus,
+    reason: &str,
+    message: Box<str>,
+) -> Condition {
     let mut stored = subject.cx.index.record(subject.key).into_iter().flat_map(|record| &record.status.conditions);
     let unchanged = stored.find(|condition| condition.is(kind) && condition.status == status);
     Condition {
         kind: <&str>::from(kind).into(),
         status,
-        reason: <&str>::from(problem.reason).into(),
-        message: problem.message,
+        reason: reason.into(),
+        message,
         last_transition_time: unchanged.map_or(subject.cx.wall, |condition| condition.last_transition_time),
     }
 }
 
-/// Times and slice versions alone are never worth a write, and nor is the start of a wait.
+/// Times and slice versions alone are never worth a write, and nor is a wait of a moment, or a new cause of a longer one.
 fn is_outdated(stored: &Record, wanted: &Record) -> bool {
     let (old, new) = (&stored.status, &wanted.status);
     let is_unchanged = |(old, new): (&Condition, &Condition)| {
-        old.says_the_same(new) || (old.has_reason(Reason::Synced) && new.has_reason(Reason::Syncing))
+        let can_stand = old.has_reason(Reason::Syncing) || (old.has_reason(Reason::Synced) && new.message.is_empty());
+        old.says_the_same(new) || (new.has_reason(Reason::Syncing) && can_stand)
     };
     let same_conditions =
         old.conditions.len() == new.conditions.len() && old.conditions.iter().zip(&new.conditions).all(is_unchanged);

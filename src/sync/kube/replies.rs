@@ -36,6 +36,11 @@ pub fn take_in_reply(
             }
             applied
         }
+        Answer::StatusWithoutConditions(binding) => {
+            cx.index.learn_binding(key, *binding);
+            bindings.crd_dropped_conditions();
+            true
+        }
         Answer::Ledger { applied, current } => return take_in_ledger(key, applied, current, cx, bindings, groups),
         Answer::Snapshot(snapshot) => {
             let group = bindings.get(key).and_then(|tracked| groups.get(tracked.arn()?));

@@ -40,6 +40,7 @@ pub enum Action {
 #[strum(serialize_all = "snake_case")]
 pub enum HoldReason {
     DryRun,
+    Paused,
     /// A group has one call at a time.
     CallInFlight,
     /// The last call failed or was refused.
@@ -76,6 +77,44 @@ pub enum HoldReason {
     Snapshot,
     /// A shared group's ledger must be read, or must list the targets.
     Ledger,
+}
+
+impl HoldReason {
+    /// Worded to follow "a change waits because".
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::DryRun => "this is a dry run",
+            Self::Paused => "writes are paused",
+            Self::CallInFlight => "AWS has not answered yet",
+            Self::Backoff => "the last call failed or was refused",
+            Self::MembersUnsure | Self::EarlierTerm => "the group must be read first",
+            Self::VpcRanges => "the ranges of the VPC must be read first",
+            Self::WatchDown => "a watch is down, and nothing is removed on an old view",
+            Self::EndpointMoving => "the endpoint may only be moving between slices",
+            Self::OldQuicId => "the address must first be removed under its old QUIC id",
+            Self::Flapping => "a pod or node has been flapping, and stays out until it is steady",
+            Self::Brake => "the brake keeps the targets",
+            Self::LastWorkingTargets => "the last working targets stay until a wanted one is healthy",
+            Self::ForeignTargets => "targets that the binding did not register stay while they work",
+            Self::LbcsTurn => "it is LBC's turn",
+            Self::Finalizer | Self::Intent | Self::BindingCheck | Self::Snapshot | Self::Ledger => {
+                "the API server has not answered yet"
+            }
+        }
+    }
+
+    /// Whether it is more than a step on the way of every write.
+    pub fn is_notable(self) -> bool {
+        matches!(
+            self,
+            Self::Paused
+                | Self::WatchDown
+                | Self::Flapping
+                | Self::Brake
+                | Self::LastWorkingTargets
+                | Self::ForeignTargets
+        )
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter)]

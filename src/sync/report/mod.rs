@@ -70,6 +70,9 @@ impl<'a> Reporter<'a> {
         if subject.binding.deleting {
             return BindingState::Deleting;
         }
+        if self.cx.has_paused(subject.key) {
+            return BindingState::Paused;
+        }
         let now = self.cx.now;
         let attempts = &subject.tracked.attempts;
         let has_work =

@@ -11,9 +11,13 @@ use crate::{
     cluster::feeds::Kind,
     config::Mode,
     leader::{Fitness, lbc::LbcLease},
-    model::{Instant, ObjectKey, Operation},
+    model::{GroupHealth, Instant, ObjectKey, Operation},
     plan::Cause,
     schedule::{Class, Lane, Queue},
+    sync::{
+        group::{BindingInGroup, Group},
+        problem::problem,
+    },
 };
 
 /// How many bindings are counted between two steps of the engine.
@@ -37,6 +41,10 @@ pub struct Report {
     pub pending_targets: Vec<(Operation, usize)>,
     /// Indexed by [`BindingState`].
     pub bindings: [usize; BindingState::COUNT],
+    /// Indexed by [`GroupHealth`].
+    pub groups: [usize; GroupHealth::COUNT],
+    /// Up to `admin.failingBindingSeries` of them, each with its reason.
+    pub failing: Vec<(ObjectKey, &'static str)>,
     /// Indexed by [`Class`].
     pub queues: [Backlog; Class::COUNT],
     pub contested: usize,
@@ -93,6 +101,8 @@ impl Reporter<'_> {
             out_of_sync,
             pending_targets: Operation::iter().map(|operation| (operation, pending(operation))).collect(),
             bindings: [0; BindingState::COUNT],
+            groups: [0; GroupHealth::COUNT],
+            failing: Vec::new(),
             queues: self.queues(),
             contested: groups.iter().filter(|group| group.is_contested()).count(),
             gated_pods: 0,
@@ -108,7 +118,14 @@ impl Reporter<'_> {
         let mut uncounted = self.bindings.onwards_from(&first);
         for tracked in uncounted.by_ref().take(BINDINGS_AT_ONCE) {
             let Some(subject) = self.groups.of_binding(&tracked.key, self.bindings, self.cx) else { continue };
-            report.bindings[self.state(subject) as usize] += 1;
+            let state = self.state(subject);
+            report.bindings[state as usize] += 1;
+            if let Some(group) = subject.owned_group().filter(|group| group.is_managed() && !subject.binding.deleting) {
+                report.groups[self.health_of(group) as usize] += 1;
+            }
+            if report.failing.len() < *self.cx.config.admin.failing_binding_series as usize {
+                report.failing.extend(self.failure(subject, state).map(|reason| (tracked.key.clone(), reason)));
+            }
             if let (Some(braking), Some(_)) = (&tracked.desired().braking, subject.managed_group()) {
                 report.braked[braking.cause as usize] += 1;
             }
@@ -117,6 +134,21 @@ impl Reporter<'_> {
         }
         report.uncounted_from = uncounted.next().map(|tracked| tracked.key.clone());
         report
+    }
+
+    /// A shared group is as well as the best of its bindings.
+    fn health_of(&self, group: &Group) -> GroupHealth {
+        let subjects =
+            group.ownership.managers().iter().filter_map(|it| self.groups.of_binding(it, self.bindings, self.cx));
+        let of_each = subjects.map(|subject| subject.serving().map_or(GroupHealth::Unknown, |it| it.group_health()));
+        of_each.min().unwrap_or(GroupHealth::Unknown)
+    }
+
+    fn failure(&self, subject: BindingInGroup, state: BindingState) -> Option<&'static str> {
+        if state == BindingState::Failed {
+            return problem(subject, self.rules).map(|problem| problem.reason.into());
+        }
+        subject.serving().filter(|serving| serving.reason.is_a_fault()).map(|serving| serving.reason.into())
     }
 
     fn queues(&self) -> [Backlog; Class::COUNT] {

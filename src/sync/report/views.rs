@@ -48,8 +48,13 @@ impl Reporter<'_> {
     fn view(&self, subject: BindingInGroup) -> BindingView {
         let BindingInGroup { key, tracked, group, .. } = subject;
         let state = self.state(subject);
-        let working = if state == BindingState::Synced { Reason::Synced } else { Reason::Syncing };
-        let problem = problem(subject, self.rules).unwrap_or_else(|| Problem::new(working, ""));
+        let working = match state {
+            BindingState::Synced => Reason::Synced,
+            BindingState::Paused => Reason::Paused,
+            _ => Reason::Syncing,
+        };
+        let delay = || waits::delay(subject).filter(|_| !self.cx.policy.is_dry());
+        let problem = problem(subject, self.rules).or_else(delay).unwrap_or_else(|| Problem::new(working, ""));
         let pending = |group: Option<&Group>, operation| match group.filter(|it| it.ownership.owner() == Some(key)) {
             Some(group) => group.diff.pending(operation).keys().copied().collect(),
             None => Vec::new(),
@@ -83,6 +88,8 @@ impl Reporter<'_> {
             foreign_targets: waits::foreign_targets(subject).map(|problem| problem.message),
             second_group,
             last_pass,
+            serving: subject.serving().map(Into::into),
+            expected_at: group.and_then(|group| group.delay.backlog).map(|backlog| backlog.ends_at),
         }
     }
 }

@@ -89,7 +89,11 @@ impl RuleRequests {
         }
         let problem = match request {
             RuleRequest::Rules(_) => earlier.and_then(|earlier| earlier.problem.clone()),
-            RuleRequest::Unknown | RuleRequest::Earlier | RuleRequest::Withdrawn | RuleRequest::Keep(_) => None,
+            RuleRequest::Unknown
+            | RuleRequest::Paused
+            | RuleRequest::Earlier
+            | RuleRequest::Withdrawn
+            | RuleRequest::Keep(_) => None,
         };
         self.revision += 1;
         let revision = self.revision;

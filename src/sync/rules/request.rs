@@ -13,6 +13,12 @@ use crate::{
 
 /// What to ask for now. `None` for a binding that has never had rules.
 pub fn request(subject: BindingInGroup, earlier: Option<&RuleRequest>) -> Option<RuleRequest> {
+    let request = unless_paused(subject, earlier)?;
+    let has_no_rules = request == RuleRequest::Withdrawn && earlier == Some(&request);
+    Some(if subject.binding.is_paused && !has_no_rules { RuleRequest::Paused } else { request })
+}
+
+fn unless_paused(subject: BindingInGroup, earlier: Option<&RuleRequest>) -> Option<RuleRequest> {
     let spec = subject.binding.spec.as_ref().ok();
     let ingress = spec.and_then(|spec| spec.ingress.as_ref());
     let is_without_networking = spec.is_some() && ingress.is_none();
@@ -86,7 +92,7 @@ pub fn is_provisional(subject: BindingInGroup, request: &RuleRequest) -> bool {
     match request {
         RuleRequest::Rules(access) => access.earlier_rules == EarlierRules::Stay,
         RuleRequest::Unknown => earlier_rules(subject) == EarlierRules::Stay || awaits_tags(subject),
-        RuleRequest::Earlier => true,
+        RuleRequest::Paused | RuleRequest::Earlier => true,
         RuleRequest::Withdrawn | RuleRequest::Keep(_) => false,
     }
 }

@@ -242,7 +242,9 @@ fn a_removal_with_a_deadline_does_not_wait_for_lbcs_backlog() {
         if has_a_deadline {
             rig.see(draining::deleted(1, 130, rig.now));
         }
-        rig.see(applied(Change::Slice, &slice("web", 2, [2])));
+        let mut slice = slice("web", 2, [1, 2]);
+        slice["endpoints"][0]["conditions"] = json!({"ready": false, "terminating": true});
+        rig.see(applied(Change::Slice, &slice));
         rig.lbc_works_for(5000);
         assert_eq!(rig.steps_in(), has_a_deadline);
     }

@@ -214,10 +214,10 @@ impl Crowd {
             }
             Ask::Ledger(_) => return Answer::Ledger { applied: true, current: Ledger::default() },
             Ask::SetGate { .. } => return Answer::Gate { stored_at: Some(version) },
-            Ask::SetStatus { change: StatusChange::ObservedGeneration(generation), .. } => {
-                binding.observed_generation = Some(generation)
+            Ask::SetStatus { change: StatusChange { observed_generation, conditions, .. }, .. } => {
+                binding.observed_generation = observed_generation.or(binding.observed_generation);
+                binding.conditions = conditions.into();
             }
-            Ask::SetStatus { change: StatusChange::Unrecorded(message), .. } => binding.unrecorded = message,
             _ => return Answer::Done,
         }
         Answer::Binding { applied: true, current: Some(Box::new(binding)) }

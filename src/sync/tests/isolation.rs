@@ -118,8 +118,9 @@ fn refused_records_back_off_and_are_reported_until_they_are_taken() {
         assert_eq!(view.state, BindingState::Failed);
         assert!(view.message.contains("exceeded quota: objects (raise that ResourceQuota)"), "{}", view.message);
     }
-    let says_so =
-        |crowd: &Crowd, app| crowd.rig.engine.context().index.binding(&key(app)).unwrap().unrecorded.is_some();
+    let says_so = |crowd: &Crowd, app| {
+        crowd.rig.engine.context().index.binding(&key(app)).unwrap().ready_with(Reason::KubernetesError).is_some()
+    };
     assert!((0..100).all(|app| says_so(&crowd, app)));
 
     crowd.kube_does = Box::new(|_, _| KubeDoes::Answer);

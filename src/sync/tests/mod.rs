@@ -12,6 +12,7 @@ mod isolation;
 mod nodes;
 mod pacing;
 mod races;
+mod reporting;
 mod rollouts;
 mod size;
 mod slow_aws;
@@ -36,7 +37,7 @@ use crate::{
     },
     config::Config,
     leader::{Fence, Leadership, lbc::LbcLease},
-    model::{Arn, Health, Instant, Now, ObjectKey, Operation, Term, Timestamp, Version},
+    model::{Arn, Health, Instant, Now, ObjectKey, Operation, Reason, Term, Timestamp, Version},
     security_groups::{RuleRequest, Update},
 };
 
@@ -210,6 +211,10 @@ impl Rig {
                 self.version += 1;
                 let current = Some(StoredRecord { version: Version(self.version), record: Some(record) });
                 Ok(Answer::Record { applied: true, current })
+            }
+            Ask::SetStatus { .. } => {
+                let unchanged = self.engine.context().index.binding(&job.key).unwrap().clone();
+                Ok(Answer::StatusWithoutConditions(Box::new(unchanged)))
             }
             Ask::GetBinding if self.bindings_gone => Ok(Answer::Binding { applied: false, current: None }),
             Ask::SetGate { gate, .. } => {

@@ -1,7 +1,6 @@
 //! Work that must not grow with what has not changed.
 
 use super::{crowd::*, flapping::instance_crowd, nodes::machine, *};
-use crate::api::view::BindingState;
 
 #[test]
 fn a_change_of_a_node_plans_only_the_bindings_that_it_matters_to() {
@@ -35,10 +34,10 @@ fn a_swap_in_a_group_of_many_asks_nothing_about_the_bindings_that_it_does_not_co
 fn a_report_counts_a_slice_of_the_bindings_at_a_time_and_each_once() {
     let mut rig = Crowd::new(599).rig;
     let mut report = rig.engine.reporter(rig.now).report();
-    let mut counts = vec![report.bindings[BindingState::Synced as usize]];
+    let mut counts = vec![report.bindings.iter().sum::<usize>()];
     while !report.is_complete() {
         report = rig.engine.reporter(rig.now).continue_report(report);
-        counts.push(report.bindings[BindingState::Synced as usize]);
+        counts.push(report.bindings.iter().sum());
     }
     assert_eq!(counts, [250, 500, 600]);
 }

@@ -5,7 +5,8 @@ use std::net::TcpListener;
 use super::*;
 
 /// Those that need a cluster. `doctor` reports on one that it cannot use, and has tests of its own.
-const COMMANDS: [&str; 5] = ["plan", "status", "explain shop/web", "resync shop/web", "detach"];
+const COMMANDS: [&str; 7] =
+    ["plan", "status", "explain shop/web", "resync shop/web", "detach", "wait shop/web", "pause shop/web"];
 
 fn kubeconfig(server: impl std::fmt::Display) -> Value {
     json!({
@@ -63,11 +64,11 @@ async fn missing_credentials_missing_rights_and_unknown_bindings() -> Result<()>
     for command in ["explain", "resync"] {
         let run = async |rest: &str| shell.run(&format!("{command} {rest}")).await;
         run("shop/wbe").await?.fails(4, "there is no binding shop/wbe; did you mean shop/web?");
-        run("web").await?.fails(4, "there is no binding default/web");
+        run("wbe").await?.fails(4, "there is no binding default/wbe");
         run("shop/web --config elsewhere.yaml").await?.fails(4, "outside the config's scope");
         run("shop/web --config blue.yaml").await?.fails(4, "scope.bindingSelector");
         run("shop/web -n other").await?.fails(64, "leave out -n");
-        run("web -A").await?.fails(64, "write NAMESPACE/web");
+        run("wbe -A").await?.fails(64, "write NAMESPACE/wbe");
     }
 
     let closed = testbed::Port::reserve()?;
@@ -75,11 +76,14 @@ async fn missing_credentials_missing_rights_and_unknown_bindings() -> Result<()>
     let nowhere = Shell::of(&bed).await?.without("AWS_REGION");
     let cut_off = Shell::of(&bed).await?.with("AWS_ENDPOINT_URL", format!("http://{}", closed.address()));
     bed.aws.inject(refusal(403, "ExpiredToken").caller(USER));
-    for command in ["plan", "explain shop/web"] {
-        keyless.run(command).await?.fails(1, "no AWS credentials were found");
-        nowhere.run(command).await?.fails(1, "set AWS_REGION");
-        cut_off.run(command).await?.fails(1, "cannot use AWS in us-east-1");
-        shell.run(command).await?.fails(1, "ExpiredToken");
+    for (shell, words) in [
+        (keyless, "no AWS credentials were found"),
+        (nowhere, "set AWS_REGION"),
+        (cut_off, "cannot use AWS in us-east-1"),
+        (shell, "ExpiredToken"),
+    ] {
+        shell.run("plan").await?.fails(1, words);
+        assert_has(&shell.run("explain shop/web").await?.text(3), &["could not be checked in full", words]);
     }
     assert_eq!(bed.cluster.writes_by(USER)?, []);
     Ok(())

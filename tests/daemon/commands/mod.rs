@@ -1,15 +1,20 @@
 //! The commands that look at a cluster or change it.
 
 mod detach;
+mod discovery;
 mod doctor;
 mod explain;
 mod failures;
+mod pause;
 mod plan;
+mod preview;
 mod resync;
 mod status;
+mod verdicts;
+mod wait;
 mod workstation;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, process::Stdio};
 
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
 use kube::{
@@ -81,7 +86,12 @@ impl Shell {
 
     /// Runs `tgsync` with the words of `line`.
     pub async fn run(&self, line: &str) -> Result<Ran> {
+        self.run_with_input(line, Stdio::null()).await
+    }
+
+    async fn run_with_input(&self, line: &str, input: Stdio) -> Result<Ran> {
         let mut command = Command::new(TGSYNC);
+        command.stdin(input);
         command.args(line.split_whitespace()).current_dir(&self.home).env_clear().kill_on_drop(true);
         command.envs(self.env.clone()).env("HOME", self.home.path()).env("AWS_EC2_METADATA_DISABLED", "true");
         let output = tokio::time::timeout(testbed::wait::TIMEOUT, command.output()).await??;
@@ -120,6 +130,24 @@ pub fn assert_has(text: &str, parts: &[&str]) {
 /// One field of every item of a JSON list.
 fn column(list: &Value, field: &str) -> Vec<Value> {
     list.as_array().expect("it is a list").iter().map(|item| item[field].clone()).collect()
+}
+
+/// Installs the CRD of EKS Auto Mode's bindings, and one of those.
+async fn add_an_auto_mode_binding(bed: &Testbed) -> Result<()> {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": "targetgroupbindings.eks.amazonaws.com"},
+        "spec": {
+            "group": "eks.amazonaws.com", "scope": "Namespaced",
+            "names": {"kind": "TargetGroupBinding", "plural": "targetgroupbindings"},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        },
+    });
+    bed.cluster.apply_yaml(&crd.to_string()).await?;
+    let metadata = json!({"name": "auto", "namespace": "default"});
+    let binding = json!({"apiVersion": "eks.amazonaws.com/v1", "kind": "TargetGroupBinding", "metadata": metadata});
+    bed.cluster.apply_yaml(&binding.to_string()).await
 }
 
 fn spelled(targets: impl IntoIterator<Item = Target>) -> Vec<String> {

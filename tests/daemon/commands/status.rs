@@ -91,13 +91,13 @@ async fn a_binding_whose_record_a_quota_refuses_has_failed_until_the_quota_is_ra
     bed.cluster.limit_records(web.namespace(), 0).await?;
     let _daemon = bed.daemon("a", no_audit()).await?;
     let shell = Shell::of(&bed).await?;
-    until("the binding says why", async || binding(&web).await["status"]["conditions"].is_array()).await?;
+    wait_condition(&web, "Ready", "KubernetesError").await?;
     let report = shell.run("status -A").await?.text(3);
     assert_has(&report, &["shop/web failed", "exceeded quota: objects", "raise that ResourceQuota"]);
 
     bed.cluster.limit_records(web.namespace(), 1).await?;
     wait_reason(&bed, &web, "Synced").await?;
-    until("the binding no longer says so", async || binding(&web).await["status"]["conditions"].is_null()).await?;
+    wait_condition(&web, "Ready", "Synced").await?;
     assert!(web.is_in_sync());
     Ok(())
 }

@@ -16,7 +16,9 @@ const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/stor
 const LATEST: &str = "unreleased";
 const LEDGER: &str = "aws-lbc-targets-shared";
 /// Their values differ from run to run.
-const VOLATILE: [&str; 8] = [
+const VOLATILE: [&str; 10] = [
+    "at",
+    "readAt",
     "uid",
     "bindingUID",
     "tgsync.dev/binding-uid",
@@ -105,6 +107,14 @@ fn steady(value: &Value) -> Value {
     match value {
         Value::Object(fields) => fields.iter().map(field).collect(),
         Value::Array(items) => items.iter().map(steady).collect(),
+        // Annotations hold JSON, and a message may end with a time.
+        Value::String(text)
+            if text.starts_with(['{', '['])
+                && let Ok(inner) = serde_json::from_str(text) =>
+        {
+            steady(&inner)
+        }
+        Value::String(text) => json!(text.split(" (as read at ").next()),
         other => other.clone(),
     }
 }

@@ -111,6 +111,52 @@ groups:
           summary: "Bindings that stay in the state {{ $labels.state }}: {{ $value }}."
           runbook: docs/alerts.md#tgsyncbindingsfailing
 
+      # Some Services are scaled to zero for good, so only a rise counts.
+      - alert: TgsyncGroupsEmptied
+        expr: |
+          max by (cluster, cluster_name, namespace, job) (
+            tgsync_groups{health="empty"}
+            * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
+            and on (cluster, namespace, job, instance) tgsync_leader == 1
+          )
+          - on (cluster, namespace, job) group_left ()
+          min_over_time(
+            max by (cluster, namespace, job) (
+              tgsync_groups{health="empty"} and on (cluster, namespace, job, instance) tgsync_leader == 1
+            )[1h:1m]
+          ) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Target groups that have turned empty in the last hour: {{ $value }}."
+          runbook: docs/alerts.md#tgsyncgroupsemptied
+
+      - alert: TgsyncGroupsUnhealthy
+        expr: |
+          max by (cluster, cluster_name, namespace, job) (
+            tgsync_groups{health="unhealthy"}
+            * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
+            and on (cluster, namespace, job, instance) tgsync_leader == 1
+          ) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Target groups with no healthy target: {{ $value }}."
+          runbook: docs/alerts.md#tgsyncgroupsunhealthy
+
+      - alert: TgsyncPaused
+        expr: |
+          max by (cluster, cluster_name, namespace, job) (
+            tgsync_bindings{state="paused"}
+            * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
+            and on (cluster, namespace, job, instance) tgsync_leader == 1
+          ) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Bindings that are paused: {{ $value }}."
+          runbook: docs/alerts.md#tgsyncpaused
+
       - alert: TgsyncBrakeEngaged
         expr: |
           max by (cluster, cluster_name, namespace, job, cause) (

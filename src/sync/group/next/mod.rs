@@ -5,6 +5,7 @@ mod write;
 
 use std::time::Duration;
 
+use strum::IntoEnumIterator;
 use write::Write;
 
 use super::{Group, ownership::Ownership};
@@ -51,6 +52,8 @@ pub struct NextCalls {
     pub check: Option<CheckRank>,
     /// What it owes to stopping pods, whether or not it can write now.
     pub removals: Removals,
+    /// How many writes it queues for: one for its registrations, and one for its removals.
+    pub owed_writes: usize,
     pub(super) held_for: Option<HoldReason>,
     /// The write waits for a request that hangs or fails.
     pub(super) is_stalled: bool,
@@ -77,6 +80,9 @@ impl<'a> CallPlanner<'a> {
             Some(Verdict::Skip(_)) | None => NextCalls::default(),
         };
         calls.removals = self.group.removals();
+        if calls.write.ready().is_some_and(|write| !write.rank.is_retry()) {
+            calls.owed_writes = Operation::iter().filter(|it| !self.group.diff.pending(*it).is_empty()).count();
+        }
         calls.held_for = self.held_for(&calls);
         calls.awaits_a_watch = !self.group.diff.pending(Operation::Deregister).is_empty() && !self.view_is_current();
         calls.plan_again_at = self.next_timer(&calls);
@@ -136,6 +142,7 @@ impl<'a> CallPlanner<'a> {
         let Self { cx, group, .. } = *self;
         let mut timers = vec![
             group.term.intent_until,
+            group.late_at(),
             group.members.recheck_at(),
             group.term.read_failures.backoff.waiting(cx.now),
             group.term.refusals.next_retry(cx.now),

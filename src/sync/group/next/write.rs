@@ -69,6 +69,9 @@ impl CallPlanner<'_> {
         if cx.policy.is_dry() {
             return NextCall::Blocked(HoldReason::DryRun);
         }
+        if cx.is_paused {
+            return NextCall::Blocked(HoldReason::Paused);
+        }
         if group.in_flight.is_some() {
             return NextCall::Blocked(HoldReason::CallInFlight);
         }
@@ -90,7 +93,11 @@ impl CallPlanner<'_> {
         let no_live_target = members.is_disjoint(&desired);
         let view_is_current = self.view_is_current();
         let held_out = group.held_out(self.bindings, cx.now);
+        let paused: Vec<_> = self.managers().filter(|tracked| cx.has_paused(&tracked.key)).collect();
         let hold = |operation, target: &Target| {
+            if paused.iter().any(|tracked| !group.is_shared || may_be_sharers(target, tracked.seat_in(&group.arn))) {
+                return Some(HoldReason::Paused);
+            }
             let flapping = held_out.contains(target).then_some(HoldReason::Flapping);
             flapping.or_else(|| self.hold(operation, target, members, view_is_current))
         };
@@ -274,6 +281,12 @@ impl CallPlanner<'_> {
             || record.is_some_and(|record| record.vouches_for(&group.arn, target))
             || Safeguard::Intent.is_removed()
     }
+}
+
+/// Whether a target of a shared group is, for all that is known, this binding's.
+fn may_be_sharers(target: &Target, seat: Seat) -> bool {
+    seat.desired().targets.contains(target)
+        || seat.tracked.term.ledger.as_ref().is_none_or(|it| it.targets.contains(target))
 }
 
 /// In a shared group, a target is in its binding's ledger from before it is registered until after it is out.

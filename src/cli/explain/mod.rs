@@ -1,22 +1,30 @@
-//! `tgsync explain`: one binding's targets, and the reason for each.
+//! `tgsync explain`: a verdict on one binding, the reason for each of its targets, and what was lately done.
+
+mod verdict;
+mod which;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, bail};
 use serde::Serialize;
+use verdict::Facts;
+use which::Which;
 
 use super::{
-    args::{self, BindingArg, Common},
+    args::{self, Common},
+    discovery::Clues,
     exit::Exit,
+    leases::Care,
     output::{self, Page, Report, Tone, cell, cell_or_dash, toned},
     replica::Replica,
-    session::{Session, record_of},
-    survey::{Subject, Survey},
+    session::{Records, Session, record_of},
+    survey::{self, Look, NoAws, Subject, Survey},
 };
 use crate::{
     api::{
+        history::{self, Entry},
         record::{Condition, ConditionKind, Record},
-        view::{BindingView, Candidate, Explanation, LastPass},
+        view::{BindingView, Candidate, Explanation, LastPass, ServingView},
     },
     aws::Member,
     model::{self, Arn, Name, Now, ObjectKey, Operation, Target, Term, Timestamp},
@@ -24,8 +32,9 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[command(flatten)]
-    binding: BindingArg,
+    /// A binding, or the name or ARN of its target group. A bare NAME is first looked for among the bindings
+    #[arg(value_name = "NAMESPACE/NAME|GROUP", value_parser = Which::parse)]
+    which: Which,
     /// Ask a replica's admin port for its last pass, instead of working that out from the record
     #[arg(long, value_name = "URL", value_parser = Replica::parse)]
     admin: Option<Replica>,
@@ -39,12 +48,14 @@ pub struct Args {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Explain {
+    verdict: String,
     namespace: Name,
     name: Name,
     service: Option<String>,
     target_group: Option<Arn>,
     /// What keeps the binding from being ready.
     problem: Option<String>,
+    serving: Option<ServingView>,
     brake: Option<Box<str>>,
     waiting: Option<Box<str>>,
     foreign_targets: Option<Box<str>>,
@@ -53,6 +64,8 @@ pub struct Explain {
     last_pass: Option<Pass>,
     record: Option<Recorded>,
     targets: Vec<Row>,
+    /// Oldest first.
+    decisions: Vec<Entry>,
 }
 
 #[derive(Serialize)]
@@ -101,15 +114,14 @@ struct Health {
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<Explain> {
-    let session = Session::open(&args.common).await?;
-    let key = args.binding.key(&args.common, &session.namespace)?;
-    let mut survey = Survey::take(&session, Subject::One(&key), args.timeout).await?;
+    let mut session = Session::open(&args.common).await?;
+    let key = args.which.resolve(&session, &args.common).await?;
+    session.discover_config(Clues { binding: Some(&key), ..Clues::default() }).await?;
+    let (mut survey, without_aws) = take_survey(&session, &key, args.timeout).await?;
     let Some(Explanation { binding: view, candidates }) = survey.engine.reporter(Now::read()).explain(&key) else {
         bail!(Exit::Attention.because(format!("{key} is being deleted, and only the finalizers of others hold it")));
     };
-    // Of the bindings that share a group, only one lists its changes.
-    let mut sharers = survey.engine.reporter(Now::read()).overview().bindings;
-    sharers.retain(|it| it.target_group == view.target_group);
+    let sharers = survey.views_of_group(&view);
     let members = view.target_group.as_ref().and_then(|arn| survey.members.get(arn));
     let (source, pass, brake) = match &args.admin {
         Some(replica) => {
@@ -119,13 +131,26 @@ pub async fn run(args: &Args) -> anyhow::Result<Explain> {
         None => (Source::Record, view.last_pass.clone(), view.brake.clone()),
     };
     let binding = session.find(&survey.bindings, &key)?;
+    let record = record_of(&survey.records, &key, binding);
+    let not_evaluated = without_aws.or_else(|| survey.gap(&view));
+    let facts = Facts {
+        binding,
+        view: &view,
+        record,
+        attendance: session.attendance(&key, binding, Care::Quick).await?,
+        changes: sharers.iter().map(|it| it.register.len() + it.deregister.len()).sum(),
+        not_evaluated: not_evaluated.as_deref(),
+    };
     Ok(Explain {
+        verdict: facts.verdict(),
         service: binding.spec.as_ref().ok().map(|spec| format!("{}, port {}", spec.service, spec.port)),
         problem: (!view.message.is_empty()).then(|| output::headed(&view.reason, &view.message)),
-        not_evaluated: survey.gap(&view),
+        not_evaluated,
         caveat: survey.caveat.clone(),
         last_pass: pass.map(|pass| Pass { source, pass }),
-        record: record_of(&survey.records, &key, binding).map(Recorded::from),
+        record: record.map(Recorded::from),
+        decisions: decisions(&survey.records, record),
+        serving: view.serving,
         targets: rows(candidates, members, &sharers),
         namespace: view.namespace,
         name: view.name,
@@ -134,6 +159,32 @@ pub async fn run(args: &Args) -> anyhow::Result<Explain> {
         waiting: view.waiting,
         foreign_targets: view.foreign_targets,
     })
+}
+
+/// If AWS cannot be used from here it goes by the records, and also returns why.
+async fn take_survey(
+    session: &Session,
+    key: &ObjectKey,
+    timeout: Duration,
+) -> anyhow::Result<(Survey, Option<String>)> {
+    let look = Look { subject: Subject::One(key), source: survey::Source::Aws, timeout };
+    match Survey::take(session, look).await {
+        Err(error) if error.is::<NoAws>() => {
+            let survey = Survey::take(session, Look { source: survey::Source::Records, ..look }).await?;
+            Ok((survey, Some(error.to_string())))
+        }
+        survey => Ok((survey?, None)),
+    }
+}
+
+/// A shared group's are in the record of its oldest binding.
+fn decisions(records: &Records, own: Option<&Record>) -> Vec<Entry> {
+    let Some(own) = own else { return Vec::new() };
+    let Some(group) = own.spec.target_group.as_ref().filter(|_| own.spec.shared) else { return own.history.entries() };
+    let of_group = records.values().filter_map(|stored| stored.record.as_deref()).filter(|it| it.is_about(&group.arn));
+    let mut entries: Vec<Entry> = of_group.flat_map(|record| record.history.entries()).collect();
+    entries.sort_by_key(|entry| entry.at);
+    entries.split_off(entries.len().saturating_sub(history::LENGTH))
 }
 
 async fn ask(replica: &Replica, key: &ObjectKey, timeout: Duration) -> anyhow::Result<BindingView> {
@@ -191,7 +242,20 @@ impl From<&Record> for Recorded {
 }
 
 impl Explain {
-    fn write_history(&self, page: &mut Page) {
+    fn write_decisions(&self, page: &mut Page) {
+        let rows = self.decisions.iter().map(|Entry { at, action, targets, more, why }| {
+            let named = targets.iter().map(|it| match &it.name {
+                Some(name) => format!("{name} ({})", it.target),
+                None => it.target.to_string(),
+            });
+            let more = more.map(|more| format!(" and {more} more")).unwrap_or_default();
+            let what = (!targets.is_empty()).then(|| format!("{}{more}", output::joined(named)));
+            [cell(format_args!("{at:.0} ({})", output::ago(*at))), cell(action), cell_or_dash(what), cell(why)]
+        });
+        page.table(["WHEN", "DECISION", "POD OR NODE", "WHY"], rows);
+    }
+
+    fn write_record(&self, page: &mut Page) {
         match &self.record {
             None => page.field("Record", "none"),
             Some(record) => {
@@ -204,7 +268,8 @@ impl Explain {
                 }
                 for it in &record.conditions {
                     let says = output::headed(&it.reason, &it.message);
-                    let status = if it.is(ConditionKind::Ready) { format!("={:?}", it.status) } else { String::new() };
+                    let has_a_status = it.is(ConditionKind::Ready) || it.is(ConditionKind::Serving);
+                    let status = if has_a_status { format!("={:?}", it.status) } else { String::new() };
                     page.more(format_args!("{}{status}, {says}", it.kind));
                 }
             }
@@ -225,6 +290,8 @@ impl Explain {
 
 impl Report for Explain {
     fn write(&self, page: &mut Page) {
+        page.line(&self.verdict);
+        page.gap();
         page.field("Binding", format_args!("{}/{}", self.namespace, self.name));
         page.field("Service", self.service.as_deref().unwrap_or("unknown"));
         page.field("Target group", self.target_group.as_ref().map_or("not found", Arn::as_str));
@@ -237,7 +304,7 @@ impl Report for Explain {
                 page.field(heading, text);
             }
         }
-        self.write_history(page);
+        self.write_record(page);
         let rows = self.targets.iter().map(|Row { candidate, registered, health, action }| {
             let in_aws = match (health, registered) {
                 (Some(Health { state, reason, kind, .. }), _) => {
@@ -257,6 +324,7 @@ impl Report for Explain {
             ]
         });
         page.table(["POD OR NODE", "TARGET", "WANTED", "WHY", "IN AWS", "A SYNC WOULD"], rows);
+        self.write_decisions(page);
         page.gap();
         if let Some(caveat) = &self.caveat {
             page.line(caveat);
