@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::session::Session;
 use crate::{
     cluster::{binding::Binding, feeds::Kind, requests},
-    config::{self, Config},
+    config::{self, Config, Scope},
     model::{Name, ObjectKey},
 };
 
@@ -16,14 +16,17 @@ const DEPLOYMENTS: &str = "/apis/apps/v1/deployments?labelSelector=app.kubernete
 #[derive(Clone, Copy, Default)]
 pub struct Clues<'a> {
     pub lease: Option<&'a ObjectKey>,
-    pub namespace: Option<&'a Name>,
+    pub namespaces: &'a [Name],
     pub binding: Option<&'a ObjectKey>,
 }
 
 struct Found {
     /// Such as "the Lease tgsync/tgsync".
     source: String,
-    config: Config,
+    lease: ObjectKey,
+    scope: Scope,
+    /// A later release may have keys that this one does not know.
+    config: anyhow::Result<Config>,
 }
 
 impl Session {
@@ -37,19 +40,22 @@ impl Session {
             // Mode observe has no Lease, and nor has an install that cannot start.
             found = self.in_deployments().await;
         }
-        if let Some(lease) = clues.lease {
-            found.retain(|it| it.config.leader.lease("").is_ok_and(|its| its == *lease));
-        }
-        if let Some(namespace) = clues.namespace {
-            found.retain(|it| it.config.scope.has_namespace(namespace));
-        }
+        found.retain(|it| clues.lease.is_none_or(|lease| *lease == it.lease));
+        found
+            .retain(|it| clues.namespaces.is_empty() || clues.namespaces.iter().any(|its| it.scope.has_namespace(its)));
         if let Some(key) = clues.binding {
             let binding = self.fetch::<Binding>(requests::path(Kind::Binding, Some(&key.namespace)), &key.name).await;
             let labels = binding.ok().flatten().map(|binding| binding.labels).unwrap_or_default();
-            found.retain(|it| it.config.scope.covers(&key.namespace, &labels));
+            found.retain(|it| it.scope.covers(&key.namespace, &labels));
         }
-        if let Ok([Found { source, config }]) = <[Found; 1]>::try_from(found) {
-            self.config = config;
+        if found.len() > 1 {
+            self.caveat =
+                Some("Several installs fit, so this follows the default settings. --config chooses one.".into());
+        } else if let Some(Found { source, lease, config, .. }) = found.pop() {
+            self.config = config.with_context(|| {
+                format!("cannot use the config in {source}: use the install's version of tgsync, or pass --config")
+            })?;
+            self.config.leader.default_to(&lease.namespace);
             self.configured = true;
             self.discovered_in = Some(source);
         }
@@ -59,13 +65,13 @@ impl Session {
     async fn in_leases(&self, named: Option<&ObjectKey>) -> anyhow::Result<Vec<Found>> {
         let mut found = Vec::new();
         for install in self.installs(named.cloned().as_slice()).await?.all.iter().filter(|it| it.is_at_work) {
-            let Some(published) = install.lease.holders_profile().and_then(|it| it.config.as_ref()) else { continue };
-            let source = format!("the Lease {}", install.key);
-            let mut config = published.config().with_context(|| {
-                format!("cannot use the config in {source}: use the install's version of tgsync, or pass --config")
-            })?;
-            config.leader.default_to(&install.key.namespace);
-            found.push(Found { source, config });
+            let Some(profile) = install.lease.holders_profile() else { continue };
+            found.extend(profile.config.as_ref().map(|published| Found {
+                source: format!("the Lease {}", install.key),
+                lease: install.key.clone(),
+                scope: profile.scope.clone(),
+                config: published.config(),
+            }));
         }
         Ok(found)
     }
@@ -94,6 +100,11 @@ impl Session {
         };
         let mut config = config::load_text(text.as_str()?, &source).ok()?;
         config.leader.default_to(&namespace);
-        Some(Found { source, config })
+        Some(Found {
+            source,
+            lease: config.leader.lease(namespace.as_str()).ok()?,
+            scope: config.scope.clone(),
+            config: Ok(config),
+        })
     }
 }

@@ -97,11 +97,16 @@ pub async fn run(args: &Args) -> anyhow::Result<Plan> {
     let namespace = args.common.namespace.as_ref();
     let is_a_preview = !args.files.is_empty();
     let proposal = Proposal::read(&args.files, namespace.unwrap_or(&session.namespace))?;
-    session.discover_config(Clues { namespace, ..Clues::default() }).await?;
+    let namespaces: Vec<Name> = if is_a_preview {
+        proposal.namespaces().into_iter().collect()
+    } else {
+        namespace.into_iter().cloned().collect()
+    };
+    session.discover_config(Clues { namespaces: &namespaces, ..Clues::default() }).await?;
 
     let (coverage, auto_mode_bindings, found);
     if is_a_preview {
-        coverage = Coverage::of(proposal.namespaces().into_iter().collect());
+        coverage = Coverage::of(namespaces);
         auto_mode_bindings = proposal.of_auto_mode;
         found = preview(&session, &coverage, &proposal, args.timeout).await;
     } else {
@@ -181,7 +186,8 @@ async fn preview(
         }
     }
     let installs = session.installs(&[]).await?;
-    for (key, binding) in &proposal.bindings {
+    for (key, as_in_file) in &proposal.bindings {
+        let binding = survey.bindings.get(key).unwrap_or(as_in_file);
         let why = if installs.attendance(key, binding) == Attendance::Unserved {
             UNSERVED
         } else if !survey.bindings.contains_key(key) {

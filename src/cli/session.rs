@@ -104,6 +104,8 @@ pub struct Session {
     pub configured: bool,
     /// The Lease or Deployment that the config is from.
     pub discovered_in: Option<String>,
+    /// Why the config may not be the right one.
+    pub caveat: Option<String>,
     pub kube: Requests,
     /// The context's namespace.
     pub namespace: Name,
@@ -121,8 +123,15 @@ impl Session {
         let namespace = Name::label(&settings.default_namespace)
             .with_context(|| format!("the context's namespace {:?} is no valid name", settings.default_namespace))?;
         let kube = Requests { client: client(settings.clone())?, timeout: common.request_timeout };
-        let session =
-            Self { config, configured: common.config.is_some(), discovered_in: None, kube, namespace, settings };
+        let session = Self {
+            config,
+            configured: common.config.is_some(),
+            discovered_in: None,
+            caveat: None,
+            kube,
+            namespace,
+            settings,
+        };
         let _spinner = output::spinner("Connecting");
         let probe = session.get::<serde_json::Value>("/api").await;
         probe.map_err(failed(format!("use the cluster at {}", session.server())))?;

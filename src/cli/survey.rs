@@ -15,7 +15,7 @@ use super::{
     session::{Bindings, Coverage, Records, Session, record_of},
 };
 use crate::{
-    api::view::BindingView,
+    api::{record::Record, view::BindingView},
     aws::{self, Call, ErrorKind, Member, Reply},
     cluster::{
         binding::Binding,
@@ -134,7 +134,13 @@ impl Survey {
         if session.configured {
             engine.handle(Input::Census(census), Now::read());
         }
-        let caveat = caveat.into_iter().chain(about_lbc).reduce(|first, second| format!("{first} {second}"));
+        let caveat = session
+            .caveat
+            .clone()
+            .into_iter()
+            .chain(caveat)
+            .chain(about_lbc)
+            .reduce(|first, second| format!("{first} {second}"));
         let mut survey = Self { engine, bindings, records, members: BTreeMap::new(), caveat };
         if !survey.bindings.is_empty() {
             let namespaces: BTreeSet<Name> = survey.bindings.keys().map(|key| key.namespace.clone()).collect();
@@ -154,6 +160,21 @@ impl Survey {
         let mut views = self.engine.reporter(Now::read()).overview().bindings;
         views.retain(|it| it.target_group == view.target_group);
         views
+    }
+
+    /// How many of its group's pending targets are the binding's.
+    pub fn changes_of(&mut self, view: &BindingView) -> usize {
+        let key = ObjectKey { namespace: view.namespace.clone(), name: view.name.clone() };
+        let wanted = self.engine.reporter(Now::read()).wanted_by(&key);
+        let group = self.views_of_group(view);
+        // Whose a removal is, only the leader knows. A sharer that is not ready may be holding it up.
+        let is_held_up = |(its, binding): (&ObjectKey, &Binding)| {
+            let record = record_of(&self.records, its, binding).filter(|record| *its != key && record.spec.shared);
+            record.and_then(Record::ready).is_some_and(|ready| !ready.message.is_empty())
+        };
+        let removals = group.iter().map(|it| it.deregister.len()).sum::<usize>();
+        let additions = group.iter().flat_map(|it| &it.register).filter(|target| wanted.contains(target)).count();
+        additions + if self.bindings.iter().any(is_held_up) { 0 } else { removals }
     }
 
     pub fn is_shared(&self, view: &BindingView) -> bool {

@@ -120,16 +120,15 @@ impl Waiter<'_> {
         let mut survey = Survey::take(self.session, look).await?;
         let binding = self.session.find(&survey.bindings, self.key)?.clone();
         let explained = survey.engine.reporter(Now::read()).explain(self.key).filter(|_| !binding.deleting);
-        let Some(Explanation { binding: view, candidates }) = explained else {
+        let Some(Explanation { binding: view, .. }) = explained else {
             bail!(Exit::Attention.because(format!("{} is being deleted", self.key)));
         };
         let mut finding =
             Finding { target_group: view.target_group.clone(), wanted: view.wanted, ..Finding::default() };
 
-        let of_group = survey.views_of_group(&view);
+        let changes = survey.changes_of(&view);
         let record = record_of(&survey.records, self.key, &binding);
         let ready = record.filter(|it| it.spec.binding_generation == binding.generation).and_then(|it| it.ready());
-        let changes: usize = of_group.iter().map(|it| it.register.len() + it.deregister.len()).sum();
         finding.waiting_for = match ready {
             None => Some("no leader has synced its latest spec".into()),
             Some(ready) if ready.status != ConditionStatus::True => Some(output::headed(&ready.reason, &ready.message)),
@@ -143,7 +142,7 @@ impl Waiter<'_> {
             finding.waiting_for = self.needs_health.then(|| "AWS has not answered".into());
             return Ok(finding);
         };
-        let wanted: Targets = candidates.iter().filter(|it| it.wanted).filter_map(|it| it.target).collect();
+        let wanted = survey.engine.reporter(Now::read()).wanted_by(self.key);
         let is_healthy = |target: &&Target| members.get(target).is_some_and(|it| it.health == Health::Healthy);
         finding.healthy = Some(wanted.iter().filter(is_healthy).count());
         finding.waiting_for = self.lack_in_aws(&wanted, &members);

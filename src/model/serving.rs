@@ -93,8 +93,9 @@ impl Serving {
             (ServingReason::SomeUnhealthy, _) => GroupHealth::Degraded,
             (ServingReason::NoLoadBalancer, _) => GroupHealth::Unused,
             (ServingReason::HealthUnknown | ServingReason::NotRead, _) => GroupHealth::Unknown,
+            // Nodes with no pod behind them are as good as no target.
+            (ServingReason::NoPods, _) | (_, None) => GroupHealth::Empty,
             (_, Some(_)) => GroupHealth::Unhealthy,
-            (_, None) => GroupHealth::Empty,
         }
     }
 }

@@ -106,7 +106,11 @@ impl<'a> RevokeCheck<'a> {
         }
         // The list leaves out a binding whose `networking` is gone.
         for key in self.inbox.bindings() {
-            let may_have_had_it = matches!(self.inbox.latest(key), Some(RuleRequest::Earlier | RuleRequest::Paused));
+            let may_have_had_it = match self.inbox.latest(key) {
+                Some(RuleRequest::Earlier) => true,
+                Some(RuleRequest::Paused) => !listed.iter().any(|binding| binding.key == *key),
+                _ => false,
+            };
             if may_have_had_it && !self.bindings.was_met_this_term(key) {
                 claims.push((key.clone(), Claim::Inherited));
             }

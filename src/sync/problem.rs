@@ -24,7 +24,7 @@ pub fn problem_to_record(subject: BindingInGroup, rules: &RuleRequests) -> Optio
         .or_else(|| subject.group?.term.lbc.left_to_lbc().cloned())
         .or_else(|| conflict(subject))
         .or_else(|| assignment.unresolved.clone())
-        .or_else(|| paused(subject))
+        .or_else(|| paused(subject, rules))
         .or_else(|| failing_request(subject))
         .or_else(|| subject.group?.aws_problem())
         .or_else(|| subject.second_group?.aws_problem())
@@ -45,8 +45,11 @@ fn conflict(subject: BindingInGroup) -> Option<Problem> {
 }
 
 /// A pause that holds nothing back is no problem.
-fn paused(subject: BindingInGroup) -> Option<Problem> {
-    if !subject.cx.has_paused(subject.key) || !subject.has_a_pending_write() {
+fn paused(subject: BindingInGroup, rules: &RuleRequests) -> Option<Problem> {
+    let has_a_change = || subject.written_groups().any(|group| subject.oldest_change_in(group).is_some());
+    let has_new_rules =
+        subject.binding.observed_generation != Some(subject.binding.generation) && !rules.are_settled(subject.key);
+    if !subject.cx.has_paused(subject.key) || !(has_new_rules || has_a_change()) {
         return None;
     }
     let what = if subject.cx.is_paused { "--all".into() } else { subject.key.to_string() };

@@ -3,7 +3,7 @@
 use super::group::{BindingInGroup, Group};
 use crate::{
     api::record::ConditionKind,
-    model::{Operation, Problem, Reason, Safeguard, Target},
+    model::{Problem, Reason, Safeguard, Target},
     plan::Stay,
 };
 
@@ -38,18 +38,9 @@ pub fn delay(subject: BindingInGroup) -> Option<Problem> {
     if Safeguard::ReportedDelays.is_removed() {
         return None;
     }
-    let group = subject.managed_group()?;
-    let of_a_change = group.why_delayed().filter(|_| has_a_part_in_the_change(subject, group));
+    let of_a_change = subject.why_delayed_in(subject.managed_group()?);
     let why = of_a_change.or_else(|| Some(for_replacements(subject)?.message.into()))?;
     Some(Problem::new(Reason::Syncing, why))
-}
-
-/// Most changes of a shared group concern only one of its bindings.
-fn has_a_part_in_the_change(subject: BindingInGroup, group: &Group) -> bool {
-    let Some(ledger) = subject.tracked.term.ledger.as_ref().filter(|_| group.is_shared) else { return true };
-    let is_pending = |operation, target| group.diff.pending(operation).contains_key(target);
-    subject.tracked.desired().targets.iter().any(|target| is_pending(Operation::Register, target))
-        || ledger.targets.iter().any(|target| is_pending(Operation::Deregister, target))
 }
 
 pub fn for_replacements(subject: BindingInGroup) -> Option<Problem> {

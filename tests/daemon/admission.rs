@@ -193,10 +193,13 @@ async fn kubectl_shows_the_columns_of_bindings_and_records() -> Result<()> {
         ["SERVICE-NAME", "web"],
         ["SERVICE-PORT", "80"],
         ["TARGET-TYPE", "ip"],
+        ["READY", "True"],
+        ["SERVING", "Unknown"],
+        ["HEALTHY", null],
         ["ARN", app.arn()],
         ["NAME", null]
     ]);
-    assert_eq!(json!(bindings[1..6]), expected);
+    assert_eq!(json!(bindings[1..9]), expected);
     let records = table("/apis/tgsync.dev/v1/targetgroupsyncs").await?;
     assert_eq!(json!(records[1..4]), json!([["Ready", "True"], ["Reason", "Synced"], ["Targets", 2]]));
     Ok(())

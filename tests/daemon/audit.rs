@@ -16,6 +16,8 @@ async fn drift_is_repaired_and_counted_and_a_fight_is_reported() -> Result<()> {
     let app = app(&bed, "web", 2).await?;
     let config = json!({"audit": {"interval": "2s"}, "aws": {"readLag": "0s"}, "sync": {"quietPeriod": "100ms"}});
     let daemon = leader_with(&bed, "a", config).await?;
+    wait_reason(&bed, &app, "Healthy").await?;
+    wait_reread(&bed, app.arn()).await?;
     let (written, mark) = (record(&bed, &app).await, bed.aws.journal_len());
     until("two audits have run", async || audited(&bed, mark, "a").len() >= 2).await?;
     assert_eq!(record(&bed, &app).await, written, "an audit that found nothing wrote the record");
@@ -26,7 +28,8 @@ async fn drift_is_repaired_and_counted_and_a_fight_is_reported() -> Result<()> {
         assert_eq!(metric(&daemon, "tgsync_drift_total", &[]).await, f64::from(round));
     }
     wait_event(&app, "RepeatedDrift").await?;
-    until("the report is withdrawn", async || record(&bed, &app).await["status"]["conditions"][1].is_null()).await
+    until("the report is withdrawn", async || !record(&bed, &app).await["status"].to_string().contains("Contested"))
+        .await
 }
 
 #[tokio::test]

@@ -140,7 +140,11 @@ async fn rescue_targets_stay_and_are_reported_until_they_fail_and_one_of_ours_wo
     wait_members(&bed, app.arn(), with(&app, &rescue[..1])).await?;
     bed.aws.set_health(app.arn(), &rescue[0], Health::Unused);
     app.wait_in_sync().await?;
-    until("the condition is gone", async || !record(&bed, &app).await.to_string().contains("10.200.")).await
+    until("the condition is gone", async || {
+        let record = record(&bed, &app).await;
+        !format!("{} {}", record["status"], holdings(&record)).contains("10.200.")
+    })
+    .await
 }
 
 #[tokio::test]

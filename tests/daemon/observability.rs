@@ -31,6 +31,7 @@ async fn json_logs_are_one_object_a_line_and_name_what_was_written() -> Result<(
     let write = lines.iter().find(|line| line["message"] == "RegisterTargets").unwrap();
     assert_eq!((&write["binding"], &write["group"]), (&json!("shop/web"), &json!(app.arn())));
     assert_eq!(write["targets"], format!("{}:8080", app.pods()[0].ip));
+    assert_eq!((&write["pods"], &write["why"]), (&json!(app.pods()[0].name), &json!("ready")));
     Ok(())
 }
 
@@ -59,7 +60,7 @@ async fn metrics_match_the_journal_and_the_manual_and_name_no_object() -> Result
         .filter_map(|line| line.strip_prefix("| `")?.split('`').next())
         .filter(|name| name.starts_with("tgsync_"))
         .collect();
-    assert_eq!(served, documented);
+    assert_eq!(&served | &["tgsync_binding_failing"].into(), documented, "that one is off by default");
     Ok(())
 }
 

@@ -119,7 +119,10 @@ pub async fn run(args: &Args) -> anyhow::Result<Doctor> {
     match Session::with_config(&args.common, config.clone()).await {
         Ok(mut session) => {
             let (lease, namespace) = (args.lease.lease.as_ref(), args.common.namespace.as_ref());
-            if let Err(error) = session.discover_config(Clues { lease, namespace, binding: None }).await {
+            if let Err(error) = session
+                .discover_config(Clues { lease, namespaces: args.common.namespace.as_slice(), binding: None })
+                .await
+            {
                 checks = vec![Subject::Config.failed(format!("{error:#}"), "pass --config")];
             }
             if let Some(source) = &session.discovered_in {

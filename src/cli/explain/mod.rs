@@ -122,6 +122,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Explain> {
         bail!(Exit::Attention.because(format!("{key} is being deleted, and only the finalizers of others hold it")));
     };
     let sharers = survey.views_of_group(&view);
+    let changes = survey.changes_of(&view);
     let members = view.target_group.as_ref().and_then(|arn| survey.members.get(arn));
     let (source, pass, brake) = match &args.admin {
         Some(replica) => {
@@ -138,7 +139,7 @@ pub async fn run(args: &Args) -> anyhow::Result<Explain> {
         view: &view,
         record,
         attendance: session.attendance(&key, binding, Care::Quick).await?,
-        changes: sharers.iter().map(|it| it.register.len() + it.deregister.len()).sum(),
+        changes,
         not_evaluated: not_evaluated.as_deref(),
     };
     Ok(Explain {

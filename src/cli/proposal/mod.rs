@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::session::{AUTO_MODE_API, Bindings};
 use crate::{
+    api::PAUSED,
     cluster::{
         binding::Binding,
         objects::{Compact, Service, Slice},
@@ -24,6 +25,8 @@ use crate::{
 #[derive(Default)]
 pub struct Proposal {
     pub bindings: Bindings,
+    /// The annotations that the files give each of those.
+    annotations: BTreeMap<ObjectKey, Value>,
     services: BTreeMap<ObjectKey, ProposedService>,
     /// How many of the files' bindings are EKS Auto Mode's.
     pub of_auto_mode: usize,
@@ -51,6 +54,7 @@ impl Proposal {
             ("TargetGroupBinding", AUTO_MODE_API) => self.of_auto_mode += 1,
             ("TargetGroupBinding", "elbv2.k8s.aws/v1beta1" | "elbv2.k8s.aws/v1alpha1") => {
                 let (key, binding) = as_if_created(object, namespace)?;
+                self.annotations.insert(ObjectKey::clone(&key), object["metadata"]["annotations"].clone());
                 self.bindings.insert(key, binding);
             }
             ("TargetGroupBinding", other) => {
@@ -83,8 +87,10 @@ impl Proposal {
         self.services.get(&key.sibling(&binding.spec.as_ref().ok()?.service))
     }
 
+    /// As with `kubectl apply`, labels and annotations that were set by hand stay.
     pub fn apply_to_bindings(&self, bindings: &mut Bindings) {
         for (key, new) in &self.bindings {
+            let sets = |name: &str| self.annotations.get(key).is_some_and(|all| all.get(name).is_some());
             let applied = match bindings.remove(key) {
                 None => new.clone(),
                 Some(old) => Binding {
@@ -95,7 +101,11 @@ impl Proposal {
                     finalizers: old.finalizers,
                     checkpointed: old.checkpointed,
                     observed_generation: old.observed_generation,
-                    is_paused: old.is_paused || new.is_paused,
+                    labels: old.labels.into_iter().chain(new.labels.clone()).collect(),
+                    is_paused: if sets(PAUSED) { new.is_paused } else { old.is_paused },
+                    adopts: if sets("tgsync.dev/adopt") { new.adopts } else { old.adopts },
+                    podless: if sets("tgsync.dev/podless-endpoints") { new.podless } else { old.podless },
+                    keeps_targets: if sets("tgsync.dev/keep-targets") { new.keeps_targets } else { old.keeps_targets },
                     ..new.clone()
                 },
             };

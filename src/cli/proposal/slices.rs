@@ -1,6 +1,6 @@
 //! The EndpointSlices that Kubernetes would make for a Service.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use serde_json::Value;
 
@@ -26,7 +26,7 @@ pub fn of(
         let specs = spec["ports"].as_array().into_iter().flatten();
         let ports: Box<[Port]> =
             service.ports.iter().zip(specs).filter_map(|(port, spec)| on_pod(port, spec, pod)).collect();
-        for address in pod.addresses() {
+        for address in addresses(spec, pod) {
             let endpoint = Endpoint {
                 address,
                 pod: Some(name.clone()),
@@ -47,6 +47,16 @@ pub fn of(
         }
     }
     slices
+}
+
+/// Those of the families that the Service has, which is one unless it asks for both.
+fn addresses(spec: &Value, pod: &Pod) -> Vec<IpAddr> {
+    if spec["ipFamilyPolicy"] == "PreferDualStack" || spec["ipFamilyPolicy"] == "RequireDualStack" {
+        return pod.addresses().collect();
+    }
+    let is_of_its_family =
+        |address: &IpAddr| spec["ipFamilies"][0].as_str().is_none_or(|it| (it == "IPv4") == address.is_ipv4());
+    pod.addresses().find(is_of_its_family).into_iter().collect()
 }
 
 /// `None` if the Service names a port that the pod lacks.

@@ -8,7 +8,7 @@ use crate::{
         binding::{Binding, Spec},
     },
     model::{Family, GroupInfo, ObjectKey, Serving, TargetType},
-    plan::{self, Brake, Desired, Flaps, Query, Scene},
+    plan::{self, Brake, Desired, Flaps, Query, Scene, TargetRules},
     sync::context::Context,
 };
 
@@ -98,6 +98,17 @@ impl TrackedBinding {
         let service = self.key.sibling(&spec.service);
         let query = query(&service, self.assignment.claim.as_deref(), binding, spec, cx);
         Some(plan::why_no_target(&cx.index, &query, &self.desired().backend))
+    }
+
+    /// Why the nodes have nothing to forward to, if that is so.
+    pub fn why_no_endpoint(&self, cx: &Context) -> Option<Serving> {
+        let binding = cx.index.binding(&self.key)?;
+        let spec = binding.spec.as_ref().ok()?;
+        let service = self.key.sibling(&spec.service);
+        let query = query(&service, self.assignment.claim.as_deref(), binding, spec, cx);
+        let query = Query { family: None, podless: true, rules: TargetRules::Own, ..query };
+        let endpoints = plan::desired(&cx.index, &query);
+        endpoints.targets.is_empty().then(|| plan::why_no_target(&cx.index, &query, &endpoints.backend))
     }
 
     /// Every endpoint or node, with why it is in or out before the brake has its say.

@@ -135,8 +135,7 @@ impl Scheduler {
             WriteRank::NoLiveTarget(_) | WriteRank::Deadline(_) if calls.owed_writes == 1 => account.writes.urgent(),
             _ => account.owed_writes,
         };
-        let wait = account.quota.time_for_writes(writes, cx.now);
-        Some(Backlog { writes, wait, ends_at: cx.wall.checked_add(wait).ok()? })
+        Backlog::new(writes, account.quota.time_for_writes(writes, cx.now), cx)
     }
 
     fn leave_account(&mut self, arn: &Arn, now: Instant) {

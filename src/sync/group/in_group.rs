@@ -49,6 +49,16 @@ impl<'a> BindingInGroup<'a> {
         self.group.into_iter().chain(self.second_group).any(|group| !group.diff.is_empty())
     }
 
+    /// Whether its group holds what it wants, whatever those that share the group wait for.
+    pub fn is_in_sync(&self) -> bool {
+        self.managed_group().is_some_and(|group| {
+            group.is_certain()
+                && self.oldest_change_in(group).is_none()
+                && !group.is_first_contact
+                && !group.awaits_replacements()
+        })
+    }
+
     /// Its group, if its record is the one that holds the members and the intent.
     pub fn owned_group(&self) -> Option<&'a Group> {
         self.group.filter(|group| group.ownership.owner() == Some(self.key))

@@ -24,7 +24,7 @@ mod zones;
 use std::collections::{BTreeMap, BTreeSet};
 
 use cues::Cues;
-pub use delay::Backlog;
+pub use delay::{Backlog, VAGUE_DELAY};
 use history::Happening;
 pub use in_group::BindingInGroup;
 pub use moves::MoveStep;
@@ -112,8 +112,8 @@ impl Groups {
         out: &mut Outbox,
     ) {
         let Some(group) = self.all.get_mut(arn) else { return };
-        work.refresh_at(arn, calls.plan_again_at);
-        group.update_delay(backlog, cx);
+        group.update_backlog(backlog, calls, cx.now);
+        work.refresh_at(arn, calls.plan_again_at.into_iter().chain(group.backlog.map(|it| it.outdated_at)).min());
         let goes_on = group.term.keeps_intent && calls.write.ready().is_some();
         let is_held_up = calls.is_stalled && (group.term.keeps_intent || group.term.intent_until > Some(cx.now));
         group.term.keeps_intent = (goes_on || is_held_up) && !cx.stopping;
@@ -124,8 +124,8 @@ impl Groups {
             group.term.held_for = calls.held_for;
             if let Some(why) = calls.held_for {
                 out.decide_for_group(arn, Action::Hold(why));
-                if why.is_notable() {
-                    group.note(Happening::Hold, why.meaning(), cx);
+                if let Some(cause) = why.lasting_cause() {
+                    group.note(Happening::Hold, cause, cx);
                 }
             }
         }

@@ -47,6 +47,10 @@ impl Groups {
             }
         }
         group.follow_record(&owner, before.owner() != Some(&owner), bindings, cx);
+        let is_paused = group.bindings.iter().any(|key| cx.has_paused(key));
+        if std::mem::replace(&mut group.is_paused, is_paused) && !is_paused {
+            group.members.require_read();
+        }
 
         let (since, verdict_unreported) = group.take_changes(bindings, cx);
         group.update_roster(&owner, bindings, cx);
@@ -68,7 +72,7 @@ impl Groups {
         group.trim_history(cx);
         for key in &group.bindings {
             bindings.group_refreshed(key, arn, &group.diff, &group.roster);
-            if bindings.get(key).is_some_and(|it| it.arn() == Some(arn) && group.has_nothing_of(it.seat_in(arn), cx)) {
+            if bindings.get(key).is_some_and(|it| it.arn() == Some(arn) && group.has_nothing_of(it.seat_in(arn))) {
                 bindings.targets_gone(key);
             }
         }

@@ -20,15 +20,22 @@ impl BindingInGroup<'_> {
         let Self { cx, tracked, binding, .. } = *self;
         let group = self.managed_group().filter(|_| !binding.deleting)?;
         let seat = tracked.seat_in(&group.arn);
-        if group.has_nothing_of(seat, cx) {
+        // At first contact replicas may differ in what their brakes would keep.
+        if !group.is_first_contact && self.has_no_target_in(group) {
             return tracked.why_no_target(binding, cx);
         }
-        let is_held_up = group.delay.is_late || group.is_first_contact || cx.policy.is_dry();
+        let is_held_up = self.is_late_in(group) || group.is_first_contact || cx.policy.is_dry();
         if is_held_up && group.members.known().is_some() && !group.targets_of(seat).any(|it| group.has_member(it)) {
             let message = "none of its targets is registered yet: the condition Ready says why";
             return Some(Serving::new(ServingReason::NotRegistered, message));
         }
         last_reading(tracked, cx)
+    }
+
+    /// An endpoint that only moves between slices is in none for a moment, so the removal has to be made or late.
+    fn has_no_target_in(&self, group: &Group) -> bool {
+        let is_decided = || self.oldest_change_in(group).is_none() || self.is_late_in(group) || self.cx.policy.is_dry();
+        group.targets_of(self.tracked.seat_in(&group.arn)).next().is_none() && is_decided()
     }
 }
 
@@ -51,11 +58,9 @@ impl Group {
         seat.desired().targets.iter().chain(self.stays.keys().filter(is_its_own))
     }
 
-    /// An endpoint that only moves between slices is in none for a moment, so the removal has to be made or late.
-    pub(super) fn has_nothing_of(&self, seat: Seat, cx: &Context) -> bool {
-        let is_decided =
-            self.diff.pending(Operation::Deregister).is_empty() || self.delay.is_late || cx.policy.is_dry();
-        is_decided && self.targets_of(seat).next().is_none()
+    /// Whether the binding's last target is out, so that the last read says nothing of its next ones.
+    pub(super) fn has_nothing_of(&self, seat: Seat) -> bool {
+        self.diff.pending(Operation::Deregister).is_empty() && self.targets_of(seat).next().is_none()
     }
 
     /// Gives each binding what a read shows of its targets, unless that is no news.
@@ -118,6 +123,11 @@ fn in_aws_words((target, member): (&Target, &Member)) -> String {
 }
 
 fn likely_cause((target, member): (&Target, &Member), seat: Seat, cx: &Context) -> (ServingReason, String) {
+    if target.address().is_none()
+        && let Some(lack) = seat.tracked.why_no_endpoint(cx)
+    {
+        return (lack.reason, lack.message.into());
+    }
     let pod = seat.pod_behind(target).and_then(|name| cx.index.pod(&seat.tracked.key.namespace, name));
     let declared: Vec<u16> = pod.into_iter().flat_map(|pod| &pod.ports).map(|port| port.number).collect();
     let advice = match &*member.reason {

@@ -2,7 +2,9 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use super::{deadlines::Stopping, delay::Delay, ownership::Ownership, refusals::Refusals, waits::Waits, zones::Zones};
+use super::{
+    deadlines::Stopping, delay::Backlog, ownership::Ownership, refusals::Refusals, waits::Waits, zones::Zones,
+};
 use crate::{
     api::history::Entry,
     model::{Access, Arn, Instant, ObjectKey, Operation, Problem, Target, Targets, Timestamp},
@@ -38,13 +40,16 @@ pub struct Group {
     pub(super) stopping: BTreeMap<Target, Stopping>,
     /// It holds only the working targets of others, and its binding is new here. So nothing is written.
     pub is_first_contact: bool,
+    /// Someone may be changing it by hand meanwhile, so it is read when the pause ends.
+    pub(super) is_paused: bool,
     pub diff: Diff,
     /// What the skip rule says. `None` while no binding manages the group.
     pub verdict: Option<Verdict>,
     /// The verdict that was last reported, and when.
     pub last_verdict: Option<(Verdict, Timestamp)>,
     pub out_of_sync: Option<OutOfSync>,
-    pub delay: Delay,
+    /// The one that its write waits in, if that takes more than a moment.
+    pub backlog: Option<Backlog>,
     /// Audits in a row that found it changed by someone else.
     pub drift_streak: i32,
 
@@ -107,11 +112,12 @@ impl Group {
             stays: BTreeMap::new(),
             stopping: BTreeMap::new(),
             is_first_contact: false,
+            is_paused: false,
             diff: Diff::default(),
             verdict: None,
             last_verdict: None,
             out_of_sync: None,
-            delay: Delay::default(),
+            backlog: None,
             drift_streak: 0,
             in_flight: None,
             read_at: None,

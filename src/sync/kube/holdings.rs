@@ -31,7 +31,7 @@ pub fn of(
     let (backend, role) = (assignment.backend.clone(), role_of(&assignment.access));
     let here = GroupHoldings { backend, role, ..in_group(subject, subject.group, listed) };
     let rewinds = subject.cx.rewinds.unwrap_or_default();
-    let expected_at = subject.managed_group().and_then(|group| group.delay.backlog).map(|backlog| backlog.ends_at);
+    let expected_at = subject.managed_group().and_then(|group| group.backlog).map(|backlog| backlog.ends_at);
     let holdings = Holdings { here, second_group, has_rules: rules.has_rules(subject), rewinds, health, expected_at };
     (holdings != Holdings::default()).then(|| Box::new(holdings))
 }

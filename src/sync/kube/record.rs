@@ -8,7 +8,7 @@ use crate::{
     model::{Problem, Reason, Safeguard, Serving, Target, Term},
     plan::{self, TargetRules},
     sync::{
-        group::{BindingInGroup, Group},
+        group::{BindingInGroup, Group, VAGUE_DELAY},
         problem::problem_to_record,
         rules::RuleRequests,
         waits,
@@ -35,10 +35,8 @@ pub fn update(subject: BindingInGroup, rules: &RuleRequests) -> Option<Record> {
     if !has_news && !is_restored && !is_lost {
         return None;
     }
-    let is_synced = intent.is_none()
-        && subject.is_settled_in_its_group()
-        && rules.are_settled(key)
-        && known_group.is_some_and(Group::is_in_sync);
+    let is_synced =
+        intent.is_none() && subject.is_settled_in_its_group() && rules.are_settled(key) && subject.is_in_sync();
     let working = || Problem::new(if is_synced { Reason::Synced } else { Reason::Syncing }, "");
     let state = problem.or_else(|| waits::delay(subject)).unwrap_or_else(working);
     let serving = subject.serving();
@@ -180,12 +178,16 @@ fn condition(
     }
 }
 
-/// Times and slice versions alone are never worth a write, and nor is a wait of a moment, or a new cause of a longer one.
+/// Times and slice versions alone are never worth a write, and nor is a wait of a moment.
 fn is_outdated(stored: &Record, wanted: &Record) -> bool {
     let (old, new) = (&stored.status, &wanted.status);
+    let has_an_intent = new.intent.is_some();
     let is_unchanged = |(old, new): (&Condition, &Condition)| {
-        let can_stand = old.has_reason(Reason::Syncing) || (old.has_reason(Reason::Synced) && new.message.is_empty());
-        old.says_the_same(new) || (new.has_reason(Reason::Syncing) && can_stand)
+        // Under an open intent, a write of the record would hold up the one to AWS.
+        let adds_nothing = old.has_reason(Reason::Syncing) && (has_an_intent || *new.message == *VAGUE_DELAY);
+        let is_momentary =
+            new.message.is_empty() && (old.has_reason(Reason::Synced) || old.has_reason(Reason::Syncing));
+        old.says_the_same(new) || (new.has_reason(Reason::Syncing) && (adds_nothing || is_momentary))
     };
     let same_conditions =
         old.conditions.len() == new.conditions.len() && old.conditions.iter().zip(&new.conditions).all(is_unchanged);

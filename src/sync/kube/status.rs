@@ -7,7 +7,12 @@ use crate::{
     api::record::{ConditionKind, ConditionStatus},
     cluster::requests::StatusChange,
     model::{Problem, Reason, Serving},
-    sync::{group::BindingInGroup, problem::problem, rules::RuleRequests, waits},
+    sync::{
+        group::{BindingInGroup, VAGUE_DELAY},
+        problem::problem,
+        rules::RuleRequests,
+        waits,
+    },
 };
 
 /// For a binding that is not being deleted. `None` if there is nothing new to say.
@@ -57,13 +62,14 @@ fn readiness(subject: BindingInGroup, rules: &RuleRequests) -> Option<Problem> {
         return Some(problem);
     }
     let group = subject.managed_group()?;
-    if let Some(delay) = waits::delay(subject).filter(|_| group.delay.is_late || group.diff.is_empty()) {
-        // A new cause of the same wait is not worth a write.
-        let said = binding.ready_with(Reason::Syncing).map(|ready| Problem::new(Reason::Syncing, &ready.message));
-        return Some(said.unwrap_or(delay));
+    // The record tells of a backlog at once, and the binding once it has really had to wait.
+    let has_waited = subject.is_late_in(group) || subject.oldest_change_in(group).is_none();
+    if let Some(delay) = waits::delay(subject).filter(|_| has_waited) {
+        let said = binding.ready_with(Reason::Syncing).filter(|_| *delay.message == *VAGUE_DELAY);
+        return Some(said.map_or(delay, |ready| Problem::new(Reason::Syncing, &ready.message)));
     }
     let is_recorded = cx.own_record(subject.key).is_some_and(|it| it.spec.binding_generation == binding.generation);
-    let is_synced = group.is_in_sync() && subject.is_settled_in_its_group() && rules.are_settled(subject.key);
+    let is_synced = subject.is_in_sync() && subject.is_settled_in_its_group() && rules.are_settled(subject.key);
     (is_synced && is_recorded && !tracked.is_behind_record(cx)).then(|| Problem::new(Reason::Synced, ""))
 }
 
@@ -71,7 +77,7 @@ fn readiness(subject: BindingInGroup, rules: &RuleRequests) -> Option<Problem> {
 fn newly_observed_generation(subject: BindingInGroup, rules: &RuleRequests) -> Option<i64> {
     let generation = subject.binding.generation;
     if subject.binding.observed_generation == Some(generation)
-        || !subject.group?.is_in_sync()
+        || !subject.is_in_sync()
         || !subject.is_settled_in_its_group()
         || subject.tracked.term.ledger.as_ref().is_some_and(|ledger| ledger.is_inherited)
         || !rules.are_settled(subject.key)

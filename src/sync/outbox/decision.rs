@@ -80,40 +80,30 @@ pub enum HoldReason {
 }
 
 impl HoldReason {
-    /// Worded to follow "a change waits because".
-    pub fn meaning(self) -> &'static str {
+    /// Worded to follow "a change waits because". `None` for a step on the way of any write.
+    pub fn lasting_cause(self) -> Option<&'static str> {
         match self {
-            Self::DryRun => "this is a dry run",
-            Self::Paused => "writes are paused",
-            Self::CallInFlight => "AWS has not answered yet",
-            Self::Backoff => "the last call failed or was refused",
-            Self::MembersUnsure | Self::EarlierTerm => "the group must be read first",
-            Self::VpcRanges => "the ranges of the VPC must be read first",
-            Self::WatchDown => "a watch is down, and nothing is removed on an old view",
-            Self::EndpointMoving => "the endpoint may only be moving between slices",
-            Self::OldQuicId => "the address must first be removed under its old QUIC id",
-            Self::Flapping => "a pod or node has been flapping, and stays out until it is steady",
-            Self::Brake => "the brake keeps the targets",
-            Self::LastWorkingTargets => "the last working targets stay until a wanted one is healthy",
-            Self::ForeignTargets => "targets that the binding did not register stay while they work",
-            Self::LbcsTurn => "it is LBC's turn",
-            Self::Finalizer | Self::Intent | Self::BindingCheck | Self::Snapshot | Self::Ledger => {
-                "the API server has not answered yet"
-            }
+            Self::Paused => Some("writes are paused"),
+            Self::WatchDown => Some("a watch is down, and nothing is removed on an old view"),
+            Self::Flapping => Some("a pod or node has been flapping, and stays out until it is steady"),
+            Self::Brake => Some("the brake keeps the targets"),
+            Self::LastWorkingTargets => Some("the last working targets stay until a wanted one is healthy"),
+            Self::ForeignTargets => Some("targets that the binding did not register stay while they work"),
+            Self::LbcsTurn => Some("it is LBC's turn"),
+            Self::DryRun
+            | Self::CallInFlight
+            | Self::Backoff
+            | Self::MembersUnsure
+            | Self::EarlierTerm
+            | Self::VpcRanges
+            | Self::EndpointMoving
+            | Self::OldQuicId
+            | Self::Finalizer
+            | Self::Intent
+            | Self::BindingCheck
+            | Self::Snapshot
+            | Self::Ledger => None,
         }
-    }
-
-    /// Whether it is more than a step on the way of every write.
-    pub fn is_notable(self) -> bool {
-        matches!(
-            self,
-            Self::Paused
-                | Self::WatchDown
-                | Self::Flapping
-                | Self::Brake
-                | Self::LastWorkingTargets
-                | Self::ForeignTargets
-        )
     }
 }
 

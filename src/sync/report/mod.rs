@@ -87,7 +87,7 @@ impl<'a> Reporter<'a> {
         }
         let is_retrying = attempts.retry_times(now).next().is_some();
         let is_at_rest = subject.managed_group().is_some_and(|group| {
-            group.is_in_sync() && !group.wants_intent(now) && group.term.lbc.unchecked_change().is_none()
+            subject.is_in_sync() && !group.wants_intent(now) && group.term.lbc.unchecked_change().is_none()
         });
         if is_at_rest && !is_retrying && subject.is_settled_in_its_group() {
             BindingState::Synced

@@ -18,6 +18,11 @@ impl Reporter<'_> {
         Overview { mode: self.cx.config.mode, leading: self.cx.role.is_active(), warnings: Vec::new(), bindings }
     }
 
+    /// The targets of this binding alone, also in a shared group.
+    pub fn wanted_by(&self, key: &ObjectKey) -> Targets {
+        self.bindings.get(key).map(|tracked| tracked.desired().targets.clone()).unwrap_or_default()
+    }
+
     pub fn explain(&self, key: &ObjectKey) -> Option<Explanation> {
         let subject = self.groups.of_binding(key, self.bindings, self.cx)?;
         let mut candidates = own_candidates(subject);
@@ -89,7 +94,7 @@ impl Reporter<'_> {
             second_group,
             last_pass,
             serving: subject.serving().map(Into::into),
-            expected_at: group.and_then(|group| group.delay.backlog).map(|backlog| backlog.ends_at),
+            expected_at: group.and_then(|group| group.backlog).map(|backlog| backlog.ends_at),
         }
     }
 }

@@ -92,7 +92,8 @@ pub fn is_provisional(subject: BindingInGroup, request: &RuleRequest) -> bool {
     match request {
         RuleRequest::Rules(access) => access.earlier_rules == EarlierRules::Stay,
         RuleRequest::Unknown => earlier_rules(subject) == EarlierRules::Stay || awaits_tags(subject),
-        RuleRequest::Paused | RuleRequest::Earlier => true,
+        RuleRequest::Paused => subject.binding.observed_generation != Some(subject.binding.generation),
+        RuleRequest::Earlier => true,
         RuleRequest::Withdrawn | RuleRequest::Keep(_) => false,
     }
 }

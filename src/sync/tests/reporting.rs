@@ -90,7 +90,8 @@ fn a_paused_sharer_holds_back_only_its_own_targets() {
     crowd.run_for(seconds(30));
     assert!(!crowd.has(0, target(1000)));
     let views = crowd.rig.engine.reporter(crowd.rig.now).overview().bindings;
-    assert_eq!(views[0].state, BindingState::Paused);
+    assert_eq!((views[0].state, views[1].state), (BindingState::Paused, BindingState::Synced));
+    assert_eq!([0, 1].map(|app| crowd.ready_reason(app).unwrap()), ["Paused", "Synced"]);
 }
 
 #[test]
@@ -114,4 +115,15 @@ fn the_polls_of_a_rollout_do_not_rewrite_a_count_that_was_whole() {
     }
     rig.read_health(&[(1, Health::Healthy), (2, Health::Healthy), (3, Health::Initial)]);
     assert_eq!(serving(&rig), before);
+}
+
+#[test]
+fn what_was_changed_by_hand_during_a_pause_is_read_before_any_write() {
+    let mut rig = Rig::with(json!({"audit": {"enabled": false}}), vec![]);
+    rig.give(Input::Paused(true));
+    rig.see(applied(Change::Slice, &slice("web", 2, [2, 3])));
+    rig.assert_idle_for(10_000);
+    rig.give(Input::Paused(false));
+    rig.read(&[1]);
+    rig.write(Operation::Register, &[3, 2]);
 }

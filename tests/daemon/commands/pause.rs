@@ -16,14 +16,17 @@ async fn a_paused_binding_gets_no_write_while_others_do_and_keeps_its_rules() ->
     assert_eq!(binding(&web).await["metadata"]["annotations"]["tgsync.dev/paused"], "true");
 
     let mark = bed.aws.journal_len();
-    edit(&web, tcp(BLOCK, 81)).await?;
     swap_pod(&web).await?;
     assert_has(&wait_condition(&web, "Ready", "Paused").await?["message"].to_string(), &["tgsync resume shop/web"]);
     stop(&first).await?;
     edit(&other, tcp("10.2.0.0/16", 82)).await?;
+    let unchanged = [marked(BLOCK, 80, 80), marked("10.2.0.0/16", 82, 82)];
+    wait_rules(&bed, &nodes, &unchanged).await?;
+    edit(&web, tcp(BLOCK, 81)).await?;
     swap_pod(&other).await?;
     other.wait_in_sync().await?;
-    wait_rules(&bed, &nodes, &[marked(BLOCK, 80, 80), marked("10.2.0.0/16", 82, 82)]).await?;
+    second.wait_settled().await?;
+    assert_eq!(bed.aws.rules(&nodes), unchanged.into());
     assert!(calls_on(&bed, &web, mark).iter().all(|call| !call.action.is_write()));
     assert_eq!(metric(&second, "tgsync_bindings", &[("state", "paused")]).await, 1.0);
     let status = shell.run("status -n shop -o json").await?.json(3);

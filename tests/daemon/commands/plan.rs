@@ -57,7 +57,7 @@ async fn it_foretells_exactly_what_the_daemon_then_does() -> Result<()> {
     let plan = shell.run("plan -A -o json").await?.json(2);
     assert_eq!(
         plan["summary"],
-        json!({"register": 3, "deregister": 3, "changing": 3, "notEvaluated": 0, "leftToLbc": 0})
+        json!({"register": 3, "deregister": 3, "changing": 3, "notEvaluated": 0, "heldBack": 0, "leftToLbc": 0})
     );
     assert_eq!(actions_on(&bed, &web, mark), [Action::DescribeTargetHealth]);
 

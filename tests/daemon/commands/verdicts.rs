@@ -1,5 +1,7 @@
 //! The sentence that `tgsync explain` opens with, and the decisions that it lists.
 
+use k8s_openapi::api::core::v1::Service;
+
 use super::*;
 
 async fn verdict(shell: &Shell, which: &str, code: i32) -> Result<String> {
@@ -20,8 +22,13 @@ async fn the_first_line_names_the_cause_of_a_503() -> Result<()> {
         .await?;
     let misported = &apps["misported"];
     misported.publish_with(&misported.pods(), |slice| slice.ports.as_mut().unwrap()[0].port = Some(8081)).await?;
+    let nodes = unbound(&bed, "nodes", 0).await?;
+    patch(&nodes.api::<Service>(), "nodes", json!({"spec": {"type": "NodePort"}})).await?;
+    let hosts = bed.aws.create_group(GroupSpec::instance("hosts"));
+    nodes.bind_with(json!({"targetGroupARN": hosts})).await?;
     let _daemon = leader(&bed, "a").await?;
 
+    set_health(&bed, &hosts, bed.aws.members(&hosts), Health::Unhealthy);
     let unready = &apps["unready"];
     unready.set_ready(&unready.pods()[0], false).await?;
     unready.publish_waiting(&[], &unready.pods()).await?;
@@ -41,6 +48,7 @@ async fn the_first_line_names_the_cause_of_a_503() -> Result<()> {
     for (name, words) in [
         ("well", "is in sync and serving: 1 of 1 targets healthy."),
         ("idle", "is not serving: Service idle has no pods"),
+        ("nodes", "is not serving: Service nodes has no pods"),
         ("unready", "has no ready pod"),
         ("sick", "is not serving: its targets are unhealthy"),
         (

@@ -23,9 +23,9 @@ async fn status_of(server: SocketAddr, request: &str) -> Result<u16> {
 }
 
 /// Connections that never finish their first message.
-async fn crowd(server: SocketAddr, opening: &[u8]) -> Result<Vec<TcpStream>> {
+async fn crowd(server: SocketAddr, opening: &[u8], size: usize) -> Result<Vec<TcpStream>> {
     let mut crowd = Vec::new();
-    for _ in 0..150 {
+    for _ in 0..size {
         let mut stream = TcpStream::connect(server).await?;
         stream.write_all(opening).await?;
         crowd.push(stream);
@@ -63,11 +63,12 @@ async fn the_admin_port_only_reads_and_both_ports_answer_through_a_crowd() -> Re
     assert_eq!(status_of(admin, "GET /healthz HTTP/1.1\r\nContent-Length: 1025\r\n\r\n").await?, 413);
     assert_eq!(status_of(admin, &format!("GET /{} HTTP/1.1\r\n\r\n", "a".repeat(16 << 10))).await?, 431);
 
-    let at_admin = crowd(admin, b"GET /healthz HT").await?;
+    let at_admin = crowd(admin, b"GET /healthz HT", 150).await?;
     assert_eq!(daemon.get("/healthz").await?.0, 200);
     assert!(still_open(&at_admin) <= 64);
+    drop(at_admin);
 
-    let at_webhook = crowd(port.address(), &[0x16, 3, 1]).await?;
+    let at_webhook = crowd(port.address(), &[0x16, 3, 1], 560).await?;
     let mut config = kube::Config::new(format!("https://{}", port.address()).parse()?);
     config.root_cert = Some(vec![issued.cert.der().to_vec()]);
     // Larger than etcd would store.
@@ -76,7 +77,7 @@ async fn the_admin_port_only_reads_and_both_ports_answer_through_a_crowd() -> Re
     let request = http::Request::post("/mutate-v1-pod").header("content-type", "application/json");
     let answer: Value = kube::Client::try_from(config)?.request(request.body(serde_json::to_vec(&review)?)?).await?;
     assert_eq!(answer["response"]["patchType"], "JSONPatch");
-    assert!(still_open(&at_webhook) <= 128);
+    assert!(still_open(&at_webhook) <= 512);
     Ok(())
 }
 

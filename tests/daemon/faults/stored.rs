@@ -158,6 +158,7 @@ async fn restore(bed: &Testbed, app: &App, name: &str, mut fixture: Value) -> Re
 }
 
 /// Lets a new replica lead until it is idle. Returns its calls on groups, and the objects that it wrote.
+/// A binding's status does not count, since it follows whatever record was put in place.
 async fn take_over(bed: &Testbed) -> Result<(Vec<(String, Action)>, Vec<String>)> {
     let mark = bed.aws.journal_len();
     let daemon = leader_with(bed, "next", config()).await?;
@@ -165,8 +166,10 @@ async fn take_over(bed: &Testbed) -> Result<(Vec<(String, Action)>, Vec<String>)
     let on_group = |call: Call| Some((call.group?.split('/').nth(1)?.to_owned(), call.action));
     let mut calls: Vec<_> = bed.aws.journal_since(mark).into_iter().filter_map(on_group).collect();
     let writes = bed.cluster.writes_by(daemon.user())?.into_iter();
-    let mut written: Vec<_> =
-        writes.filter(|it| !["leases", "events"].contains(&&*it.resource)).map(|it| it.name).collect();
+    let mut written: Vec<_> = writes
+        .filter(|it| !["leases", "events"].contains(&&*it.resource) && it.subresource != "status")
+        .map(|it| it.name)
+        .collect();
     calls.sort_by(|a, b| a.0.cmp(&b.0));
     calls.dedup();
     written.sort();

@@ -142,7 +142,6 @@ impl<'a> CallPlanner<'a> {
         let Self { cx, group, .. } = *self;
         let mut timers = vec![
             group.term.intent_until,
-            group.late_at(),
             group.members.recheck_at(),
             group.term.read_failures.backoff.waiting(cx.now),
             group.term.refusals.next_retry(cx.now),
@@ -156,6 +155,12 @@ impl<'a> CallPlanner<'a> {
         if matches!(calls.read, NextCall::Blocked(HoldReason::EarlierTerm)) {
             timers.push(cx.earlier_writes_show_at());
         }
-        timers.into_iter().flatten().chain(group.deadline_timers()).filter(|at| *at > cx.now).min()
+        timers
+            .into_iter()
+            .flatten()
+            .chain(group.deadline_timers())
+            .chain(group.late_times())
+            .filter(|at| *at > cx.now)
+            .min()
     }
 }

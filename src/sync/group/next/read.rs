@@ -33,6 +33,8 @@ impl CallPlanner<'_> {
         let of_binding = |tracked: &TrackedBinding| Some(tracked.read_rank(cx.index.binding(&tracked.key)?, cx));
         let rank = if recheck_at.is_some() {
             ReadRank::Recovery(cx.now)
+        } else if let Some(since) = group.diff.dates().min() {
+            ReadRank::Change(since)
         } else {
             let Some(rank) = self.managers().filter_map(of_binding).min() else { return NextCall::Idle };
             rank
