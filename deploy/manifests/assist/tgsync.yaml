@@ -52,6 +52,9 @@ spec:
     - jsonPath: .status.targetCount
       name: Targets
       type: integer
+    - jsonPath: .status.conditions[?(@.type=="Serving")].reason
+      name: Serving
+      type: string
     - jsonPath: .status.reconciledAt
       name: Reconciled
       type: date
@@ -61,6 +64,10 @@ spec:
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Serving")].message
+      name: Health
       priority: 1
       type: string
     name: v1

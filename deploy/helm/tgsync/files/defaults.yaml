@@ -42,6 +42,9 @@ admin:
   # The JSON under /v1 names target groups and pod addresses, so only callers on loopback get it, as
   # with `kubectl port-forward`. This opens it to everyone who can reach the port.
   allowRemote: false
+  # The metric tgsync_binding_failing names up to so many bindings that have failed or cannot serve.
+  # Each is a series of its own, so it is off by default.
+  failingBindingSeries: 0
 
 log:
   # error, warn, info or debug.

@@ -21,6 +21,15 @@ spec:
     - jsonPath: .spec.targetType
       name: TARGET-TYPE
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: READY
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Serving")].status
+      name: SERVING
+      type: string
+    - jsonPath: .status.healthyTargets
+      name: HEALTHY
+      type: integer
     - jsonPath: .spec.targetGroupARN
       name: ARN
       priority: 1
@@ -216,8 +225,8 @@ spec:
             properties:
               conditions:
                 description: >-
-                  Holds Ready=False while a deletion is failing, or the binding's TargetGroupSync
-                  cannot be written.
+                  Ready says whether the group matches the endpoints, and Serving whether a
+                  target can take traffic.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -264,6 +273,10 @@ spec:
                   - type
                   type: object
                 type: array
+              healthyTargets:
+                description: How many of its targets were healthy at the read that Serving names.
+                format: int64
+                type: integer
               observedGeneration:
                 description: The last generation of the binding that was synced in full.
                 format: int64
@@ -287,6 +300,15 @@ spec:
     - jsonPath: .spec.targetType
       name: TARGET-TYPE
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: READY
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Serving")].status
+      name: SERVING
+      type: string
+    - jsonPath: .status.healthyTargets
+      name: HEALTHY
+      type: integer
     - jsonPath: .spec.targetGroupARN
       name: ARN
       priority: 1
