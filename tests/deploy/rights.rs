@@ -174,7 +174,10 @@ fn iam_name(action: Action) -> String {
 async fn assert_policy_is_the_journal(bed: &Testbed, mode: Mode, role: &str) -> Result<()> {
     let policy: Value = serde_json::from_str(&read(&format!("deploy/iam/{}.json", <&str>::from(mode)))?)?;
     let statements = || items(&policy["Statement"]);
-    let allowed: BTreeSet<_> = statements().flat_map(|it| items(&it["Action"])).map(|it| text(it).to_owned()).collect();
+    let mut allowed: BTreeSet<_> =
+        statements().flat_map(|it| items(&it["Action"])).map(|it| text(it).to_owned()).collect();
+    // It is no call. Under Pod Identity, AssumeRole needs it.
+    assert!(allowed.remove("sts:TagSession"));
     let called = || bed.aws.journal().iter().map(|call| iam_name(call.action)).collect::<BTreeSet<_>>();
     let waited = until("every action of the policy has been called", async || called().is_superset(&allowed)).await;
     assert_eq!(called(), allowed);
