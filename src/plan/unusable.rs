@@ -8,20 +8,20 @@ use crate::{
 
 /// What keeps an endpoint out however ready it is.
 #[derive(Clone, Copy, PartialEq)]
-enum Fault {
-    NoQuicId,
-    NoPort,
-    NoPod,
+enum Missing {
+    QuicId,
+    Port,
+    Pod,
 }
 
-impl Fault {
-    const ALL: [Self; 3] = [Self::NoQuicId, Self::NoPort, Self::NoPod];
+impl Missing {
+    const ALL: [Self; 3] = [Self::QuicId, Self::Port, Self::Pod];
 
     fn of(listing: &Listing) -> Option<Self> {
         match listing.state {
-            EndpointState::NoQuicId => Some(Self::NoQuicId),
-            EndpointState::Podless => Some(Self::NoPod),
-            state if state.is_in() && listing.target.is_none() => Some(Self::NoPort),
+            EndpointState::NoQuicId => Some(Self::QuicId),
+            EndpointState::Podless => Some(Self::Pod),
+            state if state.is_in() && listing.target.is_none() => Some(Self::Port),
             _ => None,
         }
     }
@@ -30,14 +30,14 @@ impl Fault {
     fn describe(self, listings: &[Listing]) -> Option<String> {
         let names = some_of(listings.iter().filter(|it| Self::of(it) == Some(self)).map(name_of).collect())?;
         Some(match self {
-            Self::NoQuicId => format!(
+            Self::QuicId => format!(
                 "pods with no QUIC server id are left out ({names}): annotate them, and recreate them to have one injected"
             ),
-            Self::NoPort => format!(
+            Self::Port => format!(
                 "pods that lack the port which the Service names are left out ({names}): \
                  make its targetPort match the name of a container port"
             ),
-            Self::NoPod => format!(
+            Self::Pod => format!(
                 "endpoints with no pod behind them are left out ({names}): \
                  to register them, set the annotation tgsync.dev/podless-endpoints: \"true\" on the binding"
             ),
@@ -53,7 +53,7 @@ fn name_of(listing: &Listing) -> Name {
 pub(super) fn skipped(listings: &[Listing]) -> Option<Box<str>> {
     let has_a_target = listings.iter().any(|it| it.target.is_some() && it.state.is_in());
     // While a port is being renamed, every pod lacks it for a moment.
-    let faults = Fault::ALL.into_iter().filter(|fault| has_a_target || *fault != Fault::NoPort);
+    let faults = Missing::ALL.into_iter().filter(|fault| has_a_target || *fault != Missing::Port);
     faults.filter_map(|fault| fault.describe(listings)).reduce(|all, next| format!("{all}; {next}")).map(Into::into)
 }
 
@@ -76,11 +76,11 @@ pub fn why_no_target(view: &impl View, query: &Query, backend: &Backend) -> Serv
         }
     };
     let listings = listings(view, query, &slices(view, query), found.name());
-    for fault in Fault::ALL {
+    for fault in Missing::ALL {
         let reason = match fault {
-            Fault::NoQuicId => ServingReason::UnusablePods,
-            Fault::NoPort => ServingReason::WrongPort,
-            Fault::NoPod => ServingReason::PodlessEndpoints,
+            Missing::QuicId => ServingReason::UnusablePods,
+            Missing::Port => ServingReason::WrongPort,
+            Missing::Pod => ServingReason::PodlessEndpoints,
         };
         if let Some(message) = fault.describe(&listings) {
             return Serving::new(reason, message);
