@@ -71,7 +71,8 @@ fn a_damaged_record_is_unknown_or_reads_back() {
         };
         assert_eq!(record.spec.format, FORMAT);
         let holdings = record.holdings.as_ref().map(|holdings| json!(holdings).to_string());
-        let metadata = json!({"creationTimestamp": record.stored_at, "annotations": {"tgsync.dev/holdings": holdings}});
+        let annotations = json!({"tgsync.dev/holdings": holdings, "tgsync.dev/history": record.history.text()});
+        let metadata = json!({"creationTimestamp": record.stored_at, "annotations": annotations});
         assert_eq!(open(&json!({"metadata": metadata, "spec": record.spec, "status": record.status})), Some(record));
         true
     });
