@@ -92,76 +92,79 @@ fn no_seed_breaks_a_promise() {
     }
 }
 
-/// Finds the first seed that keeps every promise with the safeguard, and breaks `promise` without it.
-fn assert_needed(safeguard: Safeguard, promise: Promise) {
+/// Finds a seed that keeps every promise with the safeguard, and breaks `promise` without it.
+/// The search begins at `likely_seed`, which only saves time: any of the usual seeds will do.
+fn assert_needed(safeguard: Safeguard, promise: Promise, likely_seed: u64) {
     let breaks = |seed: &u64| {
         let outcome = safeguard.without(|| run(*seed, false));
         let violation = outcome.violations.iter().find(|violation| violation.promise == promise);
         violation.inspect(|violation| println!("without {safeguard:?}, seed {seed}: {violation}")).is_some()
     };
-    let seed = chosen_seeds().unwrap_or(USUAL_SEEDS).find(breaks);
+    let (before, from_likely): (Vec<u64>, Vec<u64>) =
+        chosen_seeds().unwrap_or(USUAL_SEEDS).partition(|seed| *seed < likely_seed);
+    let seed = from_likely.into_iter().chain(before).find(breaks);
     let seed = seed.unwrap_or_else(|| panic!("no seed misses {safeguard:?}"));
     assert_eq!(run(seed, false).violations, []);
 }
 
 #[test]
 fn without_the_intent_a_target_leaks() {
-    assert_needed(Safeguard::Intent, Promise::NoLeak);
+    assert_needed(Safeguard::Intent, Promise::NoLeak, 10);
 }
 
 #[test]
 fn without_the_fence_a_deposed_leader_writes() {
-    assert_needed(Safeguard::Fence, Promise::OneLeader);
+    assert_needed(Safeguard::Fence, Promise::OneLeader, 4);
 }
 
 #[test]
 fn without_the_set_comparison_a_removal_is_skipped() {
-    assert_needed(Safeguard::SetComparison, Promise::NoLeak);
+    assert_needed(Safeguard::SetComparison, Promise::NoLeak, 15);
 }
 
 #[test]
 fn without_the_relist_guard_a_live_target_is_removed() {
-    assert_needed(Safeguard::RelistGuard, Promise::LiveTarget);
+    assert_needed(Safeguard::RelistGuard, Promise::LiveTarget, 13);
 }
 
 #[test]
 fn without_the_roster_a_working_target_of_another_is_removed() {
-    assert_needed(Safeguard::ForeignTargets, Promise::OtherOwner);
+    assert_needed(Safeguard::ForeignTargets, Promise::OtherOwner, 0);
 }
 
 #[test]
 fn without_the_hold_the_last_working_targets_are_removed() {
-    assert_needed(Safeguard::LastWorkingTargets, Promise::LastWorking);
+    assert_needed(Safeguard::LastWorkingTargets, Promise::LastWorking, 16);
 }
 
 #[test]
 fn if_a_shorter_deadline_counts_only_from_its_reply_a_deposed_leader_writes() {
-    assert_needed(Safeguard::EarlyShortening, Promise::OneLeader);
+    assert_needed(Safeguard::EarlyShortening, Promise::OneLeader, 33);
 }
 
 #[test]
 fn if_restored_records_are_trusted_a_group_stays_wrong() {
-    assert_needed(Safeguard::RestoredRecords, Promise::Convergence);
+    assert_needed(Safeguard::RestoredRecords, Promise::Convergence, 2);
 }
 
 #[test]
 fn without_a_share_for_retries_sick_bindings_delay_a_healthy_one() {
-    assert_needed(Safeguard::RetryShare, Promise::Isolation);
+    assert_needed(Safeguard::RetryShare, Promise::Isolation, 134);
 }
 
 #[test]
 fn without_deadlines_a_drained_pod_is_cut_off() {
-    assert_needed(Safeguard::Deadlines, Promise::Drain);
+    assert_needed(Safeguard::Deadlines, Promise::Drain, 61);
 }
 
 #[test]
 fn if_deadlines_always_go_first_a_registration_starves() {
-    assert_needed(Safeguard::OverdueChanges, Promise::Drain);
+    assert_needed(Safeguard::OverdueChanges, Promise::Drain, 9);
 }
 
 #[test]
 fn if_delays_are_not_reported_a_wrong_group_passes_for_synced() {
-    assert_needed(Safeguard::ReportedDelays, Promise::TrueStatus);
+    assert_needed(Safeguard::ReportedDelays, Promise::TrueStatus, 0);
 }
 
 #[test]
