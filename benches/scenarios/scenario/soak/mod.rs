@@ -34,8 +34,9 @@ const SECONDS: usize = 20 * 60;
 const STORM: Duration = Duration::from_secs(110);
 /// A group that is still wrong this long after a storm has broken a promise.
 const CONVERGENCE: Duration = Duration::from_secs(60);
-/// Longer than the two reads after a write of unknown outcome take.
-const RECOVERY: Duration = Duration::from_secs(10);
+/// Longer than a write of unknown outcome and the two reads after it take. AWS was slow in the last storm, so a write
+/// may have 12 s, and the second read waits as long again, plus `aws.readLag`.
+const RECOVERY: Duration = Duration::from_secs(30);
 
 pub async fn prepare(run: &Run) -> anyhow::Result<Rig> {
     let rig = Rig::build(run, GROUPS, PodSize::Small).await?;
