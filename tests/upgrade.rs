@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Service;
-use kube::api::{Patch, PatchParams};
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use serde_json::{Value, json};
 use testbed::{
     App, Crds, Daemon, DaemonOptions, Options, Process, Testbed,
@@ -139,32 +139,54 @@ impl Estate {
         Ok(writes.map(|it| format!("{} {} {}", it.verb, it.resource, it.name)).collect())
     }
 
+    async fn record(&self, app: &App) -> Result<Value> {
+        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("tgsync.dev", "v1", "TargetGroupSync"));
+        let records = Api::<DynamicObject>::namespaced_with(self.bed.cluster.client(), app.namespace(), &kind);
+        Ok(json!(records.get(app.name()).await?))
+    }
+
+    /// The release cannot keep the condition `Serving` true, and takes it off the record.
+    async fn write_of_the_release(&self, app: &App) -> Result<Option<String>> {
+        let has_serving = serving_reason(&self.record(app).await?).is_some();
+        Ok(has_serving.then(|| format!("update targetgroupsyncs {}", app.name())))
+    }
+
+    /// This build brings the binding's conditions in line with its record.
+    async fn write_of_this_build(&self, app: &App) -> Result<Option<String>> {
+        let of_record = serving_reason(&self.record(app).await?).unwrap_or("NotRead".into());
+        let of_binding = serving_reason(&json!(app.bindings().get(app.name()).await?));
+        Ok((of_binding != Some(of_record)).then(|| format!("patch targetgroupbindings {}", app.name())))
+    }
+
     async fn hand_over(&self, leader: Daemon, end: End, name: &str, binary: Option<PathBuf>) -> Result<Daemon> {
         leader.wait_settled().await?;
         let (mark, written) = (self.bed.aws.journal_len(), self.kubernetes_writes()?);
         assert!(!written.is_empty(), "the audit log shows no write at all");
-        let mut without_conditions = Vec::new();
+        let mut expected = Vec::new();
         for (app, _) in &self.apps {
-            if json!(app.bindings().get(app.name()).await?)["status"]["conditions"].is_null() {
-                without_conditions.push(app.name());
-            }
+            expected.extend(if binary.is_some() {
+                self.write_of_the_release(app).await?
+            } else {
+                self.write_of_this_build(app).await?
+            });
         }
-        let is_this_build = binary.is_none();
         let next = self.replica(name, binary).await?;
         assert!(leader.is_leader().await && !next.is_leader().await);
         end(&leader)?;
         next.wait_leader().await?;
         next.wait_settled().await?;
         assert_eq!(self.aws_writes(mark), [], "{name}");
-        // Only this build puts conditions on bindings, and it does so once for each.
         let mut writes = self.kubernetes_writes()?.split_off(written.len());
-        for binding in without_conditions.iter().filter(|_| is_this_build) {
-            let first = writes.iter().position(|write| *write == format!("patch targetgroupbindings {binding}"));
-            writes.remove(first.expect("each binding gets its conditions"));
-        }
-        assert_eq!(writes, [""; 0], "{name}");
+        writes.sort();
+        expected.sort();
+        assert_eq!(writes, expected, "{name}");
         Ok(next)
     }
+}
+
+fn serving_reason(object: &Value) -> Option<String> {
+    let serving = object["status"]["conditions"].as_array()?.iter().find(|it| it["type"] == "Serving")?;
+    serving["reason"].as_str().map(str::to_owned)
 }
 
 async fn is_served(app: &App) -> bool {
