@@ -109,12 +109,12 @@ fn assert_needed(safeguard: Safeguard, promise: Promise, likely_seed: u64) {
 
 #[test]
 fn without_the_intent_a_target_leaks() {
-    assert_needed(Safeguard::Intent, Promise::NoLeak, 10);
+    assert_needed(Safeguard::Intent, Promise::NoLeak, 52);
 }
 
 #[test]
 fn without_the_fence_a_deposed_leader_writes() {
-    assert_needed(Safeguard::Fence, Promise::OneLeader, 4);
+    assert_needed(Safeguard::Fence, Promise::OneLeader, 8);
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn without_the_set_comparison_a_removal_is_skipped() {
 
 #[test]
 fn without_the_relist_guard_a_live_target_is_removed() {
-    assert_needed(Safeguard::RelistGuard, Promise::LiveTarget, 13);
+    assert_needed(Safeguard::RelistGuard, Promise::LiveTarget, 28);
 }
 
 #[test]
@@ -139,7 +139,7 @@ fn without_the_hold_the_last_working_targets_are_removed() {
 
 #[test]
 fn if_a_shorter_deadline_counts_only_from_its_reply_a_deposed_leader_writes() {
-    assert_needed(Safeguard::EarlyShortening, Promise::OneLeader, 33);
+    assert_needed(Safeguard::EarlyShortening, Promise::OneLeader, 35);
 }
 
 #[test]
@@ -164,7 +164,7 @@ fn if_deadlines_always_go_first_a_registration_starves() {
 
 #[test]
 fn if_delays_are_not_reported_a_wrong_group_passes_for_synced() {
-    assert_needed(Safeguard::ReportedDelays, Promise::TrueStatus, 0);
+    assert_needed(Safeguard::ReportedDelays, Promise::TrueStatus, 119);
 }
 
 #[test]
