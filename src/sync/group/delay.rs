@@ -37,6 +37,18 @@ impl Group {
         self.backlog = self.backlog.filter(|earlier| goes_on && earlier.outdated_at > now).or(current);
     }
 
+    /// Keeps track of how long its members have been unknown. Returns when that turns late, if it is yet to.
+    pub(super) fn update_unread(&mut self, cx: &Context) -> Option<Instant> {
+        let is_unread = cx.role.is_active() && self.members.known().is_none();
+        self.term.unread_since = is_unread.then(|| self.term.unread_since.unwrap_or(cx.now));
+        self.term.unread_since.map(|since| since + MOMENT).filter(|late_at| *late_at > cx.now)
+    }
+
+    /// Whether its members have been unknown for more than a moment, so that a change may be waiting unseen.
+    pub fn is_read_late(&self, now: Instant) -> bool {
+        self.term.unread_since.is_some_and(|since| since + MOMENT <= now)
+    }
+
     /// When each pending change turns late.
     pub(super) fn late_times(&self) -> impl Iterator<Item = Instant> {
         self.diff.dates().map(|since| since + MOMENT)

@@ -113,7 +113,8 @@ impl Groups {
     ) {
         let Some(group) = self.all.get_mut(arn) else { return };
         group.update_backlog(backlog, calls, cx.now);
-        work.refresh_at(arn, calls.plan_again_at.into_iter().chain(group.backlog.map(|it| it.outdated_at)).min());
+        let timers = [calls.plan_again_at, group.backlog.map(|it| it.outdated_at), group.update_unread(cx)];
+        work.refresh_at(arn, timers.into_iter().flatten().min());
         let goes_on = group.term.keeps_intent && calls.write.ready().is_some();
         let is_held_up = calls.is_stalled && (group.term.keeps_intent || group.term.intent_until > Some(cx.now));
         group.term.keeps_intent = (goes_on || is_held_up) && !cx.stopping;

@@ -73,6 +73,8 @@ pub struct GroupTerm {
     /// No stopping target that is due by then stays.
     pub(super) kept_targets_given_up: Option<Instant>,
     pub(super) registered_at: Option<Instant>,
+    /// Since when its members have been unknown.
+    pub(super) unread_since: Option<Instant>,
     pub(super) refusals: Refusals,
     pub(super) read_failures: Failures,
     /// The last of those was of an audit.

@@ -62,6 +62,12 @@ fn readiness(subject: BindingInGroup, rules: &RuleRequests) -> Option<Problem> {
         return Some(problem);
     }
     let group = subject.managed_group()?;
+    if group.is_read_late(cx.now) && binding.ready_with(Reason::Synced).is_some() {
+        return Some(Problem::new(
+            Reason::Syncing,
+            "its record is lost or out of date, and its group waits to be read",
+        ));
+    }
     // The record tells of a backlog at once, and the binding once it has really had to wait.
     let has_waited = subject.is_late_in(group) || subject.oldest_change_in(group).is_none();
     if let Some(delay) = waits::delay(subject).filter(|_| has_waited) {

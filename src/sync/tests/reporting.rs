@@ -57,6 +57,19 @@ fn a_backlog_is_recorded_at_once_with_a_fair_estimate_and_costs_two_conditions_e
 }
 
 #[test]
+fn a_binding_with_a_lost_record_is_not_ready_once_its_read_has_waited_for_more_than_a_moment() {
+    let mut crowd = Crowd::settled(1);
+    crowd.rig.give(Input::Leadership(None));
+    crowd.rig.see(Change::Record(Event::Deleted(key(0), Version(1_000_000))));
+    crowd.rig.take_over();
+    crowd.run_for(Duration::from_millis(1900));
+    assert_eq!(crowd.ready_reason(0).unwrap(), "Synced");
+    crowd.run_for(Duration::from_millis(200));
+    assert_eq!(crowd.ready_reason(0).unwrap(), "Syncing");
+    crowd.time_until(|crowd| crowd.ready_reason(0).unwrap() == "Synced");
+}
+
+#[test]
 fn a_pause_of_the_install_stops_a_backlog_at_once_and_a_resume_finishes_it() {
     let mut crowd = Crowd::settled(40);
     for app in 0..40 {
