@@ -1,5 +1,7 @@
 //! One process from start to death. It drives its engine as `daemon::driver` does.
 
+use std::collections::BTreeMap;
+
 use super::{
     Sim, Task,
     clock::{Clock, Time, ms},
@@ -14,7 +16,7 @@ use crate::{
         election::Candidate,
         elector::{Elector, PULSE_INTERVAL, Pulse},
     },
-    model::{Now, Term},
+    model::{Now, ObjectKey, Term},
     sync::{Engine, Input, Policy},
 };
 
@@ -45,6 +47,8 @@ pub struct Process {
     /// How many rewinds it has noticed.
     pub epoch: Epoch,
     pub slowness: Slowness,
+    /// When each write of a record left that has not ended yet.
+    pub record_writes: BTreeMap<ObjectKey, Time>,
     pub next_campaign: Option<Time>,
     /// The term that the elector last announced.
     pub term: Option<Term>,
@@ -150,6 +154,7 @@ impl Sim {
             listener,
             epoch: Epoch::default(),
             slowness: Slowness::new(*self.config.kubernetes.request_timeout),
+            record_writes: BTreeMap::new(),
             next_campaign: None,
             term: None,
             pulse: Pulse::starting(now),

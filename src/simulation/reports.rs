@@ -28,10 +28,10 @@ impl Sim {
         let earlier = std::mem::take(&mut self.untruths.0);
         // Nobody can know what a fault hides, or what others do to a group between two audits.
         let can_know = self.now > self.weather.clears_at && !self.setup.beyond_limits;
-        let Some(leader) = self.checker.leader(self.now).filter(|_| can_know) else { return };
+        let Some(leader) = self.checker.leader(self.now).filter(|id| can_know && self.is_alive(*id)) else { return };
         for number in 0..self.world.apps.len() {
             let app = &self.world.apps[number];
-            if !self.is_reported_as_synced(app) {
+            if !self.is_reported_as_synced(app, leader) {
                 continue;
             }
             for target in self.out_of_place(number) {
@@ -45,7 +45,7 @@ impl Sim {
     }
 
     /// By its record or by its own status, as far as those can be written.
-    fn is_reported_as_synced(&self, app: &App) -> bool {
+    fn is_reported_as_synced(&self, app: &App, leader: Id) -> bool {
         let Some(binding) = app.live_binding() else { return false };
         let flaw = self.world.groups[app.group].flaw;
         let record = self.api.records.get(&app.key).and_then(|stored| stored.record.as_deref());
@@ -57,9 +57,13 @@ impl Sim {
                 && it.status == "True"
                 && it.observed_generation == Some(binding.generation)
         });
+        let is_record_held_up =
+            self.process(leader).record_writes.get(&app.key).is_some_and(|left| *left <= self.weather.clears_at);
         match flaw {
             Some(Flaw::RequestsHang) => false,
             Some(Flaw::RecordsHang | Flaw::RecordsRefused) => by_itself,
+            // A write that a fault has swallowed holds up the next until it times out.
+            _ if is_record_held_up => by_itself,
             _ => by_record || by_itself,
         }
     }

@@ -78,6 +78,10 @@ impl Sim {
         let key = job.key.clone();
         let uid = job.uid;
         let asked = self.now;
+        let writes_a_record = matches!(ask, Ask::PutRecord { .. });
+        if writes_a_record {
+            self.process_mut(id).record_writes.insert(key.clone(), asked);
+        }
         let text = if self.trace.is_some() { describe(&key, &ask) } else { String::new() };
         let leaving = text.clone();
         let served = text.clone();
@@ -98,6 +102,9 @@ impl Sim {
         self.call(trip, leave, serve, move |sim, outcome| {
             let now = sim.reading(id).mono;
             sim.process_mut(id).slowness.request_took(now - sent, now);
+            if writes_a_record {
+                sim.process_mut(id).record_writes.remove(&job.key);
+            }
             sim.in_engine(id, move |sim| {
                 note!(sim, "{id} has {text}: {}", verdict(&outcome));
                 if outcome.is_ok() && !fence.is_open(sim.reading(id).mono) {

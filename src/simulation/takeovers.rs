@@ -15,12 +15,15 @@ use crate::leader::elector::Claim;
 const FOR_GOOD: Time = ms(1_000_000_000);
 /// From the end of a fault. A dead leader's longest Lease may have to run out.
 const LED_WITHIN: Time = ms(40_000);
+/// A restore of etcd may show only when a watch ends, and the wait for the Lease then begins again.
+const LED_AFTER_A_RESTORE_WITHIN: Time = ms(60_000);
 const SHORT_WITHIN: Time = ms(120_000);
 
 impl Sim {
     pub(super) fn await_a_leader(&mut self) {
         let is_led = |sim: &Self| sim.checker.leader(sim.now).is_some_and(|id| sim.is_alive(id));
-        self.await_until(self.weather.clears_at + LED_WITHIN, is_led, "nobody leads");
+        let within = if self.setup.faults.contains(&Fault::Rewind) { LED_AFTER_A_RESTORE_WITHIN } else { LED_WITHIN };
+        self.await_until(self.weather.clears_at + within, is_led, "nobody leads");
     }
 
     pub(super) fn await_a_short_lease(&mut self) {
