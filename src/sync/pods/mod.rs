@@ -45,9 +45,8 @@ fn registering() -> Gate {
     gate(Truth::False, "Elb.RegistrationInProgress", "The target is being registered")
 }
 
-/// The gate that one target calls for. `member` is `None` if it is not registered.
-fn gate_of(member: Option<&Member>, cx: &Context) -> Gate {
-    let Some(member) = member else { return registering() };
+/// The gate that one target calls for.
+fn gate_of(member: &Member, cx: &Context) -> Gate {
     // LBC would close the gate of an unchecked target again.
     let opens_unchecked = cx.config.gates.open_when_unchecked && cx.policy.gates == GatePolicy::Manage;
     let status = match member.health {
@@ -96,7 +95,11 @@ impl Gates {
                 if lbc.gate_turn(&group.term.lbc, pod.since, cx).is_none_or(|turn| turn > sent) {
                     continue;
                 }
-                let gates = pod.targets.iter().map(|target| gate_of(members.get(target), cx));
+                // `review` marks a pod that is yet to be registered.
+                if !pod.targets.iter().all(|target| members.contains_key(target)) {
+                    continue;
+                }
+                let gates = pod.targets.iter().filter_map(|target| members.get(target)).map(|it| gate_of(it, cx));
                 let Some(worst) = gates.min_by_key(|gate| gate.status == Truth::True) else { continue };
                 if worst.status == Truth::True || cx.policy.gates == GatePolicy::Manage {
                     self.patches.want(GateKey::new(&seat.tracked.key, &pod.name), pod.uid, worst);
@@ -121,7 +124,9 @@ impl Gates {
         if cx.role.is_active()
             && cx.policy.gates == GatePolicy::Manage
             && let Some(subject) = subject
-            && let Some(members) = subject.managed_group().and_then(|group| group.members.known())
+            // At first contact no registration is on its way.
+            && let Some(group) = subject.managed_group().filter(|group| !group.is_first_contact)
+            && let Some(members) = group.members.known()
         {
             for pod in subject.tracked.gated_pods.iter().filter(|pod| !pod.is_registered(members)) {
                 self.patches.want(GateKey::new(key, &pod.name), pod.uid, registering());

@@ -171,6 +171,11 @@ impl Crowd {
     }
 
     fn apply(&mut self, call: &Call) -> Reply {
+        if let Call::Lookup(..) = call {
+            let info = |arn| json!({"arn": arn, "targetType": "ip", "ipAddressType": "ipv4"});
+            let groups = self.members.keys().map(|arn| serde_json::from_value(info(arn)).unwrap());
+            return Reply::Groups { groups: groups.collect(), next: None };
+        }
         let (Call::Write(arn, ..) | Call::Members(arn)) = call else { panic!("{call:?}") };
         let members = self.members.entry(arn.clone()).or_default();
         match call {

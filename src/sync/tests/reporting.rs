@@ -70,6 +70,22 @@ fn a_binding_with_a_lost_record_is_not_ready_once_its_read_has_waited_for_more_t
 }
 
 #[test]
+fn no_gate_speaks_of_a_registration_while_the_group_is_anothers() {
+    let mut crowd = Crowd::with(1, |_, [binding, record, _]| {
+        binding["status"] = json!({});
+        record["spec"]["bindingUID"] = json!(uid(8));
+        record["status"]["targets"] = json!([target(9)]);
+    });
+    crowd.healthy.insert(target(9));
+    let mut gated = pod(0);
+    gated["spec"]["readinessGates"] = json!([{"conditionType": format!("{GATE_PREFIX}{}", name(0))}]);
+    crowd.rig.see(applied(Change::Pod, &gated));
+    crowd.run_for(seconds(30));
+    assert_eq!(crowd.ready_reason(0).unwrap(), "ForeignTargets");
+    assert!(!crowd.asks.iter().any(|(.., ask)| matches!(ask, Ask::SetGate { .. })));
+}
+
+#[test]
 fn a_pause_of_the_install_stops_a_backlog_at_once_and_a_resume_finishes_it() {
     let mut crowd = Crowd::settled(40);
     for app in 0..40 {
