@@ -74,9 +74,11 @@ fn readiness(subject: BindingInGroup, rules: &RuleRequests) -> Option<Problem> {
         let said = binding.ready_with(Reason::Syncing).filter(|_| *delay.message == *VAGUE_DELAY);
         return Some(said.map_or(delay, |ready| Problem::new(Reason::Syncing, &ready.message)));
     }
-    let is_recorded = cx.own_record(subject.key).is_some_and(|it| it.spec.binding_generation == binding.generation);
+    let record = cx.own_record(subject.key).filter(|it| it.spec.binding_generation == binding.generation)?;
+    // A deleted slice can make the index look older than the record for good. The record then has the last word.
+    let is_current = !tracked.is_behind_record(cx) || record.ready().is_some_and(|it| it.has_reason(Reason::Synced));
     let is_synced = subject.is_in_sync() && subject.is_settled_in_its_group() && rules.are_settled(subject.key);
-    (is_synced && is_recorded && !tracked.is_behind_record(cx)).then(|| Problem::new(Reason::Synced, ""))
+    (is_synced && is_current).then(|| Problem::new(Reason::Synced, ""))
 }
 
 /// A generation is observed once its group is in sync, and its record says so.

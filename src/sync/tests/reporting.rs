@@ -86,6 +86,15 @@ fn no_gate_speaks_of_a_registration_while_the_group_is_anothers() {
 }
 
 #[test]
+fn a_binding_turns_ready_though_its_record_names_a_slice_that_is_gone() {
+    let mut crowd = Crowd::with(1, |_, [_, record, _]| {
+        record["status"]["slices"].as_array_mut().unwrap().push(json!({"uid": uid(77), "generation": 1}));
+    });
+    crowd.run_for(seconds(5));
+    assert_eq!(crowd.ready_reason(0).as_deref(), Some("Synced"));
+}
+
+#[test]
 fn a_pause_of_the_install_stops_a_backlog_at_once_and_a_resume_finishes_it() {
     let mut crowd = Crowd::settled(40);
     for app in 0..40 {
