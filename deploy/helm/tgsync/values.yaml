@@ -41,7 +41,7 @@ flowSchema:
 # Unset means system-cluster-critical, or none in observe. Empty means none.
 priorityClassName: null
 
-# Peak memory was 49 MiB at 1,500 bindings and 255 MiB at 15,000. There is no limit, because
+# Peak memory was 49 MiB at 1,500 bindings and 299 MiB at 15,000. There is no limit, because
 # replicas hold the same data and would all reach it together.
 resources:
   requests:
