@@ -3,14 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use aws_config::{BehaviorVersion, SdkConfig, retry::RetryConfig, sts::AssumeRoleProvider};
+use aws_config::{BehaviorVersion, SdkConfig, retry::RetryConfig};
 use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_sdk_elasticloadbalancingv2::{self as elb, config::IdentityCache};
 use aws_sdk_resourcegroupstagging as tagging;
 use aws_smithy_runtime_api::client::http::http_client_fn;
 
 use super::{
-    Call, Error, ErrorKind, LISTING_PATIENCE, Reply, Source, Topic, connections, credentials::Renewing, ec2, translate,
+    Call, Error, ErrorKind, LISTING_PATIENCE, Reply, Source, Topic, connections, credentials::Renewing, ec2,
+    role::AssumedRole, translate,
 };
 use crate::model::{Access, Arn, GroupRef, IamRole, Operation};
 
@@ -27,7 +28,8 @@ pub struct Client {
     call_timeout: Duration,
     session_name: Arc<str>,
     own: Elb,
-    assumed: moka::sync::Cache<Arc<IamRole>, Elb>,
+    /// An SDK client takes some 50 KB, so a role keeps only its credentials, and gets a client for each call.
+    assumed: moka::sync::Cache<Arc<IamRole>, Renewing>,
     tagging: tagging::Client,
     pub ec2: ec2::Client,
 }
@@ -68,19 +70,14 @@ impl Client {
         Ok(())
     }
 
-    async fn elb(&self, access: &Access) -> Elb {
+    fn elb(&self, access: &Access) -> Elb {
         let Some(role) = access else { return self.own.clone() };
-        if let Some(known) = self.assumed.get(role) {
-            return known;
-        }
-        let mut provider =
-            AssumeRoleProvider::builder(&*role.arn).session_name(&*self.session_name).configure(&self.config);
-        if let Some(id) = &role.external_id {
-            provider = provider.external_id(&**id);
-        }
-        let credentials = Renewing::new(SharedCredentialsProvider::new(provider.build().await));
-        let config = self.config.to_builder().credentials_provider(SharedCredentialsProvider::new(credentials.clone()));
-        self.assumed.get_with(role.clone(), || Elb { client: elb::Client::new(&config.build()), credentials })
+        let credentials = self.assumed.get_with_by_ref(role, || {
+            let (config, session_name) = (self.config.clone(), self.session_name.clone());
+            Renewing::new(SharedCredentialsProvider::new(AssumedRole { role: role.clone(), session_name, config }))
+        });
+        let config = self.own.client.config().to_builder().credentials_provider(credentials.clone());
+        Elb { client: elb::Client::from_conf(config.build()), credentials }
     }
 
     /// For a read that no engine has timed. It gets as long as a listing.
@@ -89,7 +86,7 @@ impl Client {
     }
 
     pub async fn send_within(&self, timeout: Duration, access: &Access, call: &Call) -> Result<Reply, Error> {
-        let Elb { client, credentials } = self.elb(access).await;
+        let Elb { client, credentials } = self.elb(access);
         let attempt = tokio::time::timeout(timeout, self.attempt(&client, call)).await;
         let result = attempt.map_err(|_| Error::timed_out())?;
         if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Credentials) {

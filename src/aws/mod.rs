@@ -6,6 +6,7 @@ mod connections;
 mod credentials;
 pub mod ec2;
 mod error;
+mod role;
 pub mod translate;
 mod warmer;
 
