@@ -168,10 +168,15 @@ webhook:
   replicas: 2
   # Serves HTTPS.
   listen: "[::]:9443"
-  # The certificate chain in PEM, reloaded when it changes.
+  # The certificate chain in PEM, reloaded when it changes. `tgsync run --self-signed` needs no files.
   certFile: /etc/tgsync/tls/tls.crt
   # Its private key in PEM.
   keyFile: /etc/tgsync/tls/tls.key
+  # How long a self-signed certificate lasts, from 10s to 24h. The replica renews it halfway through.
+  certificateValidity: 24h
+  # How long a replica goes on answering after SIGTERM, while its Service forgets it. It gives up
+  # the Lease first. Keep this well under the pod's grace period.
+  shutdownDelay: 5s
 
 # For bindings with spec.networking.
 networking:

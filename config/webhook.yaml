@@ -1,7 +1,7 @@
 # Registers tgsync's webhooks, as the chart does by itself. It expects a Service named tgsync in
-# kube-system whose port 443 leads to webhook.listen on every replica. Add caBundle to each
-# clientConfig, or have cert-manager inject it. In mode assist, keep only those for
-# tgsync.dev/safe-drain. Before Kubernetes 1.30, leave out sleeps.tgsync.dev.
+# kube-system whose port 443 leads to webhook.listen on every replica. `tgsync run --self-signed tgsync`
+# fills in each caBundle; otherwise add it, or have cert-manager inject it. In mode assist, keep only
+# those for tgsync.dev/safe-drain. Before Kubernetes 1.30, leave out sleeps.tgsync.dev.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:

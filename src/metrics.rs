@@ -72,6 +72,7 @@ pub struct Metrics {
     drift: IntCounter,
     contested: Gauge,
     gated_pods: Gauge,
+    missed_pods: GaugeVec,
     late_removals: IntCounterVec,
     evictions: IntCounterVec,
     kube_requests: IntCounterVec,
@@ -215,6 +216,11 @@ impl Metrics {
             drift: new.add(IntCounter::new("drift_total", "Audits that found a group changed by someone else."))?,
             contested: new.add(Gauge::new("contested_groups", "Groups that someone else keeps changing."))?,
             gated_pods: new.add(Gauge::new("gated_pods", "Wanted pods whose readiness gate is closed."))?,
+            missed_pods: new.gauges(
+                "missed_pods",
+                &["lacks"],
+                "Wanted pods that were created without what the webhooks should have given them.",
+            )?,
             late_removals: new.counters(
                 "late_removals_total",
                 &["cause"],
@@ -376,6 +382,9 @@ impl Metrics {
             self.pending_targets.with_label_values(&label(*operation)).set(*count as f64);
         }
         self.gated_pods.set(report.gated_pods as f64);
+        for (lack, count) in &report.missed_pods {
+            self.missed_pods.with_label_values(&label(*lack)).set(*count as f64);
+        }
         self.contested.set(report.contested as f64);
         for (state, count) in
             BindingState::iter().zip(report.bindings).filter(|(state, _)| *state != BindingState::Unserved)

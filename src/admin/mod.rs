@@ -44,6 +44,7 @@ pub struct Admin {
     pub engine: mpsc::Sender<Question>,
     pub metrics: Arc<Metrics>,
     pub watching_lease: watch::Receiver<bool>,
+    pub webhook_is_trusted: watch::Receiver<bool>,
     pub dropped_lines: ErrorCounter,
 }
 
@@ -96,6 +97,9 @@ async fn readyz(State(admin): State<Admin>) -> Result<&'static str, Unavailable>
     let mut blockers = admin.ask(Question::Blockers).await?;
     if !*admin.watching_lease.borrow() {
         blockers.push("the lease watch".into());
+    }
+    if !*admin.webhook_is_trusted.borrow() {
+        blockers.push("the API server to trust the webhook's certificate".into());
     }
     if !blockers.is_empty() {
         return Err((StatusCode::SERVICE_UNAVAILABLE, format!("waiting for {}\n", blockers.join(", "))));

@@ -97,6 +97,10 @@ fn namespace(text: &str) -> Result<Name, &'static str> {
     Name::label(text).ok_or("a namespace is up to 63 lower-case letters, digits and inner hyphens")
 }
 
+pub fn service(text: &str) -> Result<Name, &'static str> {
+    Name::label(text).ok_or("a Service's name is up to 63 lower-case letters, digits and inner hyphens")
+}
+
 pub fn reference(text: &str) -> Result<Reference, &'static str> {
     let (namespace, name) = match text.split_once('/') {
         Some((first, name)) => (Some(namespace(first)?), name),

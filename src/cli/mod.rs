@@ -32,7 +32,7 @@ use exit::Exit;
 use output::Report;
 use pause::Order;
 
-use crate::{api, config, daemon};
+use crate::{api, config, daemon, model::Name};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -48,6 +48,10 @@ enum Command {
         /// The YAML config file
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
+        /// Issue and renew the webhook's certificate, for the Service NAME in this pod's namespace, and have the two
+        /// webhook configurations called NAME trust it [default: read webhook.certFile and webhook.keyFile]
+        #[arg(long, value_name = "NAME", value_parser = args::service)]
+        self_signed: Option<Name>,
     },
     /// Print the TargetGroupSync CRD, for `kubectl apply -f -`
     Crds {
@@ -135,7 +139,9 @@ fn keeps_clap_codes() -> bool {
 
 fn execute(command: Command) -> anyhow::Result<Exit> {
     let text = match command {
-        Command::Run { config } => return daemon::run(config::load(&config)?).map(|()| Exit::Success),
+        Command::Run { config, self_signed } => {
+            return daemon::run(config::load(&config)?, self_signed).map(|()| Exit::Success);
+        }
         Command::Plan(args) => return report(plan::run(&args), &args.common),
         Command::Explain(args) => return report(explain::run(&args), &args.common),
         Command::Status(args) => return report(status::run(&args), &args.common),

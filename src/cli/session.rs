@@ -88,7 +88,13 @@ impl fmt::Display for Failed {
             Error::Refused(status) if status.code == 401 => {
                 f.write_str("the API server does not accept these credentials; log in again, or check --context")
             }
-            Error::Refused(status) if status.code == 403 => f.write_str(&status.message),
+            Error::Refused(status) if status.code == 403 => {
+                f.write_str(&status.message)?;
+                if status.message.contains("User \"system:serviceaccount:") {
+                    f.write_str("; grant it that right, or run this on your own machine, with your own kubeconfig")?;
+                }
+                Ok(())
+            }
             Error::TimedOut => f.write_str("no answer in time; check the network, or raise --request-timeout"),
             Error::Transport(cause) => write!(f, "{cause}; check the network, --kubeconfig and --context"),
             other => other.fmt(f),

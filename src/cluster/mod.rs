@@ -10,6 +10,7 @@ pub mod index;
 pub mod labels;
 pub mod lease;
 pub mod ledger;
+pub mod namespace;
 pub mod node;
 pub mod objects;
 pub mod pager;
@@ -21,6 +22,7 @@ pub mod sleep;
 mod table;
 mod view;
 pub mod watch;
+pub mod webhooks;
 
 pub use connect::{client, connect};
 pub use error::Error;

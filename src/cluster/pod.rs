@@ -34,6 +34,7 @@ pub struct Pod {
     pub is_held_back: bool,
     /// It is terminating or has finished, or its node is shutting down.
     pub is_ending: bool,
+    pub omissions: Omissions,
     pub ports: Box<[DeclaredPort]>,
     /// The shortest among those of its containers that sleep at all.
     shortest_sleep: Sleep,
@@ -43,6 +44,15 @@ pub struct Pod {
     ipv4: Option<Ipv4Addr>,
     /// Absent for most pods, which so stay small.
     extras: Option<Box<Extras>>,
+}
+
+/// What the webhooks would add to the pod if it were made anew. A pod that runs to an end, as a Job's does, needs nothing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Omissions {
+    /// It has the gate of no binding.
+    pub gate: bool,
+    /// One of its containers has no preStop hook.
+    pub pre_stop: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -161,6 +171,7 @@ struct Metadata {
 #[serde(rename_all = "camelCase", default, bound = "Env: Default + Deserialize<'de>")]
 struct Spec<Env> {
     node_name: Option<Name>,
+    restart_policy: Option<String>,
     termination_grace_period_seconds: Option<i64>,
     readiness_gates: Vec<ReadinessGate>,
     containers: Vec<Container<Env>>,
@@ -204,6 +215,14 @@ impl<Env> Spec<Env> {
 
     fn servers(&self) -> impl Iterator<Item = &Container<Env>> {
         self.containers.iter().chain(self.sidecars())
+    }
+
+    fn omissions(&self) -> Omissions {
+        let runs_on = self.restart_policy.as_deref().is_none_or(|policy| policy == "Always");
+        Omissions {
+            gate: runs_on && !self.readiness_gates.iter().any(|gate| gate.condition_type.starts_with(GATE_PREFIX)),
+            pre_stop: runs_on && !self.containers.iter().all(|container| container.lifecycle.has_pre_stop()),
+        }
     }
 
     /// The grace period cuts a sleep short, and a sidecar outlasts every other container.
@@ -304,6 +323,7 @@ impl Compact for Pod {
             is_held_back: is_held_back(&spec.readiness_gates, &status),
             is_ending: ending,
             containers_ready: status.truth("ContainersReady") == Truth::True,
+            omissions: spec.omissions(),
             ports: ports.collect(),
             shortest_sleep: shortest_sleep.unwrap_or_default(),
             extras: (extras != Extras::default()).then(|| Box::new(extras)),

@@ -21,7 +21,7 @@ impl Sleep {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct Lifecycle {
-    pre_stop: Hook,
+    pre_stop: Option<Hook>,
 }
 
 #[derive(Default, Deserialize)]
@@ -44,8 +44,12 @@ struct Exec {
 }
 
 impl Lifecycle {
+    pub(super) fn has_pre_stop(&self) -> bool {
+        self.pre_stop.is_some()
+    }
+
     pub(super) fn sleep(&self) -> Sleep {
-        let Hook { sleep, exec } = &self.pre_stop;
+        let Some(Hook { sleep, exec }) = &self.pre_stop else { return Sleep::default() };
         Sleep::of_seconds(seconds_slept_by(&exec.command).unwrap_or(sleep.seconds))
     }
 }

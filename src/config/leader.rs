@@ -107,6 +107,13 @@ impl Default for Leader {
     }
 }
 
+/// The namespace that this process runs in. `fallback` is that of the kubeconfig.
+pub fn own_namespace(fallback: &str) -> anyhow::Result<Name> {
+    let pod = std::env::var("POD_NAMESPACE").ok().filter(|name| !name.is_empty());
+    let name = pod.as_deref().unwrap_or(fallback);
+    Name::label(name).with_context(|| format!("{name:?} is no namespace: correct POD_NAMESPACE, or the kubeconfig"))
+}
+
 impl Leader {
     /// Fills in the namespace in which the daemon runs.
     pub fn default_to(&mut self, namespace: &Name) {
@@ -117,12 +124,7 @@ impl Leader {
     pub fn lease(&self, fallback: &str) -> anyhow::Result<ObjectKey> {
         let namespace = match &self.namespace {
             Some(namespace) => namespace.0.clone(),
-            None => {
-                let pod = std::env::var("POD_NAMESPACE").ok().filter(|name| !name.is_empty());
-                let name = pod.as_deref().unwrap_or(fallback);
-                Name::label(name)
-                    .with_context(|| format!("{name:?} is no namespace for the Lease: set leader.namespace"))?
-            }
+            None => own_namespace(fallback).context("the Lease has no namespace: set leader.namespace")?,
         };
         Ok(ObjectKey { namespace, name: self.lease_name.0.clone() })
     }

@@ -17,7 +17,7 @@ use std::{
     path::PathBuf,
 };
 
-pub use leader::Leader;
+pub use leader::{Leader, own_namespace};
 pub use load::{load, load_text};
 pub use published::Published;
 use selector::Selector;
@@ -303,6 +303,8 @@ section!(Webhook {
     listen: Listen = Listen(SocketAddr::new(Ipv6Addr::UNSPECIFIED.into(), 9443)),
     cert_file: PathBuf = "/etc/tgsync/tls/tls.crt".into(),
     key_file: PathBuf = "/etc/tgsync/tls/tls.key".into(),
+    certificate_validity: Span<10_000> = Span::seconds(24 * 3600),
+    shutdown_delay: Span<0> = Span::seconds(5),
 });
 
 section!(Networking {

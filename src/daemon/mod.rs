@@ -6,6 +6,7 @@ mod election;
 mod logs;
 mod neighbours;
 mod watches;
+mod webhooks;
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,12 +22,13 @@ use tokio::{
 };
 use tracing::{info, warn};
 use tracing_appender::non_blocking::ErrorCounter;
+use webhooks::Webhooks;
 
 use crate::{
     admin::Admin,
     aws,
     cluster::{self, lease::Profile, requests::Requests, watch::Rewinds},
-    config::{Config, Published},
+    config::{Config, Published, own_namespace},
     leader::{
         LeaseNotes, LeaseTask, Signals,
         election::Candidate,
@@ -34,27 +36,29 @@ use crate::{
         former_self,
     },
     metrics::Metrics,
-    model::{Instant, Now, Version},
+    model::{Instant, Name, Now, ObjectKey, Version},
     security_groups::{self, SecurityGroupTask},
     server,
     sync::{Engine, Input, Policy, Purpose},
-    webhook,
+    webhook::Registration,
 };
 
 /// On top of a call to AWS, for closing its intent when the process stops.
 pub const TIME_TO_CLOSE_INTENTS: Duration = Duration::from_secs(1);
 
 /// Runs until SIGTERM or SIGINT. An error is a bad start, or the death of an internal task.
-pub fn run(config: Config) -> anyhow::Result<()> {
+///
+/// `self_signed` names the Service and the webhook configurations, if the replica is to issue its own certificate.
+pub fn run(config: Config, self_signed: Option<Name>) -> anyhow::Result<()> {
     let logs = logs::init(&config.log)?;
     // The engine has the main thread. The workers only wait on sockets and parse.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let outcome = runtime.block_on(serve(Arc::new(config), logs.dropped.clone()));
+    let outcome = runtime.block_on(serve(Arc::new(config), self_signed, logs.dropped.clone()));
     runtime.shutdown_background();
     outcome
 }
 
-async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Result<()> {
+async fn serve(config: Arc<Config>, self_signed: Option<Name>, dropped_lines: ErrorCounter) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let client = cluster::connect().await?;
@@ -101,21 +105,32 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
             ..Profile::default()
         };
         let noted = Version::default();
+        let rewinds = rewinds.clone();
         let task = LeaseTask { elector, client, rewinds, key: lease, signals, install, noted, since: None };
         tokio::spawn(task.run(*config.kubernetes.watch_timeout))
     };
     let election = RunningElection { task, stop: stop_in };
 
     let (engine, questions) = mpsc::channel(16);
-    let injections = webhook::Injections::default();
-    if config.webhook.enabled {
-        tasks.spawn(webhook::server(&config.webhook, injections.clone(), engine.clone())?);
-    }
-    let allow_remote = config.admin.allow_remote;
-    let router = Admin { allow_remote, engine, metrics: metrics.clone(), watching_lease, dropped_lines }.router();
-    tasks.spawn(server::plain(listener, router));
-
     let kube = Requests { client, timeout: *config.kubernetes.request_timeout };
+    let registration = match self_signed {
+        Some(name) => {
+            let namespace = own_namespace(kube.client.default_namespace())?;
+            Some(Registration { service: ObjectKey { namespace, name }, kube: kube.clone(), rewinds })
+        }
+        None => None,
+    };
+    let webhooks = Webhooks::start(&config, registration, engine.clone(), &mut tasks)?;
+    let admin = Admin {
+        allow_remote: config.admin.allow_remote,
+        engine,
+        metrics: metrics.clone(),
+        watching_lease,
+        webhook_is_trusted: webhooks.is_trusted.subscribe(),
+        dropped_lines,
+    };
+    tasks.spawn(server::plain(listener, admin.router()));
+
     let (rule_updates, updates) = mpsc::unbounded_channel();
     let (replies, rule_replies) = mpsc::unbounded_channel();
     let (rules_term, rules_term_out) = watch::channel(None);
@@ -146,7 +161,7 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
         rule_replies,
         rules_term,
         events,
-        injections,
+        injections: webhooks.injections.clone(),
         questions,
         leadership: leadership_out,
         lease_notes,
@@ -160,9 +175,19 @@ async fn serve(config: Arc<Config>, dropped_lines: ErrorCounter) -> anyhow::Resu
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
+        webhooks.is_leaving.send_replace(true);
         drain(&mut driver, *config.aws.call_timeout + TIME_TO_CLOSE_INTENTS).await
     };
-    election.outlast(work).await
+    election.outlast(work).await?;
+    if !config.webhook.enabled {
+        return Ok(());
+    }
+    // The Service goes on sending calls for a moment, and a call that fails is a pod without its gate.
+    tokio::select! {
+        outcome = driver.run_until(|_| false) => outcome,
+        () = tokio::time::sleep(*config.webhook.shutdown_delay) => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    }
 }
 
 /// An intent that cannot be closed in time only costs the next leader two reads.

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use strum::IntoEnumIterator;
 use tokio::{sync::watch, task::JoinSet};
 use tracing::{info, warn};
 
@@ -14,7 +15,7 @@ use crate::{
     },
     metrics::{Metrics, Sought},
     model::{Instant, ObjectKey},
-    sync::{Engine, Input, Policy},
+    sync::{Engine, Input, Lack, Policy},
 };
 
 /// How often the warnings are worked out. That takes a look at every binding while there is another install.
@@ -163,8 +164,27 @@ impl Neighbours {
                  give each install a scope of its own, or uninstall one"
             ));
         }
+        all.extend(Lack::iter().filter_map(|lack| warning_of_missed_pods(lack, &engine.bindings_with(lack))));
         all.into_iter().map(Into::into).collect()
     }
+}
+
+fn warning_of_missed_pods(lack: Lack, bindings: &[&ObjectKey]) -> Option<String> {
+    const MOST_NAMED: usize = 5;
+    if bindings.is_empty() {
+        return None;
+    }
+    let named: Vec<String> = bindings.iter().take(MOST_NAMED).map(ToString::to_string).collect();
+    let others = if bindings.len() > MOST_NAMED { " and other bindings" } else { "" };
+    let what = match lack {
+        Lack::Gate => "readiness gate",
+        Lack::Sleep => "preStop sleep",
+    };
+    Some(format!(
+        "pods of {}{others} were created without their {what}, before their namespace was labelled or while \
+         the API server could not call the webhook: replace them, as with `kubectl rollout restart`",
+        named.join(", ")
+    ))
 }
 
 fn take_change<T: Clone + PartialEq>(channel: &mut watch::Receiver<T>, told: &mut T) -> Option<T> {

@@ -6,6 +6,7 @@ use crate::{
     cluster::{
         feeds::{Feed, Kind},
         index::Change,
+        namespace,
         objects::Compact,
         requests,
         watch::{Event, Rewinds, Source, Watch},
@@ -37,6 +38,9 @@ pub fn start(
             Kind::Node => starter.start(feed, Change::Node),
         }
     }
+    if config.webhook.enabled {
+        starter.start_namespaces();
+    }
     events
 }
 
@@ -60,5 +64,17 @@ impl Starter<'_> {
             wrap: move |event| Input::Cluster(feed.namespace.clone(), change(event)),
         };
         self.tasks.spawn(watch.run(*self.config.kubernetes.watch_timeout));
+    }
+
+    fn start_namespaces(&mut self) {
+        let watch = Watch {
+            client: self.client.clone(),
+            rewinds: self.rewinds.clone(),
+            source: Source { path: namespace::PATH.into(), ..Source::default() },
+            page_size: *self.config.kubernetes.page_size,
+            sink: self.sink.clone(),
+            wrap: Input::Namespace,
+        };
+        self.tasks.spawn(watch.run_once_allowed(*self.config.kubernetes.watch_timeout));
     }
 }

@@ -1,5 +1,5 @@
 //! Replicas of the real engine and election in virtual time, against a modelled cluster, a modelled
-//! AWS and seeded faults. `docs/reliability.md` has the method.
+//! AWS and seeded faults. `docs/simulation.md` has the method.
 //!
 //! Everything that happens is a task on one agenda, and every choice comes from one generator, so a
 //! seed is a whole history.

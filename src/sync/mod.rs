@@ -53,4 +53,5 @@ pub use evictions::{Eviction, Hold};
 pub use outbox::{
     Action, AssistReason, AwsJob, Decision, Injection, KubeJob, Measurement, Outbox, Purpose, SyncedBy, Topic,
 };
+pub use pods::Lack;
 pub use report::Report;

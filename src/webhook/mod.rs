@@ -1,43 +1,31 @@
 //! The webhooks, which every replica serves. They never refuse a pod, and only put an eviction off.
 
+mod certificate;
 mod eviction;
 mod mutate;
 #[cfg(test)]
 mod properties;
 mod review;
 mod table;
-mod tls;
 
-use anyhow::Context;
-use axum::{Json, Router, extract::State, routing::post};
+use axum::{
+    Json, Router,
+    extract::State,
+    http::{HeaderValue, header},
+    middleware,
+    response::Response,
+    routing::post,
+};
+pub use certificate::{Certificate, Files, Registration, SelfSigned};
 use mutate::Pod;
 use review::Review;
 use serde_json::Value;
 pub use table::Injections;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
-use crate::{admin::Question, config, server};
+use crate::admin::Question;
 
-/// Binds the port and reads the certificate, so that a fault shows at start. Then returns the server.
-pub fn server(
-    settings: &config::Webhook,
-    injections: Injections,
-    engine: mpsc::Sender<Question>,
-) -> anyhow::Result<impl Future<Output = ()> + use<>> {
-    let certificate = tls::Certificate::load(settings)?;
-    let address = settings.listen.0;
-    let listener =
-        server::listen(address).with_context(|| format!("cannot listen on {address}: change webhook.listen"))?;
-    let server = server::secure(listener, router(injections, engine), certificate.config());
-    Ok(async move {
-        tokio::select! {
-            () = server => {}
-            () = certificate.keep_fresh() => {}
-        }
-    })
-}
-
-fn router(injections: Injections, engine: mpsc::Sender<Question>) -> Router {
+pub fn router(injections: Injections, engine: mpsc::Sender<Question>, is_leaving: watch::Receiver<bool>) -> Router {
     Router::new()
         .route("/mutate-v1-pod", post(gates))
         .route("/mutate-v1-pod-drain", post(safe_drain))
@@ -45,6 +33,15 @@ fn router(injections: Injections, engine: mpsc::Sender<Question>) -> Router {
         .route("/mutate-v1-pod-server-id", post(server_ids))
         .route("/validate-v1-eviction", post(eviction::review))
         .with_state(engine)
+        .layer(middleware::map_response_with_state(is_leaving, close_if_leaving))
+}
+
+/// A connection outlasts the replica's place in the Service, and a call would be in flight on it when the process exits.
+async fn close_if_leaving(State(is_leaving): State<watch::Receiver<bool>>, mut response: Response) -> Response {
+    if *is_leaving.borrow() {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
 }
 
 async fn gates(State(injections): State<Injections>, Json(Review { request }): Json<Review>) -> Json<Value> {

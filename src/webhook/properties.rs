@@ -37,7 +37,8 @@ fn patches(review: &str) -> Option<Vec<Value>> {
     let injection = Injection { selector, has_a_gate: true, sleep: Duration::from_secs(30) };
     let injections = Injections::default();
     injections.update(vec![(ObjectKey::new("shop", "web"), Some(injection))]);
-    let (service, mut patches) = (TowerToHyperService::new(router(injections, engine)), Vec::new());
+    let (service, mut patches) =
+        (TowerToHyperService::new(router(injections, engine, tokio::sync::watch::channel(false).1)), Vec::new());
     for path in ["/mutate-v1-pod", "/mutate-v1-pod-drain", "/mutate-v1-pod-server-id", "/validate-v1-eviction"] {
         let request =
             Request::post(path).header("content-type", "application/json").body(Body::from(review.to_owned()));

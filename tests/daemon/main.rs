@@ -23,6 +23,7 @@ mod installs;
 mod instances;
 mod kept_rules;
 mod lifecycle;
+mod misses;
 mod moto;
 mod moves;
 mod networking;

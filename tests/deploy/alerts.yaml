@@ -390,3 +390,21 @@ tests:
               summary: "Bindings that are paused: 3."
               runbook: docs/alerts.md#tgsyncpaused
       - {eval_time: 80m, alertname: TgsyncGroupsEmptied, exp_alerts: []}
+
+  - name: both replicas see the same two pods without a sleep
+    interval: 1m
+    input_series:
+      - {series: 'tgsync_build_info{job="tgsync", instance="a", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_build_info{job="tgsync", instance="b", cluster_name="prod"}', values: 1x30}
+      - {series: 'tgsync_missed_pods{job="tgsync", instance="a", lacks="sleep"}', values: 2x30}
+      - {series: 'tgsync_missed_pods{job="tgsync", instance="b", lacks="sleep"}', values: 2x30}
+      - {series: 'tgsync_missed_pods{job="tgsync", instance="a", lacks="gate"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: TgsyncMissedPods, exp_alerts: []}
+      - eval_time: 20m
+        alertname: TgsyncMissedPods
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_name: prod, job: tgsync, lacks: sleep}
+            exp_annotations:
+              summary: "Pods that were created without their sleep: 2."
+              runbook: docs/alerts.md#tgsyncmissedpods

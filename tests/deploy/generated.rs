@@ -27,19 +27,17 @@ impl Stale {
     }
 }
 
-/// A mode's objects without the config, which an overlay brings, and without the webhook, which needs a key.
+/// A mode's objects without the config, which an overlay brings, and without the webhooks, which that config may not turn on.
 async fn manifests(mode: &str) -> Result<String> {
     let values = json!({"mode": mode, "existingConfigMap": "tgsync", "webhook": {"enabled": false}});
-    let rendered = template(values, &["--namespace=kube-system"]).await?;
+    let rendered = template(values, &["--namespace=kube-system", "--no-hooks"]).await?;
     let helms_own = ["# Source:", "app.kubernetes.io/managed-by:"];
     let mut manifests = String::new();
     // Helm's versions differ in blank lines.
     for document in rendered.split("---\n").filter(|it| !it.trim().is_empty()) {
-        let document = document.replace("  annotations:\n    helm.sh/resource-policy: keep\n", "");
         let wanted = |line: &&str| !line.is_empty() && !helms_own.iter().any(|it| line.trim_start().starts_with(it));
         manifests.extend(["---"].into_iter().chain(document.lines().filter(wanted)).flat_map(|line| [line, "\n"]));
     }
-    ensure!(!manifests.contains("kind: Secret") && !manifests.contains("caBundle"), "the manifests hold a key");
     Ok(manifests)
 }
 

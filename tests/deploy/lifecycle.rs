@@ -9,12 +9,6 @@ use crate::support::*;
 const BINDINGS: &str = "crd/targetgroupbindings.elbv2.k8s.aws";
 const RECORDS: &str = "crd/targetgroupsyncs.tgsync.dev";
 
-async fn certificates(cluster: &ControlPlane) -> Result<(Value, Value)> {
-    let secret = get(cluster, &["secret/tgsync-generated-tls"]).await?["data"].take();
-    let mut webhooks = get(cluster, &["mutatingwebhookconfiguration/tgsync"]).await?;
-    Ok((secret, webhooks["webhooks"][0]["clientConfig"]["caBundle"].take()))
-}
-
 async fn deployment(cluster: &ControlPlane) -> Result<Value> {
     Ok(get(cluster, &["deployment/tgsync"]).await?["spec"].take())
 }
@@ -41,7 +35,7 @@ async fn older_chart(cluster: &ControlPlane) -> Result<String> {
 }
 
 #[tokio::test]
-async fn a_release_keeps_its_certificate_and_replicas_and_leaves_crds_bindings_and_targets() -> Result<()> {
+async fn a_release_keeps_its_replicas_and_an_uninstall_leaves_crds_bindings_and_targets_but_no_lease() -> Result<()> {
     let bed = bare_bed().await?;
     let cluster = &bed.cluster;
     let on = json!({"enabled": true});
@@ -50,12 +44,10 @@ async fn a_release_keeps_its_certificate_and_replicas_and_leaves_crds_bindings_a
     kubectl(cluster, &["wait", "--for=condition=Established", BINDINGS, RECORDS]).await?;
     let app = App::new(&bed, "shop", "web").await?;
     app.scale(2).await?;
-    let daemon = bed.daemon("a", json!({})).await?;
+    let daemon = bed.daemon("a", json!({"leader": {"namespace": NAMESPACE}})).await?;
     daemon.wait_settled().await?;
 
-    let (issued, first, records) =
-        (certificates(cluster).await?, deployment(cluster).await?, get(cluster, &[RECORDS]).await?);
-    assert_eq!(issued.0["ca.crt"], issued.1);
+    let (first, records) = (deployment(cluster).await?, get(cluster, &[RECORDS]).await?);
     let foreign = replace_binding_crd(cluster).await?;
     upgrade(cluster, "tgsync", json!({})).await?;
     let current = yaml(&read(&format!("{CHART}/files/targetgroupsync.yaml"))?)?;
@@ -72,16 +64,17 @@ async fn a_release_keeps_its_certificate_and_replicas_and_leaves_crds_bindings_a
         last = next;
     }
     assert_eq!(get(cluster, &["sa/tgsync"]).await?["metadata"]["annotations"]["eks.amazonaws.com/role-arn"], role);
-    assert_eq!(certificates(cluster).await?, issued);
 
     helm(cluster, &["rollback", "tgsync", "1"], "").await?;
     upgrade(cluster, "tgsync", json!({"mode": "observe"})).await?;
     upgrade(cluster, "tgsync", json!({"mode": "own"})).await?;
-    daemon.terminate()?;
+    daemon.kill()?;
     daemon.exited().await?;
     helm(cluster, &["uninstall", "tgsync"], "").await?;
     let kinds = "deploy,svc,cm,secret,sa,pdb,netpol,role,rolebinding,clusterrole,clusterrolebinding,\
-                 mutatingwebhookconfiguration,validatingwebhookconfiguration";
+                 mutatingwebhookconfiguration,validatingwebhookconfiguration,\
+                 validatingadmissionpolicy,validatingadmissionpolicybinding";
+    assert_eq!(get(cluster, &["leases"]).await?["items"], json!([]));
     assert_eq!(get(cluster, &[kinds, "-A", "-l", "app.kubernetes.io/name=tgsync"]).await?["items"], json!([]));
     let left = get(cluster, &["--namespace=shop", "targetgroupbinding/web", "targetgroupsync/web"]).await?;
     assert!(items(&left["items"]).all(|object| object["metadata"]["deletionTimestamp"].is_null()));

@@ -1,15 +1,14 @@
 //! Each mode at work with the chart's config and ServiceAccount, held against its role and its IAM policy.
 
-use std::{collections::BTreeSet, fs};
+use std::{collections::BTreeSet, path::Path, process::Output};
 
-use k8s_openapi::api::core::v1::{Pod, Secret};
-use kube::Api;
+use k8s_openapi::api::core::v1::Pod;
 use testbed::{
-    App, Daemon, DaemonOptions, Port,
+    App, Port,
     aws::{ACCOUNT, Action, GroupSpec, Health, InterfaceSpec},
 };
 
-use crate::support::*;
+use crate::{replica, support::*};
 
 const OTHER_ACCOUNT: &str = "210987654321";
 /// Rights that only a lost race or a repeated failure calls for.
@@ -111,41 +110,6 @@ impl Estate {
         }
         until("the rules are revoked", async || bed.aws.rules(&self.security_group).is_empty()).await
     }
-
-    /// The API server calls the chart's webhook, and checks the chart's certificate against the Service's name.
-    async fn inject_a_gate(&self, bed: &Testbed, port: &Port) -> Result<()> {
-        // No kube-proxy runs, so the Service becomes an alias for the replica's port.
-        let alias = json!({"spec": {"type": "ExternalName", "externalName": "127.0.0.1"}}).to_string();
-        kubectl(&bed.cluster, &["patch", "--namespace", NAMESPACE, "service/tgsync", "-p", &alias]).await?;
-        let ported = json!([{"op": "add", "path": "/webhooks/0/clientConfig/service/port", "value": port.number()}]);
-        let arguments = ["patch", "mutatingwebhookconfiguration/tgsync", "--type=json", "-p", &ported.to_string()];
-        kubectl(&bed.cluster, &arguments).await?;
-        kubectl(&bed.cluster, &["label", "namespace/shop", "elbv2.k8s.aws/pod-readiness-gate-inject=enabled"]).await?;
-        until("a new pod gets a gate", async || {
-            let name = self.web.add_pods(1).await.expect("a pod can be created").remove(0).name;
-            let pod = json!(self.web.api::<Pod>().get(&name).await.expect("the pod exists"));
-            pod["spec"]["readinessGates"][0]["conditionType"] == self.web.gate_type()
-        })
-        .await
-    }
-}
-
-async fn pod_env(bed: &Testbed) -> Result<Vec<(String, String)>> {
-    let kubeconfig = bed.cluster.service_account_kubeconfig(NAMESPACE, "tgsync").await?.display().to_string();
-    Ok(vec![("KUBECONFIG".into(), kubeconfig), ("POD_NAMESPACE".into(), NAMESPACE.into())])
-}
-
-/// Runs the release's config under its ServiceAccount, with its certificate where the config looks for it.
-async fn start_replica(bed: &Testbed) -> Result<Daemon> {
-    let cluster = &bed.cluster;
-    let secret = Api::<Secret>::namespaced(cluster.client(), NAMESPACE).get_opt("tgsync-generated-tls").await?;
-    for (file, content) in secret.and_then(|secret| secret.data).unwrap_or_default() {
-        fs::write(cluster.dir().join(file), content.0)?;
-    }
-    let mut config = yaml(mounted_config(&get(cluster, &["deployment/tgsync"]).await?)?)?;
-    // This takes the testbed's own setting away.
-    config["leader"]["namespace"] = Value::Null;
-    bed.daemon_with("a", config, DaemonOptions { env: pod_env(bed).await?, ..Default::default() }).await
 }
 
 /// Whether an ARN fits a policy's pattern, in which `*` stands for any text.
@@ -212,19 +176,25 @@ async fn assert_nothing_was_forbidden(bed: &Testbed) -> Result<Vec<String>> {
     Ok(granted.into_iter().filter(|right| !RARELY_USED.contains(&right.as_str())).collect())
 }
 
-/// `tgsync doctor` has a list of rights of its own, and is run here as it would be in the pod.
-async fn assert_doctor_accepts_the_role(bed: &Testbed, daemon: &Daemon) -> Result<()> {
-    let output = tokio::process::Command::new(TGSYNC)
-        .args(["doctor", "-o", "json", "--config"])
-        .arg(daemon.config_path())
-        .env_clear()
-        .envs(bed.aws.env("doctor"))
-        .envs(pod_env(bed).await?)
-        .output()
-        .await?;
+/// Runs a command as `kubectl exec` would in a replica's pod.
+async fn in_pod(bed: &Testbed, arguments: &[&str]) -> Result<Output> {
+    let mut command = tokio::process::Command::new(TGSYNC);
+    command.args(arguments).env_clear().envs(bed.aws.env("exec")).envs(replica::pod_env(bed).await?);
+    Ok(command.output().await?)
+}
+
+/// `tgsync doctor` has a list of rights of its own.
+async fn assert_doctor_accepts_the_role(bed: &Testbed, config: &Path) -> Result<()> {
+    let output = in_pod(bed, &["doctor", "-o", "json", "--config", &config.display().to_string()]).await?;
     let report: Value = serde_json::from_slice(&output.stdout)?;
     let rbac: Vec<_> = items(&report["checks"]).filter(|it| it["check"] == "rbac").map(|it| &it["result"]).collect();
     assert_eq!(rbac, ["ok"], "{report:#}");
+    let refused =
+        items(&report["checks"]).find(|it| it["check"] == "lbc-webhooks").context("there is no such check")?;
+    assert!(
+        ["needs LBC's Lease", "your own kubeconfig"].iter().any(|it| text(&refused["detail"]).ends_with(it)),
+        "{refused}"
+    );
     Ok(())
 }
 
@@ -237,28 +207,29 @@ async fn exercise(mode: Mode, namespaces: &[&str]) -> Result<Testbed> {
         {"namespaces": ["shop"], "groupTags": {}, "roles": [role], "anyPort": true},
         {"namespaces": ["blog"], "groupTags": {"team": "blog"}},
     ]);
-    let dir = bed.cluster.dir();
     let config = json!({
         "scope": {"namespaces": namespaces},
         "tenancy": {"enabled": true, "rules": rules},
-        "webhook": {"listen": port.address(), "certFile": dir.join("tls.crt"), "keyFile": dir.join("tls.key")},
     });
     install(&bed.cluster, "tgsync", json!({"mode": <&str>::from(mode), "config": config})).await?;
     if mode != Mode::Observe {
         kubectl(&bed.cluster, &["wait", "--for=condition=Established", "crd/targetgroupsyncs.tgsync.dev"]).await?;
     }
 
-    let daemon = start_replica(&bed).await?;
+    let daemon = replica::start(&bed, "a", &port).await?;
     daemon.wait_ready().await?;
     if mode == Mode::Observe {
         let due = async || daemon.metrics().await.map_or(0.0, |it| it.sum("tgsync_pending_targets", &[]));
         until("it reports two targets for each of six bindings", async || due().await == 12.0).await?;
     } else {
         estate.change_targets_and_open_a_gate(&bed).await?;
+        let resync = in_pod(&bed, &["resync", "shop/web"]).await?;
+        assert!(resync.status.success(), "{resync:?}");
     }
     if mode == Mode::Own {
         estate.clean_up_rules_and_a_shared_group(&bed).await?;
-        estate.inject_a_gate(&bed, &port).await?;
+        replica::route_to(&bed, &port).await?;
+        replica::wait_for_gates(&bed, &estate.web).await?;
     }
     assert_policy_is_the_journal(&bed, mode, &role).await?;
     daemon.terminate()?;
@@ -268,7 +239,7 @@ async fn exercise(mode: Mode, namespaces: &[&str]) -> Result<Testbed> {
         let requests = bed.cluster.requests_by_service_account(NAMESPACE, "tgsync")?;
         assert!(requests.iter().all(|request| ["get", "list", "watch"].contains(&request.verb.as_str())));
     }
-    assert_doctor_accepts_the_role(&bed, &daemon).await?;
+    assert_doctor_accepts_the_role(&bed, daemon.config_path()).await?;
     Ok(bed)
 }
 

@@ -114,7 +114,7 @@ pub fn mounted_config(deployment: &Value) -> Result<&str> {
     let (container, volume) = (&pod["spec"]["containers"][0], &pod["spec"]["volumes"][0]);
     let (mount, file) = (&container["volumeMounts"][0], &volume["downwardAPI"]["items"][0]);
     let path = format!("{}/{}", text(&mount["mountPath"]), text(&file["path"]));
-    ensure!(mount["name"] == volume["name"] && container["args"] == json!(["run", "--config", path]));
+    ensure!(mount["name"] == volume["name"] && items(&container["args"]).take(3).eq(["run", "--config", &path]));
     let annotation = text(&file["fieldRef"]["fieldPath"]).split('\'').nth(1).context("the file is no annotation")?;
     Ok(text(&pod["metadata"]["annotations"][annotation]))
 }

@@ -45,7 +45,6 @@ async fn the_name_of_the_cluster_is_enough_in_each_mode() -> Result<()> {
         assert_eq!(rendered.one("Deployment")["spec"]["replicas"], replicas);
         assert_eq!(rendered.pod()["priorityClassName"] == "system-cluster-critical", mode != "observe");
         assert_eq!(rendered.pod()["containers"][0]["securityContext"]["readOnlyRootFilesystem"], true);
-        assert_eq!(rendered.pod()["containers"][0]["lifecycle"]["preStop"]["sleep"].is_object(), mode != "observe");
         // Whoever applies this output cannot overwrite a TargetGroupBinding CRD with it.
         assert_eq!(rendered.all("CustomResourceDefinition").len(), crds);
     }
@@ -102,6 +101,11 @@ async fn a_bad_value_is_refused_by_name() -> Result<()> {
         (json!({"config": {"mode": "observe"}}), "set mode, not config.mode"),
         (json!({"config": {"webhook": {"enabled": true}}}), "set webhook.enabled"),
         (json!({"mode": "observe", "webhook": {"enabled": true}}), "serves no webhook"),
+        (json!({"mode": "assist", "crds": {"targetGroupBinding": "always"}}), "CRD is LBC's"),
+        (json!({"webhook": {"existingSecret": "ours"}}), "--set-file webhook.caBundle"),
+        (json!({"webhook": {"caBundle": "-----BEGIN CERTIFICATE-----"}}), "set both"),
+        (json!({"webhook": {"existingSecret": "ours", "caBundle": "LS0tLS1C"}}), "caBundle"),
+        (json!({"webhook": {"existingSecret": "ours", "certManager": {"enabled": true}}}), "one source"),
         (json!({"prometheusRule": {"enabled": true}}), "set serviceMonitor.enabled or prometheusRule.matchers"),
         (json!({"prometheusRule": {"enabled": true, "matchers": "a='b'", "without": ["Down"]}}), "Down is not one of"),
     ] {
@@ -133,6 +137,7 @@ async fn with_cert_manager_the_chart_holds_no_key_and_its_parts_name_each_other(
     let named = |kind, name: &Value| rendered.all(kind).into_iter().find(|it| it["metadata"]["name"] == *name).unwrap();
     let webhooks = rendered.one("MutatingWebhookConfiguration");
     assert!(rendered.all("Secret").is_empty() && !webhooks.to_string().contains("caBundle"));
+    assert!(!rendered.pod().to_string().contains("--self-signed"));
     assert_eq!(webhooks["metadata"]["annotations"]["cert-manager.io/inject-ca-from"], "tgsync/tgsync");
     let serving = &named("Certificate", &json!("tgsync"))["spec"];
     assert_eq!(serving["dnsNames"], json!(["tgsync.tgsync.svc"]));
@@ -144,6 +149,21 @@ async fn with_cert_manager_the_chart_holds_no_key_and_its_parts_name_each_other(
     let issuer = json!({"name": "ours", "kind": "ClusterIssuer"});
     let rendered = Rendered::with(json!({"webhook": {"certManager": {"enabled": true, "issuerRef": issuer}}})).await?;
     assert!(rendered.one("Certificate")["spec"]["issuerRef"] == issuer && rendered.all("Issuer").is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_existing_secret_is_mounted_and_its_authority_trusted_and_tgsync_may_then_edit_no_webhook() -> Result<()> {
+    let rendered =
+        Rendered::with(json!({"webhook": {"existingSecret": "ours", "caBundle": "-----BEGIN CERTIFICATE-----"}}))
+            .await?;
+    assert_eq!(rendered.pod()["volumes"][1]["secret"]["secretName"], "ours");
+    assert_eq!(items(&rendered.pod()["containers"][0]["args"]).count(), 3);
+    for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
+        let mut bundles = items(&rendered.one(kind)["webhooks"]).map(|it| &it["clientConfig"]["caBundle"]);
+        assert!(bundles.all(|bundle| bundle == "LS0tLS1CRUdJTiBDRVJUSUZJQ0FURS0tLS0t"));
+    }
+    assert!(!rendered.one("ClusterRole").to_string().contains("webhookconfigurations"));
     Ok(())
 }
 

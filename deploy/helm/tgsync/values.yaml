@@ -51,14 +51,20 @@ resources:
 crds:
   # Install and upgrade the TargetGroupSync CRD. Only one release in a cluster can.
   targetGroupSync: true
-  # In mode own, create the TargetGroupBinding CRD if the cluster has none.
+  # true: in mode own, create the TargetGroupBinding CRD if Helm sees that the cluster has none.
+  # always: install and upgrade it. This is for `helm template` and Argo CD, which see no cluster.
+  # Never use it where the CRD is LBC's.
   targetGroupBinding: true
 
 # Safe draining, readiness gates and QUIC server ids, for the namespaces that ask for them.
 webhook:
   # Unset means on, except in mode observe. In mode assist it serves only safe draining.
   enabled: null
-  # When off, the chart generates a certificate and keeps it across upgrades.
+  # By default each replica issues and renews its own certificate. Or name a Secret with tls.crt and
+  # tls.key, for the host SERVICE.NAMESPACE.svc, and give the authority that signed it, in PEM.
+  existingSecret: ""
+  caBundle: ""
+  # Or have cert-manager issue it.
   certManager:
     enabled: false
     # An issuer that fills in ca.crt. Empty means a CA of the chart's own.
@@ -74,6 +80,9 @@ rbac:
   create: true
   # Rights on ConfigMaps, which bindings with multiClusterTargetGroup need.
   sharedGroups: true
+  # An admission policy that confines what RBAC cannot: of the ConfigMaps, tgsync may write only the
+  # lists of shared groups, and of its webhook configurations only the certificates. It needs Kubernetes 1.30.
+  admissionPolicy: true
   # With config.scope.namespaces, still list the bindings of all namespaces. Without that, no
   # security group rule is ever revoked.
   listAllBindings: true

@@ -31,6 +31,10 @@ metadata:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: targetgroupsyncs.tgsync.dev
 spec:
   group: tgsync.dev
@@ -255,7 +259,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [tgsync.dev]
     resources: [targetgroupsyncs]
-    verbs: [get, list, watch, create, update]
+    verbs: [get, list, watch, create, update, patch]
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]

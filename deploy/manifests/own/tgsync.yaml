@@ -31,6 +31,10 @@ metadata:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: targetgroupsyncs.tgsync.dev
 spec:
   group: tgsync.dev
@@ -255,7 +259,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [tgsync.dev]
     resources: [targetgroupsyncs]
-    verbs: [get, list, watch, create, update]
+    verbs: [get, list, watch, create, update, patch]
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
@@ -448,3 +452,62 @@ spec:
           resources: [leases]
           verbs: [get, create, patch]
           namespaces: ["kube-system"]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: tgsync
+  labels:
+    app.kubernetes.io/name: tgsync
+    app.kubernetes.io/instance: "tgsync"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: ["*"], resources: [configmaps], operations: [CREATE, UPDATE, DELETE]}
+      - apiGroups: [admissionregistration.k8s.io]
+        apiVersions: ["*"]
+        resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+        operations: [UPDATE]
+  matchConditions:
+    - name: is-tgsync
+      expression: "request.userInfo.username == \"system:serviceaccount:kube-system:tgsync\""
+  variables:
+    - {name: isConfigMap, expression: "request.resource.resource == 'configmaps'"}
+    - {name: new, expression: dyn(object)}
+    - {name: old, expression: dyn(oldObject)}
+    # The names of the webhooks in order, each with all of its fields but the caBundle.
+    - name: newWebhooks
+      expression: >-
+        variables.new.?webhooks.orValue([]).map(it, [
+          dyn(it.name), dyn(it.clientConfig.?url), dyn(it.clientConfig.?service), dyn(it.?rules),
+          dyn(it.?namespaceSelector), dyn(it.?objectSelector), dyn(it.?matchConditions), dyn(it.?matchPolicy),
+          dyn(it.?failurePolicy), dyn(it.?reinvocationPolicy), dyn(it.?sideEffects), dyn(it.?timeoutSeconds),
+          dyn(it.?admissionReviewVersions)])
+    - name: oldWebhooks
+      expression: >-
+        variables.old.?webhooks.orValue([]).map(it, [
+          dyn(it.name), dyn(it.clientConfig.?url), dyn(it.clientConfig.?service), dyn(it.?rules),
+          dyn(it.?namespaceSelector), dyn(it.?objectSelector), dyn(it.?matchConditions), dyn(it.?matchPolicy),
+          dyn(it.?failurePolicy), dyn(it.?reinvocationPolicy), dyn(it.?sideEffects), dyn(it.?timeoutSeconds),
+          dyn(it.?admissionReviewVersions)])
+  validations:
+    - expression: "!variables.isConfigMap || request.name.startsWith('aws-lbc-targets-')"
+      reason: Forbidden
+      message: tgsync may write only the ConfigMaps of shared groups, whose names begin with aws-lbc-targets-
+    - expression: variables.isConfigMap || variables.newWebhooks == variables.oldWebhooks
+      reason: Forbidden
+      message: tgsync may change nothing in a webhook but its caBundle
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: tgsync
+  labels:
+    app.kubernetes.io/name: tgsync
+    app.kubernetes.io/instance: "tgsync"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: tgsync
+  validationActions: [Deny]

@@ -23,6 +23,7 @@ const GATES: Option<&str> = Some("readiness gates");
 const SHARING: Option<&str> = Some("shared groups");
 const FINDING_LBC: Option<&str> = Some("finding LBC in any namespace");
 const FINDING_INSTALLS: Option<&str> = Some("finding other installs");
+const COUNTING_MISSES: Option<&str> = Some("counting the pods that the webhook has missed");
 const LEASES: &str = "leases.coordination.k8s.io";
 
 const OWN: &[Rule] = &[
@@ -83,6 +84,9 @@ fn needs(config: &Config, coverage: &Coverage, lease: &ObjectKey) -> Vec<Need> {
         let purpose = if namespace.is_none() { FINDING_LBC } else { None };
         needs.push(Need { rule: (LEASES, "list watch", purpose), namespace, name: Some(name) });
         needs.push(Need { rule: (LEASES, "list watch", FINDING_INSTALLS), namespace: None, name: None });
+    }
+    if config.webhook.enabled {
+        needs.push(Need { rule: ("namespaces", "list watch", COUNTING_MISSES), namespace: None, name: None });
     }
     needs
 }

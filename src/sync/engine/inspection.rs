@@ -18,7 +18,7 @@ impl Engine {
 
     /// Every collection as text, but the group cache, whose size is configured, and the audit's cursor.
     pub fn dump(&self) -> Vec<(&'static str, String)> {
-        let parts: [(&str, &dyn std::fmt::Debug); 12] = [
+        let parts: [(&str, &dyn std::fmt::Debug); 13] = [
             ("index", &self.cx.index),
             ("lookups", self.catalog.lookups()),
             ("vpcs", self.catalog.vpcs()),
@@ -27,6 +27,7 @@ impl Engine {
             ("rules", &self.rules),
             ("kube", &self.kube),
             ("gates", &self.gates),
+            ("misses", &self.misses),
             ("scheduler", &self.scheduler),
             ("evictions", &self.evictions),
             ("work", &self.work),

@@ -18,7 +18,7 @@ use super::{
     kube::{KubeTasks, TaskStart},
     lbc::Lbc,
     outbox::{AwsJob, KubeJob, KubeTask, Measurement, Outbox},
-    pods::Gates,
+    pods::{Gates, Lack, Misses},
     report::Reporter,
     rules::RuleRequests,
     worklist::Worklist,
@@ -28,6 +28,7 @@ use crate::{
     cluster::{
         self,
         index::Change,
+        namespace::OptIn,
         requests::Answer,
         watch::{Epoch, Event},
     },
@@ -45,6 +46,8 @@ use crate::{
 pub enum Input {
     /// From the watch of one namespace, or of all.
     Cluster(Option<Name>, Change),
+    /// From the watch of the namespaces, which tgsync can do without.
+    Namespace(Event<OptIn>),
     Leadership(Option<Leadership>),
     /// The audit's place, as the Lease shows it.
     Cursor(Cursor),
@@ -77,6 +80,7 @@ pub struct Engine {
     rules: RuleRequests,
     kube: KubeTasks,
     gates: Gates,
+    misses: Misses,
     scheduler: Scheduler,
     evictions: Evictions,
     work: Worklist,
@@ -95,6 +99,7 @@ impl Engine {
             rules: RuleRequests::default(),
             kube: KubeTasks::new(now.mono),
             gates: Gates::new(now.mono),
+            misses: Misses::default(),
             scheduler: Scheduler::new(&config, now.mono),
             evictions: Evictions::default(),
             work: Worklist::default(),
@@ -117,6 +122,7 @@ impl Engine {
     fn route(&mut self, input: Input) {
         match input {
             Input::Cluster(namespace, change) => self.cluster_changed(namespace.as_ref(), change),
+            Input::Namespace(event) => self.misses.namespace_changed(event, &self.bindings, &mut self.work),
             Input::Leadership(leadership) => {
                 self.stand_by();
                 if let Some(leadership) = leadership {
@@ -180,6 +186,11 @@ impl Engine {
         self.cx.is_paused
     }
 
+    /// Those with a pod that the webhooks have missed.
+    pub fn bindings_with(&self, lack: Lack) -> Vec<&ObjectKey> {
+        self.misses.bindings_with(lack).collect()
+    }
+
     /// How many rewinds of the cluster it has heard of.
     pub fn epoch(&self) -> Epoch {
         self.cx.index.feeds.epoch()
@@ -217,8 +228,8 @@ impl Engine {
     pub fn reporter(&mut self, now: Now) -> Reporter<'_> {
         self.set_time(now);
         self.settle();
-        let Self { cx, catalog, lbc, bindings, groups, rules, kube, scheduler, .. } = self;
-        Reporter { cx, catalog, lbc, bindings, groups, rules, kube, scheduler }
+        let Self { cx, catalog, lbc, bindings, groups, rules, kube, misses, scheduler, .. } = self;
+        Reporter { cx, catalog, lbc, bindings, groups, rules, kube, misses, scheduler }
     }
 
     /// A term ends at its deadline, whether or not the elector has said so yet.

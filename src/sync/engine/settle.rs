@@ -110,7 +110,9 @@ impl Engine {
         let subject = self.groups.of_binding(key, &self.bindings, &self.cx);
         self.gates.review(key, subject, &self.cx);
         if self.cx.config.webhook.enabled {
-            self.out.injections.push((key.clone(), subject.and_then(pods::injection)));
+            let injection = subject.and_then(pods::injection);
+            self.misses.review(key, subject.zip(injection.as_ref()));
+            self.out.injections.push((key.clone(), injection));
         }
         match subject {
             Some(subject) => {

@@ -1,12 +1,14 @@
 //! Pod readiness gates. A gate opens when its pod's targets are healthy, and never closes again.
 
 mod injection;
+mod misses;
 mod patches;
 mod strays;
 
 use std::{collections::BTreeMap, time::Duration};
 
 pub use injection::injection;
+pub use misses::{Lack, Misses};
 use patches::{GateKey, Patches};
 use strays::Strays;
 
@@ -96,10 +98,8 @@ impl Gates {
                     continue;
                 }
                 // `review` marks a pod that is yet to be registered.
-                if !pod.targets.iter().all(|target| members.contains_key(target)) {
-                    continue;
-                }
-                let gates = pod.targets.iter().filter_map(|target| members.get(target)).map(|it| gate_of(it, cx));
+                let registered: Option<Vec<_>> = pod.targets.iter().map(|target| members.get(target)).collect();
+                let gates = registered.into_iter().flatten().map(|member| gate_of(member, cx));
                 let Some(worst) = gates.min_by_key(|gate| gate.status == Truth::True) else { continue };
                 if worst.status == Truth::True || cx.policy.gates == GatePolicy::Manage {
                     self.patches.want(GateKey::new(&seat.tracked.key, &pod.name), pod.uid, worst);

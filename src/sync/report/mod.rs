@@ -13,6 +13,7 @@ use super::{
     group::{BindingInGroup, Group, Groups},
     kube::KubeTasks,
     lbc::Lbc,
+    pods::Misses,
     problem::problem,
     rules::RuleRequests,
 };
@@ -28,6 +29,7 @@ pub struct Reporter<'a> {
     pub(super) groups: &'a Groups,
     pub(super) rules: &'a RuleRequests,
     pub(super) kube: &'a KubeTasks,
+    pub(super) misses: &'a Misses,
     pub(super) scheduler: &'a Scheduler,
 }
 

@@ -16,6 +16,7 @@ use crate::{
     schedule::{Class, Lane, Queue},
     sync::{
         group::{BindingInGroup, Group},
+        pods::Lack,
         problem::problem,
     },
 };
@@ -49,6 +50,8 @@ pub struct Report {
     pub queues: [Backlog; Class::COUNT],
     pub contested: usize,
     pub gated_pods: usize,
+    /// Pods that the webhooks have missed.
+    pub missed_pods: Vec<(Lack, usize)>,
     /// The lowest of any account.
     pub rates: Vec<(Lane, f64)>,
     /// Groups known from each source, and the time since it was last listed in full.
@@ -106,6 +109,7 @@ impl Reporter<'_> {
             queues: self.queues(),
             contested: groups.iter().filter(|group| group.is_contested()).count(),
             gated_pods: 0,
+            missed_pods: Lack::iter().map(|lack| (lack, self.misses.count(lack))).collect(),
             rates: Lane::iter().map(|lane| (lane, lowest_rate(lane))).collect(),
             cache: [cached(Source::Describe, described), cached(Source::Tagging, tagged)],
             lagging: cx.index.feeds.lagging().into_iter().collect(),

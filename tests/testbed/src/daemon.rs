@@ -24,6 +24,8 @@ pub struct DaemonOptions {
     pub log_to_pipe: bool,
     /// Set last, so these override the testbed's variables.
     pub env: Vec<(String, String)>,
+    /// More flags for `tgsync run`.
+    pub flags: Vec<String>,
     /// Run this instead of the testbed's executable.
     pub binary: Option<PathBuf>,
 }
@@ -71,6 +73,7 @@ impl Daemon {
         command
             .args(["run", "--config"])
             .arg(&config)
+            .args(options.flags)
             .env_clear()
             .env("KUBECONFIG", kubeconfig)
             .env("POD_NAME", name)

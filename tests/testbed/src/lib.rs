@@ -25,7 +25,7 @@ mod webhooks;
 pub mod workload;
 
 pub use bed::{Crds, Options, Testbed};
-pub use cluster::{AuditEntry, Backup, ControlPlane, DeadWebhook, Versions, WatchFilter};
+pub use cluster::{API_SERVICE, AuditEntry, Backup, ControlPlane, DeadWebhook, Versions, WatchFilter};
 pub use daemon::{Daemon, DaemonOptions};
 pub use metrics::Metrics;
 pub use moto::Moto;

@@ -26,7 +26,7 @@ const REGISTRATION_STALENESS: Duration = Duration::from_secs(15);
 /// A replica that starts while the Lease is gone cannot know of its holder, and may overlap it.
 const DELETION_OVERLAP: Duration = Duration::from_secs(6);
 
-/// Numbered as in docs/architecture.md.
+/// Numbered as in docs/reliability.md.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promise {
     NoLiveRemoval = 1,

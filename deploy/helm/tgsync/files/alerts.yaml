@@ -233,3 +233,15 @@ groups:
         annotations:
           summary: Evictions have been waiting for AWS's quota for ten minutes.
           runbook: docs/alerts.md#tgsyncevictionsheld
+
+      - alert: TgsyncMissedPods
+        expr: |
+          max by (cluster, cluster_name, namespace, job, lacks) (
+            tgsync_missed_pods
+            * on (cluster, namespace, job, instance) group_left (cluster_name) tgsync_build_info
+          ) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pods that were created without their {{ $labels.lacks }}: {{ $value }}."
+          runbook: docs/alerts.md#tgsyncmissedpods

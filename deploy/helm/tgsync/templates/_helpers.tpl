@@ -39,7 +39,28 @@ labels:
 {{- if kindIs "invalid" .Values.webhook.enabled | ternary $writes .Values.webhook.enabled }}true{{ end -}}
 {{- end -}}
 
-{{/* The two sources have a Secret each, so that a change of source never leaves it with two owners. */}}
+{{/* The Secret with the webhook's certificate. Empty if the replicas issue their own. */}}
 {{- define "tgsync.tlsSecret" -}}
-{{- include "tgsync.name" . }}-{{ .Values.webhook.certManager.enabled | ternary "issued" "generated" }}-tls
+{{- $webhook := .Values.webhook -}}
+{{- if and $webhook.existingSecret $webhook.certManager.enabled -}}
+{{- fail "the certificate has one source: unset webhook.existingSecret or webhook.certManager.enabled" -}}
+{{- else if $webhook.existingSecret -}}
+{{- $_ := required "webhook.existingSecret needs its authority: add --set-file webhook.caBundle=ca.crt" $webhook.caBundle -}}
+{{- $webhook.existingSecret -}}
+{{- else if $webhook.caBundle -}}
+{{- fail "webhook.caBundle goes with webhook.existingSecret: set both, or neither" -}}
+{{- else if $webhook.certManager.enabled -}}
+{{- include "tgsync.name" . }}-issued-tls
+{{- end -}}
+{{- end -}}
+
+{{/* Not empty if the replicas serve the webhooks with certificates of their own. */}}
+{{- define "tgsync.selfSigned" -}}
+{{- if and (include "tgsync.webhook" .) (not (include "tgsync.tlsSecret" .)) }}true{{ end -}}
+{{- end -}}
+
+{{/* Not empty if the admission policy is installed. `helm upgrade --reuse-values` can leave its value unset. */}}
+{{- define "tgsync.admissionPolicy" -}}
+{{- $wanted := and .Values.rbac.create (dig "admissionPolicy" true .Values.rbac) -}}
+{{- if and $wanted (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}true{{ end -}}
 {{- end -}}

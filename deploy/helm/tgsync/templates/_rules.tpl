@@ -14,7 +14,7 @@
 {{- if ne .Values.mode "observe" }}
 - apiGroups: [tgsync.dev]
   resources: [targetgroupsyncs]
-  verbs: [get, list, watch, create, update]
+  verbs: [get, list, watch, create, update, patch]
 - apiGroups: [""]
   resources: [pods/status]
   verbs: [patch]
@@ -75,6 +75,17 @@ subjects:
 {{- if not $settings.lbc.leaseNamespace }}
 {{ include "tgsync.lbcLeaseRules" $settings.lbc.leaseName }}
 {{- end }}
+{{- end }}
+{{- if include "tgsync.webhook" . }}
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list, watch]
+{{- end }}
+{{- if include "tgsync.selfSigned" . }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  resourceNames: [{{ include "tgsync.name" . }}]
+  verbs: [get, list, watch, patch]
 {{- end }}
 {{- if not $settings.scope.namespaces }}
 {{ include "tgsync.bindingRules" . }}

@@ -2,6 +2,7 @@
 {{- $replicas := include "tgsync.replicas" . | int }}
 {{- $apart := and .Values.antiAffinity (gt $replicas 1) }}
 {{- $webhook := include "tgsync.webhook" . }}
+{{- $tlsSecret := and $webhook (include "tgsync.tlsSecret" .) }}
 {{- $critical := eq .Values.mode "observe" | ternary "" "system-cluster-critical" }}
 {{- $image := .Values.image }}
 {{- $annotations := deepCopy .Values.podAnnotations }}
@@ -66,7 +67,7 @@ spec:
           image: {{ printf "%s:%s" $image.repository ($image.tag | default .Chart.AppVersion) | quote }}
           {{- end }}
           imagePullPolicy: {{ $image.pullPolicy }}
-          args: [run, --config, /etc/tgsync/config/tgsync.yaml]
+          args: [run, --config, /etc/tgsync/config/tgsync.yaml{{ if include "tgsync.selfSigned" . }}, --self-signed, {{ include "tgsync.name" . | quote }}{{ end }}]
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
@@ -95,11 +96,6 @@ spec:
             httpGet: {path: /readyz, port: admin}
             periodSeconds: 2
             timeoutSeconds: 6
-          {{- if and $webhook (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
-          # The API server goes on calling a stopping replica for a moment, and a missed call is a pod without gates.
-          lifecycle:
-            preStop: {sleep: {seconds: 5}}
-          {{- end }}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:
@@ -109,7 +105,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: config, mountPath: /etc/tgsync/config, readOnly: true}
-            {{- if $webhook }}
+            {{- if $tlsSecret }}
             - {name: tls, mountPath: /etc/tgsync/tls, readOnly: true}
             {{- end }}
             {{- with .Values.extraVolumeMounts }}
@@ -124,9 +120,9 @@ spec:
             items:
               - {path: tgsync.yaml, fieldRef: {fieldPath: "metadata.annotations['tgsync.dev/config']"}}
           {{- end }}
-        {{- if $webhook }}
+        {{- if $tlsSecret }}
         - name: tls
-          secret: {secretName: {{ include "tgsync.tlsSecret" . }}}
+          secret: {secretName: {{ quote $tlsSecret }}}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

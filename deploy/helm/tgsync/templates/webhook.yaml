@@ -1,24 +1,11 @@
 {{- if include "tgsync.webhook" . }}
 {{- $name := include "tgsync.name" . }}
 {{- $namespaces := (include "tgsync.settings" . | fromYaml).scope.namespaces }}
-{{- $tls := dict }}
-{{- if not .Values.webhook.certManager.enabled }}
-{{- $tls = (lookup "v1" "Secret" .Release.Namespace (include "tgsync.tlsSecret" .)).data }}
-{{- if not $tls }}
-{{- $ca := genCA (print $name "-ca") 3650 }}
-{{- $cert := genSignedCert $name nil (list (printf "%s.%s.svc" $name .Release.Namespace)) 3650 $ca }}
-{{- $tls = dict "ca.crt" (b64enc $ca.Cert) "tls.crt" (b64enc $cert.Cert) "tls.key" (b64enc $cert.Key) }}
-{{- end }}
-apiVersion: v1
-kind: Secret
-metadata:
-  name: {{ include "tgsync.tlsSecret" . }}
-  namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "tgsync.labels" . | nindent 4 }}
-type: kubernetes.io/tls
-data:
-  {{- toYaml $tls | nindent 2 }}
+{{- $caBundle := .Values.webhook.caBundle | default "" | b64enc }}
+{{- if include "tgsync.selfSigned" . }}
+{{- /* An upgrade from a chart that generated a certificate: its replicas stay trusted until they are replaced. */}}
+{{- $generated := lookup "v1" "Secret" .Release.Namespace (print $name "-generated-tls") }}
+{{- $caBundle = dig "data" "ca.crt" "" $generated }}
 {{- end }}
 {{- range (.Files.Get "files/webhook.yaml" | splitList "\n---\n") }}
 {{- $configuration := fromYaml . }}
@@ -28,8 +15,8 @@ data:
 {{- $suitsMode := or (eq $.Values.mode "own") (hasKey .namespaceSelector.matchLabels "tgsync.dev/safe-drain") }}
 {{- $suitsCluster := or (ne .name "sleeps.tgsync.dev") (semverCompare ">=1.30.0-0" $.Capabilities.KubeVersion.Version) }}
 {{- $_ := mergeOverwrite .clientConfig.service (dict "namespace" $.Release.Namespace "name" $name) }}
-{{- if $tls }}
-{{- $_ = set .clientConfig "caBundle" (get $tls "ca.crt") }}
+{{- if $caBundle }}
+{{- $_ = set .clientConfig "caBundle" $caBundle }}
 {{- end }}
 {{- if $namespaces }}
 {{- $inScope := dict "key" "kubernetes.io/metadata.name" "operator" "In" "values" $namespaces }}
@@ -46,7 +33,7 @@ metadata:
   name: {{ $name }}
   labels:
     {{- include "tgsync.labels" $ | nindent 4 }}
-  {{- if not $tls }}
+  {{- if $.Values.webhook.certManager.enabled }}
   annotations:
     cert-manager.io/inject-ca-from: {{ $.Release.Namespace }}/{{ $name }}
   {{- end }}

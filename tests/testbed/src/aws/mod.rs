@@ -17,6 +17,7 @@ mod target;
 mod wire;
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -64,9 +65,13 @@ impl Aws {
         Ok(Self { service, server })
     }
 
+    pub fn address(&self) -> SocketAddr {
+        self.server.address()
+    }
+
     /// The endpoint of every simulated service.
     pub fn url(&self) -> String {
-        format!("http://{}", self.server.address())
+        format!("http://{}", self.address())
     }
 
     /// The environment that points an SDK here, and makes the journal name it `caller`.

@@ -27,7 +27,8 @@ pub struct Access {
 impl Access {
     /// Writes the files that [`Self::server_flags`] names into `dir`.
     pub fn create(dir: &Path) -> Result<Self> {
-        let serving = rcgen::generate_simple_self_signed(["127.0.0.1".into(), "localhost".into()])?;
+        let hosts = ["127.0.0.1".into(), "localhost".into(), super::API_SERVICE.to_string()];
+        let serving = rcgen::generate_simple_self_signed(hosts)?;
         let signing = rcgen::KeyPair::generate()?;
         let access = Self {
             dir: dir.to_owned(),
@@ -57,6 +58,11 @@ impl Access {
             ("service-account-key-file", "accounts.pub"),
         ]
         .map(|(flag, file)| format!("--{flag}={}", self.dir.join(file).display()))
+    }
+
+    /// What pods are to trust the API server by.
+    pub fn certificate_file(&self) -> PathBuf {
+        self.dir.join("serving.crt")
     }
 
     pub fn admin_kubeconfig(&self, server: SocketAddr) -> Result<PathBuf> {

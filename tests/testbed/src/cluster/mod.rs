@@ -1,4 +1,4 @@
-//! A real etcd and kube-apiserver. There is no kubelet, so pods are only data.
+//! A real etcd and kube-apiserver. Unless the caller brings kubelets, pods are only data.
 
 mod access;
 mod apply;
@@ -9,7 +9,7 @@ mod quota;
 mod watch_filter;
 
 use std::fs::Permissions;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -40,7 +40,10 @@ const START_TIMEOUT: Duration = Duration::from_secs(300);
 const START_PROBES: [&str; 3] =
     ["/readyz", "/api/v1/namespaces/kube-system", "/api/v1/namespaces/default/services/kubernetes"];
 
-const API_SERVER_FLAGS: [&str; 9] = [
+/// The address of the Service `kubernetes`.
+pub const API_SERVICE: Ipv4Addr = Ipv4Addr::new(172, 20, 0, 1);
+
+const API_SERVER_FLAGS: [&str; 8] = [
     "--bind-address=127.0.0.1",
     "--advertise-address=127.0.0.1",
     // The reconciler refuses to publish a loopback address.
@@ -48,10 +51,21 @@ const API_SERVER_FLAGS: [&str; 9] = [
     "--authorization-mode=RBAC",
     "--service-account-issuer=https://kubernetes.default.svc",
     "--service-cluster-ip-range=172.20.0.0/16",
-    // No controller runs to create service accounts or to lift a new node's taint.
-    "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
     "--profiling=false",
     "--anonymous-auth=false",
+];
+
+/// No controller runs to create service accounts or to lift a new node's taint.
+const WITHOUT_CONTROLLERS: &str = "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition";
+const WITHOUT_FAIRNESS: &[&str] = &[WITHOUT_CONTROLLERS, "--enable-priority-and-fairness=false"];
+const WITH_FAIRNESS: &[&str] = &[WITHOUT_CONTROLLERS];
+const FOR_KUBELETS: &[&str] = &[
+    "--allow-privileged",
+    "--kubelet-preferred-address-types=InternalIP",
+    // It calls a webhook's pods directly, and so needs no kube-proxy.
+    "--enable-aggregator-routing",
+    "--feature-gates=MutatingAdmissionPolicy=true",
+    "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
 ];
 
 /// Where the resource versions go on after a restore of etcd.
@@ -73,21 +87,26 @@ pub struct ControlPlane {
     audit: AuditLog,
     kubeconfig: PathBuf,
     client: Client,
-    has_priority_and_fairness: bool,
+    more_flags: &'static [&'static str],
     dir: TempDir,
 }
 
 impl ControlPlane {
     /// Priority and Fairness is off, so that no test waits for a seat.
     pub async fn start() -> Result<Self> {
-        Self::launch(false).await
+        Self::launch(WITHOUT_FAIRNESS).await
     }
 
     pub async fn start_with_priority_and_fairness() -> Result<Self> {
-        Self::launch(true).await
+        Self::launch(WITH_FAIRNESS).await
     }
 
-    async fn launch(has_priority_and_fairness: bool) -> Result<Self> {
+    /// As a real cluster has it, for one that gets every controller and real kubelets.
+    pub async fn start_for_kubelets() -> Result<Self> {
+        Self::launch(FOR_KUBELETS).await
+    }
+
+    async fn launch(more_flags: &'static [&'static str]) -> Result<Self> {
         // Fails only if a provider is already installed.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let dir =
@@ -103,7 +122,7 @@ impl ControlPlane {
             port,
             access,
             kubeconfig,
-            has_priority_and_fairness,
+            more_flags,
             dir,
         };
         cluster.start_api_server().await?;
@@ -125,6 +144,11 @@ impl ControlPlane {
     /// The admin's kubeconfig.
     pub fn kubeconfig(&self) -> &Path {
         &self.kubeconfig
+    }
+
+    /// The same, for a client that reaches the API server at another address.
+    pub fn kubeconfig_at(&self, server: SocketAddr) -> Result<PathBuf> {
+        self.access.admin_kubeconfig(server)
     }
 
     /// A kubeconfig with the admin's rights, whose writes [`Self::writes_by`] reports.
@@ -188,6 +212,7 @@ impl ControlPlane {
                 .env_clear()
                 .arg(format!("--kubeconfig={}", self.kubeconfig.display()))
                 .arg(format!("--controllers={}", controllers.join(",")))
+                .arg(format!("--root-ca-file={}", self.access.certificate_file().display()))
                 .args(["--leader-elect=false", "--secure-port=0"])
                 .args(["--kube-api-qps=500", "--kube-api-burst=1000"]),
         )?;
@@ -228,7 +253,7 @@ impl ControlPlane {
                 // Trades memory for less time spent collecting garbage.
                 .env("GOGC", "200")
                 .args(API_SERVER_FLAGS)
-                .arg(format!("--enable-priority-and-fairness={}", self.has_priority_and_fairness))
+                .args(self.more_flags)
                 .args(self.access.server_flags())
                 .args(self.audit.server_flags())
                 .arg(format!("--secure-port={}", self.port.number()))

@@ -88,10 +88,11 @@ impl Source {
                 let release = Self::Release { version: PROMETHEUS_RELEASE_VERSION };
                 return packages.map(|package| Self::Debian { package }).chain([release]).collect();
             }
+            Tool::Lua => return vec![Self::Debian { package: "lua5.1" }],
             Tool::Helm => ("kubernetes-helm", HELM_VERSION, HELM_VERSION),
             Tool::Etcd => ("etcd", ETCD_CONDA_VERSION, ETCD_RELEASE_VERSION),
             Tool::Kubectl => ("kubernetes-client", KUBERNETES_VERSION, KUBERNETES_VERSION),
-            Tool::ApiServer | Tool::ControllerManager | Tool::Scheduler => {
+            Tool::ApiServer | Tool::ControllerManager | Tool::Scheduler | Tool::Kubelet => {
                 ("kubernetes-server", KUBERNETES_VERSION, KUBERNETES_VERSION)
             }
         };

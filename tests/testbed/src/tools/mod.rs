@@ -26,11 +26,14 @@ pub enum Tool {
     ApiServer,
     ControllerManager,
     Scheduler,
+    Kubelet,
     Kubectl,
     Moto,
     Helm,
     Prometheus,
     Promtool,
+    /// The version that Argo CD's health checks are written in.
+    Lua,
     /// A Python that can import `grafana_foundation_sdk`.
     GrafanaPython,
 }
@@ -43,11 +46,13 @@ impl Tool {
             Self::ApiServer => "kube-apiserver",
             Self::ControllerManager => "kube-controller-manager",
             Self::Scheduler => "kube-scheduler",
+            Self::Kubelet => "kubelet",
             Self::Kubectl => "kubectl",
             Self::Moto => "moto_server",
             Self::Helm => "helm",
             Self::Prometheus => "prometheus",
             Self::Promtool => "promtool",
+            Self::Lua => "lua5.1",
             Self::GrafanaPython => "python",
         }
     }
@@ -58,7 +63,9 @@ impl Tool {
                 format!("install Python 3 with its venv module, or `pip install 'moto[server]=={MOTO_VERSION}'`")
             }
             Self::GrafanaPython => "install Python 3.11 or later with its venv module".to_owned(),
-            Self::Prometheus | Self::Promtool => "put it on PATH, or on Debian run `apt-get update`".to_owned(),
+            Self::Prometheus | Self::Promtool | Self::Lua => {
+                "put it on PATH, or on Debian run `apt-get update`".to_owned()
+            }
             _ => "put it on PATH, point KUBEBUILDER_ASSETS at its directory, or install micromamba".to_owned(),
         };
         format!("{} is missing and could not be installed: {remedy}", self.name())

@@ -1,4 +1,4 @@
-//! The webhook's certificate, reloaded when its files change.
+//! A certificate from files, reloaded when they change.
 
 use std::{fs, sync::Arc, time::Duration};
 
@@ -10,6 +10,7 @@ use rustls::{
 };
 use tracing::{info, warn};
 
+use super::server_config;
 use crate::config;
 
 /// Contents are compared, because a mounted Secret changes by a swap of links that watches miss.
@@ -17,11 +18,11 @@ const POLL: Duration = Duration::from_secs(1);
 
 type Pem = (Vec<u8>, Vec<u8>);
 
-pub struct Certificate {
+pub struct Files {
     settings: config::Webhook,
     /// The files as last seen, usable or not.
     seen: Option<Pem>,
-    config: RustlsConfig,
+    pub(super) config: RustlsConfig,
 }
 
 fn read(settings: &config::Webhook) -> anyhow::Result<Pem> {
@@ -36,25 +37,17 @@ fn build((chain, key): &Pem) -> anyhow::Result<Arc<ServerConfig>> {
     let chain = chain.context("webhook.certFile must hold PEM certificates")?;
     // The parser's own error can quote the file.
     let key = PrivateKeyDer::from_pem_slice(key).ok().context("webhook.keyFile must hold a PEM private key")?;
-    let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, key);
-    Ok(Arc::new(config.context("webhook.certFile and webhook.keyFile must be a certificate and its key")?))
+    server_config(chain, key).context("webhook.certFile and webhook.keyFile must be a certificate and its key")
 }
 
-impl Certificate {
+impl Files {
     pub fn load(settings: &config::Webhook) -> anyhow::Result<Self> {
         let pem = read(settings)?;
         Ok(Self { settings: settings.clone(), config: RustlsConfig::from_config(build(&pem)?), seen: Some(pem) })
     }
 
-    pub fn config(&self) -> RustlsConfig {
-        self.config.clone()
-    }
-
     /// Never returns. A pair that is broken, or half replaced, leaves the last good one in use.
-    pub async fn keep_fresh(mut self) {
+    pub(super) async fn keep_fresh(mut self) {
         loop {
             tokio::time::sleep(POLL).await;
             let pem = read(&self.settings);
