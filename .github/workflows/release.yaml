@@ -1,4 +1,4 @@
-# On a tag such as v0.1.0, publishes the image HOST/OWNER/tgsync and the chart oci://HOST/OWNER/charts/tgsync.
+# On a tag such as v0.2.0, publishes the image HOST/OWNER/tgsync and the chart oci://HOST/OWNER/charts/tgsync.
 # HOST is the repository variable REGISTRY_HOST.
 name: Release
 

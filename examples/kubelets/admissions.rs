@@ -20,6 +20,7 @@ pub async fn all_get_gates_during(cluster: &Cluster, work: impl Future<Output = 
         outcome = create(&pods, &mut created) => outcome?,
     }
     cluster.sh("kubectl --namespace shop delete pods --selector stream").await?;
+    ensure!(created > 0, "no pod was made meanwhile");
     Ok(created)
 }
 

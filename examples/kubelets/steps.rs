@@ -1,10 +1,17 @@
 //! What the chart is taken through. Each step leaves the shop in sync, and says what it has shown.
 
-use std::time::{Duration, Instant};
+use std::{
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use testbed::aws::{Health, Settings};
+use testbed::{
+    Metrics,
+    aws::{Health, Settings},
+    loopback,
+};
 
 use crate::{
     admissions, balancer,
@@ -148,6 +155,8 @@ async fn safe_draining(cluster: &Cluster) -> Result<String> {
     shop::wait_rolled_out(cluster).await?;
 
     let node = leader(cluster).await?.node;
+    cluster.sh(&format!("kubectl drain {node} --pod-selector app=web --dry-run=server")).await?;
+    ensure!(evictions_admitted(cluster).await? > 0.0, "the API server has not asked tgsync about an eviction");
     let drain_and_rollout = async {
         cluster.sh(&format!("kubectl drain {node} --ignore-daemonsets && kubectl uncordon {node}")).await?;
         shop::wait_rolled_out(cluster).await?;
@@ -161,6 +170,16 @@ async fn safe_draining(cluster: &Cluster) -> Result<String> {
         "With safe draining, a drain of the leader's node and a rollout lost 0 of {} requests.",
         requests.answered
     ))
+}
+
+async fn evictions_admitted(cluster: &Cluster) -> Result<f64> {
+    let mut count = 0.0;
+    for pod in cluster.pods("tgsync").await? {
+        let address = pod["status"]["podIP"].as_str().context("a replica has no address")?;
+        let (_, text) = loopback::get(SocketAddr::new(address.parse()?, 9090), "/metrics").await?;
+        count += Metrics::new(text).sum("tgsync_evictions_total", &[("verdict", "admitted")]);
+    }
+    Ok(count)
 }
 
 async fn config_change(cluster: &Cluster) -> Result<String> {
@@ -218,20 +237,25 @@ async fn uninstall(cluster: &Cluster) -> Result<String> {
 
 async fn upgrade(cluster: &Cluster) -> Result<String> {
     let chart = cluster.release.join("deploy/helm/tgsync");
-    let values = r#"clusterName=prod,image.repository="$IMAGE",image.tag=baf3178"#;
+    let values = r#"clusterName=prod,image.repository="$IMAGE""#;
     cluster.sh(&format!("helm install tgsync '{}' --namespace tgsync --set {values}", chart.display())).await?;
     wait_for_replicas(cluster).await?;
 
+    // The release's replicas fail a call as they exit. The pause sets that apart from the change of certificates.
     let mark = cluster.aws.journal_len();
-    let work = async {
-        cluster.sh(&format!("{UPGRADE} --set image.tag=")).await?;
-        wait_for_replicas(cluster).await?;
+    cluster.sh("kubectl --namespace tgsync rollout pause deployment/tgsync").await?;
+    let change_of_chart = async {
+        cluster.sh(UPGRADE).await?;
         cluster.sh("tgsync resync shop/web").await.map(drop)
     };
-    let pods = admissions::all_get_gates_during(cluster, work).await?;
+    admissions::all_get_gates_during(cluster, change_of_chart).await?;
+    cluster.sh("kubectl --namespace tgsync rollout resume deployment/tgsync").await?;
+    wait_for_replicas(cluster).await?;
+    admissions::all_get_gates_during(cluster, async { cluster.sh("tgsync resync shop/web").await.map(drop) }).await?;
+
     let writes = cluster.aws.journal_since(mark).into_iter().filter(|call| call.action.is_write()).count();
     ensure!(writes == 0, "the upgrade has made {writes} writes to AWS");
-    Ok(format!("An upgrade from baf3178's chart wrote nothing to AWS. All {pods} new pods got their gate."))
+    Ok("An upgrade from baf3178's chart wrote nothing to AWS. The API server trusted old and new replicas.".into())
 }
 
 async fn lost_node(cluster: &Cluster) -> Result<String> {

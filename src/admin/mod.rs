@@ -16,7 +16,7 @@ use tracing_appender::non_blocking::ErrorCounter;
 use crate::{
     api::view::{Explanation, Overview},
     metrics::Metrics,
-    model::{Name, ObjectKey},
+    model::{Instant, Name, ObjectKey},
     server::Caller,
     sync::{Eviction, Hold, Report},
 };
@@ -44,7 +44,8 @@ pub struct Admin {
     pub engine: mpsc::Sender<Question>,
     pub metrics: Arc<Metrics>,
     pub watching_lease: watch::Receiver<bool>,
-    pub webhook_is_trusted: watch::Receiver<bool>,
+    /// `None` unless the replica issues its own certificate.
+    pub webhook_trusted_until: Option<watch::Receiver<Instant>>,
     pub dropped_lines: ErrorCounter,
 }
 
@@ -98,7 +99,7 @@ async fn readyz(State(admin): State<Admin>) -> Result<&'static str, Unavailable>
     if !*admin.watching_lease.borrow() {
         blockers.push("the lease watch".into());
     }
-    if !*admin.webhook_is_trusted.borrow() {
+    if admin.webhook_trusted_until.is_some_and(|until| *until.borrow() <= Instant::now()) {
         blockers.push("the API server to trust the webhook's certificate".into());
     }
     if !blockers.is_empty() {

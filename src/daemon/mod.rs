@@ -126,7 +126,7 @@ async fn serve(config: Arc<Config>, self_signed: Option<Name>, dropped_lines: Er
         engine,
         metrics: metrics.clone(),
         watching_lease,
-        webhook_is_trusted: webhooks.is_trusted.subscribe(),
+        webhook_trusted_until: webhooks.trusted_until.clone(),
         dropped_lines,
     };
     tasks.spawn(server::plain(listener, admin.router()));

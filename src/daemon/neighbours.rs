@@ -6,6 +6,7 @@ use strum::IntoEnumIterator;
 use tokio::{sync::watch, task::JoinSet};
 use tracing::{info, warn};
 
+use super::webhooks::warning_of_missed_pods;
 use crate::{
     cluster::watch::Rewinds,
     config::Config,
@@ -167,24 +168,6 @@ impl Neighbours {
         all.extend(Lack::iter().filter_map(|lack| warning_of_missed_pods(lack, &engine.bindings_with(lack))));
         all.into_iter().map(Into::into).collect()
     }
-}
-
-fn warning_of_missed_pods(lack: Lack, bindings: &[&ObjectKey]) -> Option<String> {
-    const MOST_NAMED: usize = 5;
-    if bindings.is_empty() {
-        return None;
-    }
-    let named: Vec<String> = bindings.iter().take(MOST_NAMED).map(ToString::to_string).collect();
-    let others = if bindings.len() > MOST_NAMED { " and other bindings" } else { "" };
-    let what = match lack {
-        Lack::Gate => "readiness gate",
-        Lack::Sleep => "preStop sleep",
-    };
-    Some(format!(
-        "pods of {}{others} were created without their {what}, before their namespace was labelled or while \
-         the API server could not call the webhook: replace them, as with `kubectl rollout restart`",
-        named.join(", ")
-    ))
 }
 
 fn take_change<T: Clone + PartialEq>(channel: &mut watch::Receiver<T>, told: &mut T) -> Option<T> {

@@ -1,4 +1,4 @@
-//! Starts the webhooks' server, and keeps it answering for a moment after the replica's other work has ended.
+//! Starts the webhooks' server, and tells operators of the pods that it has missed.
 
 use std::sync::Arc;
 
@@ -13,14 +13,16 @@ use crate::{
     cluster::lease::ListenerId,
     config::Config,
     leader::former_self,
+    model::{Instant, ObjectKey},
     server,
+    sync::Lack,
     webhook::{self, Certificate, Files, Injections, Registration, SelfSigned},
 };
 
 pub struct Webhooks {
     pub injections: Injections,
-    /// False while the API server would refuse this replica's certificate.
-    pub is_trusted: watch::Sender<bool>,
+    /// For a replica that issues its own certificate: until when the API server accepts it.
+    pub trusted_until: Option<watch::Receiver<Instant>>,
     /// Has each connection closed after its next reply, so that the caller goes to another replica.
     pub is_leaving: watch::Sender<bool>,
 }
@@ -34,11 +36,8 @@ impl Webhooks {
         engine: mpsc::Sender<Question>,
         tasks: &mut JoinSet<()>,
     ) -> anyhow::Result<Self> {
-        let webhooks = Self {
-            injections: Injections::default(),
-            is_trusted: watch::Sender::new(true),
-            is_leaving: watch::Sender::new(false),
-        };
+        let mut webhooks =
+            Self { injections: Injections::default(), trusted_until: None, is_leaving: watch::Sender::new(false) };
         if !config.webhook.enabled {
             return Ok(webhooks);
         }
@@ -50,8 +49,9 @@ impl Webhooks {
             Some(registration) => {
                 let owner = former_self::listener_id(listener.local_addr()?);
                 let owner = owner.unwrap_or_else(|| ListenerId(fastrand::u64(..).to_string().into()));
-                let is_trusted = webhooks.is_trusted.clone();
-                Certificate::SelfSigned(SelfSigned::new(registration, &owner, config.clone(), is_trusted)?)
+                let own = SelfSigned::new(registration, &owner, config.clone())?;
+                webhooks.trusted_until = Some(own.trusted_until());
+                Certificate::SelfSigned(own)
             }
         };
         let router = webhook::router(webhooks.injections.clone(), engine, webhooks.is_leaving.subscribe());
@@ -59,4 +59,22 @@ impl Webhooks {
         tasks.spawn(certificate.keep_fresh());
         Ok(webhooks)
     }
+}
+
+pub fn warning_of_missed_pods(lack: Lack, bindings: &[&ObjectKey]) -> Option<String> {
+    const MOST_NAMED: usize = 5;
+    if bindings.is_empty() {
+        return None;
+    }
+    let named: Vec<String> = bindings.iter().take(MOST_NAMED).map(ToString::to_string).collect();
+    let others = if bindings.len() > MOST_NAMED { " and other bindings" } else { "" };
+    let what = match lack {
+        Lack::Gate => "readiness gate",
+        Lack::Sleep => "preStop sleep",
+    };
+    Some(format!(
+        "pods of {}{others} were created without their {what}, before their namespace was labelled or while \
+         the API server could not call the webhook: replace them, as with `kubectl rollout restart`",
+        named.join(", ")
+    ))
 }

@@ -218,7 +218,7 @@ async fn an_engine_that_is_stuck_or_gone_fails_the_liveness_probe() -> anyhow::R
         engine,
         metrics: Arc::new(Metrics::new("test")?),
         watching_lease: watch::channel(true).1,
-        webhook_is_trusted: watch::channel(true).1,
+        webhook_trusted_until: None,
         dropped_lines,
     };
     let server = Piped::serving(admin.router());

@@ -81,19 +81,41 @@ async fn replicas_keep_each_others_certificates_and_put_theirs_back_and_an_upgra
 }
 
 #[tokio::test]
-async fn a_replica_that_may_not_add_its_certificate_stays_unready_and_says_why() -> Result<()> {
-    let (bed, _) = installed(json!({})).await?;
+async fn a_replica_that_may_not_add_or_renew_its_certificate_is_unready_and_says_why() -> Result<()> {
+    let (bed, _) = installed(json!({"config": {"webhook": {"certificateValidity": "10s"}}})).await?;
     let rules = get(&bed.cluster, &["clusterrole/tgsync"]).await?["rules"].take();
-    let position = items(&rules).position(|rule| rule["apiGroups"][0] == "admissionregistration.k8s.io");
-    let removal = json!([{"op": "remove", "path": format!("/rules/{}", position.context("there is no such rule")?)}]);
-    kubectl(&bed.cluster, &["patch", "clusterrole/tgsync", "--type=json", "-p", &removal.to_string()]).await?;
-
+    let fewer: Value =
+        items(&rules).filter(|rule| rule["apiGroups"][0] != "admissionregistration.k8s.io").cloned().collect();
+    let grant = async |rules: &Value| {
+        kubectl(&bed.cluster, &["patch", "clusterrole/tgsync", "-p", &json!({"rules": rules}).to_string()]).await
+    };
+    grant(&fewer).await?;
     let daemon = replica::start(&bed, "a", &Port::reserve()?).await?;
+    let is_distrusted =
+        async || daemon.get("/readyz").await.is_ok_and(|(status, why)| status == 503 && why.contains("certificate"));
     daemon.wait_leader().await?;
     until("it logs the cause", async || daemon.log().contains("cannot have the API server trust")).await?;
-    let (status, reason) = daemon.get("/readyz").await?;
-    assert!(status == 503 && reason.contains("the webhook's certificate"), "{reason}");
+    assert!(is_distrusted().await);
+    grant(&rules).await?;
+    daemon.wait_ready().await?;
 
-    kubectl(&bed.cluster, &["patch", "clusterrole/tgsync", "-p", &json!({"rules": rules}).to_string()]).await?;
+    grant(&fewer).await?;
+    until("its certificate has expired", is_distrusted).await?;
+    grant(&rules).await?;
     daemon.wait_ready().await
+}
+
+#[tokio::test]
+async fn helm_can_put_the_authority_of_an_existing_secret_in_the_place_of_the_replicas_own() -> Result<()> {
+    let (bed, _) = installed(json!({})).await?;
+    let daemon = replica::start(&bed, "a", &Port::reserve()?).await?;
+    daemon.wait_ready().await?;
+    let authority = "-----BEGIN CERTIFICATE-----";
+    let values = json!({"webhook": {"existingSecret": "ours", "caBundle": authority}}).to_string();
+    let is_helm_4 = tool(Tool::Helm, &["version", "--short"], "").await?.starts_with("v4");
+    let mut arguments = vec!["upgrade", "tgsync", CHART, "--reset-then-reuse-values", "--values=-"];
+    arguments.extend(is_helm_4.then_some("--force-conflicts"));
+    helm(&bed.cluster, &arguments, &values).await?;
+    assert!(bundles(&bed).await?.iter().all(|bundle| bundle.ends_with(authority)));
+    Ok(())
 }

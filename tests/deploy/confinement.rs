@@ -33,6 +33,7 @@ async fn tgsync_may_write_only_the_lists_of_shared_groups_and_the_certificates_o
             set("namespaceSelector", json!({})),
             set("clientConfig/service/name", json!("other")),
             set("failurePolicy", json!("Fail")),
+            r#"--patch=[{"op": "add", "path": "/metadata/annotations/other", "value": ""}]"#.into(),
             set("name", json!("other.tgsync.dev")),
         ] {
             assert!(is_denied(&bed, &["patch", configuration, "--type=json", &patch]).await, "{patch}");

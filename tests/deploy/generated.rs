@@ -30,7 +30,7 @@ impl Stale {
 /// A mode's objects without the config, which an overlay brings, and without the webhooks, which that config may not turn on.
 async fn manifests(mode: &str) -> Result<String> {
     let values = json!({"mode": mode, "existingConfigMap": "tgsync", "webhook": {"enabled": false}});
-    let rendered = template(values, &["--namespace=kube-system", "--no-hooks"]).await?;
+    let rendered = template(values, &["--namespace=kube-system"]).await?;
     let helms_own = ["# Source:", "app.kubernetes.io/managed-by:"];
     let mut manifests = String::new();
     // Helm's versions differ in blank lines.

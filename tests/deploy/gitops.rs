@@ -32,7 +32,8 @@ async fn two_renders_are_equal_and_hold_no_key() -> Result<()> {
 
 #[tokio::test]
 async fn a_render_for_argo_cd_has_both_crds_and_no_tool_would_prune_one() -> Result<()> {
-    let rendered = template(argo_values()?, &["--no-hooks"]).await?;
+    let rendered = template(argo_values()?, &[]).await?;
+    assert!(!rendered.contains("helm.sh/hook"));
     let bed = bare_bed().await?;
     bed.cluster.apply_yaml(&rendered).await?;
     App::new(&bed, "shop", "web").await?;

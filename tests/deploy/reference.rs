@@ -7,7 +7,7 @@ const HEAD: &str = "\
 # Configuration
 
 `tgsync run --config FILE` reads one YAML file, once, at start. Only `clusterName` is required, and an unknown key is an
-error. Durations look like `500ms`, `6s` or `1m30s`. With the chart, the keys go [under `config`](install.md#values).
+error. Durations look like `500ms`, `6s` or `1m30s`. With the chart, the keys go [under `config`](chart.md#values).
 
 ```sh
 tgsync config check config/tgsync.yaml           # names the line, the key and the fix of a fault

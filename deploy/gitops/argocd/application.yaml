@@ -25,7 +25,7 @@ spec:
   syncPolicy:
     automated: {prune: true, selfHeal: true}
     syncOptions: [CreateNamespace=true, RespectIgnoreDifferences=true]
-  # Each replica adds its own certificate here.
+  # Each replica adds its own certificate here. With webhook.existingSecret, take this list out.
   ignoreDifferences:
     - group: admissionregistration.k8s.io
       kind: MutatingWebhookConfiguration

@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   # Unlike minAvailable, this lets a drain evict a lone replica.
   maxUnavailable: 1
@@ -26,7 +26,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -236,7 +236,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -271,7 +271,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tgsync}
 subjects:
   - kind: ServiceAccount
@@ -286,7 +286,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -304,7 +304,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tgsync-lease}
 subjects:
   - kind: ServiceAccount
@@ -319,7 +319,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     app.kubernetes.io/name: tgsync
@@ -335,7 +335,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 2
   strategy:
@@ -351,7 +351,7 @@ spec:
       labels:
         app.kubernetes.io/name: tgsync
         app.kubernetes.io/instance: "tgsync"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: "0.2.0"
         # Only pods with this label repel each other, so an update that drops the rule can start.
         tgsync.dev/one-per-node: "true"
     spec:
@@ -367,7 +367,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: tgsync
-          image: "tgsync:0.1.0"
+          image: "tgsync:0.2.0"
           imagePullPolicy: IfNotPresent
           args: [run, --config, /etc/tgsync/config/tgsync.yaml]
           env:
@@ -427,7 +427,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   priorityLevelConfiguration: {name: leader-election}
   matchingPrecedence: 250

@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   # Unlike minAvailable, this lets a drain evict a lone replica.
   maxUnavailable: 1
@@ -26,7 +26,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -35,7 +35,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -60,7 +60,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tgsync}
 subjects:
   - kind: ServiceAccount
@@ -75,7 +75,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     app.kubernetes.io/name: tgsync
@@ -91,7 +91,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 1
   strategy:
@@ -106,7 +106,7 @@ spec:
       labels:
         app.kubernetes.io/name: tgsync
         app.kubernetes.io/instance: "tgsync"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: "0.2.0"
     spec:
       serviceAccountName: "tgsync"
       automountServiceAccountToken: true
@@ -119,7 +119,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: tgsync
-          image: "tgsync:0.1.0"
+          image: "tgsync:0.2.0"
           imagePullPolicy: IfNotPresent
           args: [run, --config, /etc/tgsync/config/tgsync.yaml]
           env:

@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   # Unlike minAvailable, this lets a drain evict a lone replica.
   maxUnavailable: 1
@@ -26,7 +26,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -236,7 +236,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -280,7 +280,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tgsync}
 subjects:
   - kind: ServiceAccount
@@ -295,7 +295,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -313,7 +313,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tgsync-lease}
 subjects:
   - kind: ServiceAccount
@@ -328,7 +328,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     app.kubernetes.io/name: tgsync
@@ -344,7 +344,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 2
   strategy:
@@ -360,7 +360,7 @@ spec:
       labels:
         app.kubernetes.io/name: tgsync
         app.kubernetes.io/instance: "tgsync"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: "0.2.0"
         # Only pods with this label repel each other, so an update that drops the rule can start.
         tgsync.dev/one-per-node: "true"
     spec:
@@ -376,7 +376,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: tgsync
-          image: "tgsync:0.1.0"
+          image: "tgsync:0.2.0"
           imagePullPolicy: IfNotPresent
           args: [run, --config, /etc/tgsync/config/tgsync.yaml]
           env:
@@ -436,7 +436,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   priorityLevelConfiguration: {name: leader-election}
   matchingPrecedence: 250
@@ -460,7 +460,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -477,7 +477,11 @@ spec:
     - {name: isConfigMap, expression: "request.resource.resource == 'configmaps'"}
     - {name: new, expression: dyn(object)}
     - {name: old, expression: dyn(oldObject)}
-    # The names of the webhooks in order, each with all of its fields but the caBundle.
+    # All that can be set in a webhook configuration but the caBundles.
+    - name: newMetadata
+      expression: >-
+        [variables.new.metadata].map(it, [
+          dyn(it.?labels), dyn(it.?annotations), dyn(it.?ownerReferences), dyn(it.?finalizers)])
     - name: newWebhooks
       expression: >-
         variables.new.?webhooks.orValue([]).map(it, [
@@ -485,6 +489,10 @@ spec:
           dyn(it.?namespaceSelector), dyn(it.?objectSelector), dyn(it.?matchConditions), dyn(it.?matchPolicy),
           dyn(it.?failurePolicy), dyn(it.?reinvocationPolicy), dyn(it.?sideEffects), dyn(it.?timeoutSeconds),
           dyn(it.?admissionReviewVersions)])
+    - name: oldMetadata
+      expression: >-
+        [variables.old.metadata].map(it, [
+          dyn(it.?labels), dyn(it.?annotations), dyn(it.?ownerReferences), dyn(it.?finalizers)])
     - name: oldWebhooks
       expression: >-
         variables.old.?webhooks.orValue([]).map(it, [
@@ -496,9 +504,11 @@ spec:
     - expression: "!variables.isConfigMap || request.name.startsWith('aws-lbc-targets-')"
       reason: Forbidden
       message: tgsync may write only the ConfigMaps of shared groups, whose names begin with aws-lbc-targets-
-    - expression: variables.isConfigMap || variables.newWebhooks == variables.oldWebhooks
+    - expression: >-
+        variables.isConfigMap ||
+        (variables.newMetadata == variables.oldMetadata && variables.newWebhooks == variables.oldWebhooks)
       reason: Forbidden
-      message: tgsync may change nothing in a webhook but its caBundle
+      message: tgsync may change nothing in a webhook configuration but the caBundles
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -507,7 +517,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tgsync
     app.kubernetes.io/instance: "tgsync"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: tgsync
   validationActions: [Deny]

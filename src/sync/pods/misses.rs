@@ -69,8 +69,8 @@ impl Misses {
         let gets_a_gate = |it: &Injection| it.has_a_gate && key.name.as_str().len() <= LONGEST_GATE_NAME;
         let gated = due.filter(|(_, injection)| opt_in != OptIn::Nothing && gets_a_gate(injection));
         let draining = due.filter(|_| opt_in == OptIn::SafeDrain);
-        for (lack, due) in [(Lack::Gate, gated), (Lack::Sleep, draining)] {
-            let pods = due.map(|(subject, _)| pods_without(lack, subject)).unwrap_or_default();
+        for (lack, expected) in [(Lack::Gate, gated), (Lack::Sleep, draining)] {
+            let pods = expected.map(|(subject, _)| pods_without(lack, subject)).unwrap_or_default();
             let lacking = self.lacking.entry(lack).or_default();
             if pods.is_empty() {
                 lacking.remove(key);

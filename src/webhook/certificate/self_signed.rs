@@ -50,8 +50,7 @@ pub struct SelfSigned {
     registration: Registration,
     settings: Arc<Config>,
     first: Issued,
-    /// Becomes true once the API server trusts the first certificate.
-    is_trusted: watch::Sender<bool>,
+    trusted_until: watch::Sender<Instant>,
     pub(super) config: RustlsConfig,
 }
 
@@ -59,6 +58,7 @@ struct Issued {
     entry: Entry,
     server: Arc<ServerConfig>,
     renew_at: Instant,
+    good_until: Instant,
 }
 
 fn issue(service: &ObjectKey, owner: &ListenerId, validity: Duration) -> anyhow::Result<Issued> {
@@ -75,19 +75,26 @@ fn issue(service: &ObjectKey, owner: &ListenerId, validity: Duration) -> anyhow:
         entry: Entry { expires_at: (now + validity).try_into()?, owner: owner.clone(), pem: certificate.pem() },
         server: server_config(vec![certificate.der().clone()], key.into())?,
         renew_at: Instant::now() + validity / 2,
+        good_until: Instant::now() + validity,
     })
 }
 
 impl SelfSigned {
-    pub fn new(
-        registration: Registration,
-        owner: &ListenerId,
-        settings: Arc<Config>,
-        is_trusted: watch::Sender<bool>,
-    ) -> anyhow::Result<Self> {
+    pub fn new(registration: Registration, owner: &ListenerId, settings: Arc<Config>) -> anyhow::Result<Self> {
         let first = issue(&registration.service, owner, *settings.webhook.certificate_validity)?;
-        is_trusted.send_replace(false);
-        Ok(Self { config: RustlsConfig::from_config(first.server.clone()), registration, settings, first, is_trusted })
+        let trusted_until = watch::Sender::new(Instant::now());
+        Ok(Self {
+            config: RustlsConfig::from_config(first.server.clone()),
+            registration,
+            settings,
+            first,
+            trusted_until,
+        })
+    }
+
+    /// The API server accepts the certificate in use before this time. At the start, that has passed.
+    pub fn trusted_until(&self) -> watch::Receiver<Instant> {
+        self.trusted_until.subscribe()
     }
 
     /// Never returns.
@@ -104,13 +111,13 @@ impl SelfSigned {
             };
             watch.run(*self.settings.kubernetes.watch_timeout)
         });
-        let Self { registration, settings, first, is_trusted, config } = self;
+        let Self { registration, settings, first, trusted_until, config } = self;
         let mut keeper = Keeper { registration, changes };
         let renewals = async {
             keeper.introduce(&[&first.entry]).await;
-            is_trusted.send_replace(true);
             let mut serving = first;
             loop {
+                trusted_until.send_replace(serving.good_until);
                 keeper.keep_listed(&[&serving.entry], serving.renew_at).await;
                 let validity = *settings.webhook.certificate_validity;
                 match issue(&keeper.registration.service, &serving.entry.owner, validity) {

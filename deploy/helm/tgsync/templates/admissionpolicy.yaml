@@ -24,8 +24,12 @@ spec:
     - {name: isConfigMap, expression: "request.resource.resource == 'configmaps'"}
     - {name: new, expression: dyn(object)}
     - {name: old, expression: dyn(oldObject)}
-    # The names of the webhooks in order, each with all of its fields but the caBundle.
+    # All that can be set in a webhook configuration but the caBundles.
     {{- range $side := list "new" "old" }}
+    - name: {{ $side }}Metadata
+      expression: >-
+        [variables.{{ $side }}.metadata].map(it, [
+          dyn(it.?labels), dyn(it.?annotations), dyn(it.?ownerReferences), dyn(it.?finalizers)])
     - name: {{ $side }}Webhooks
       expression: >-
         variables.{{ $side }}.?webhooks.orValue([]).map(it, [
@@ -38,9 +42,11 @@ spec:
     - expression: "!variables.isConfigMap || request.name.startsWith('aws-lbc-targets-')"
       reason: Forbidden
       message: tgsync may write only the ConfigMaps of shared groups, whose names begin with aws-lbc-targets-
-    - expression: variables.isConfigMap || variables.newWebhooks == variables.oldWebhooks
+    - expression: >-
+        variables.isConfigMap ||
+        (variables.newMetadata == variables.oldMetadata && variables.newWebhooks == variables.oldWebhooks)
       reason: Forbidden
-      message: tgsync may change nothing in a webhook but its caBundle
+      message: tgsync may change nothing in a webhook configuration but the caBundles
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
