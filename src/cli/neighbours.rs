@@ -82,6 +82,6 @@ impl Session {
         if self.configured || is_installed {
             return Ok((yielding, Some(format!("{running} This follows LBC's rules."))));
         }
-        Ok((policy, Some(format!("{running} This is what it would do then."))))
+        Ok((policy, Some(format!("{running} This shows what tgsync would do once LBC has stopped."))))
     }
 }

@@ -78,5 +78,8 @@ pub fn check(workload: &Workload, config: &Config) -> Check {
     if seconds(drain) > LONGEST_GOOD_DRAIN {
         return Subject::Capacity.warning(detail, remedies);
     }
+    if seconds(drain.max(rollout)) == 0 {
+        return Subject::Capacity.ok(detail);
+    }
     Subject::Capacity.ok(format!("{detail}. To shorten that, {remedies}"))
 }

@@ -143,7 +143,7 @@ async fn review(
         None => session.kube.client.clone(),
     };
     let reviews = &Api::<SelfSubjectAccessReview>::all(client);
-    let who = user.unwrap_or("the kubeconfig's user");
+    let who = user.unwrap_or("the user who runs this");
     let ask = |need: Need| async move {
         let mut denied = Vec::new();
         for verb in need.rule.1.split(' ') {

@@ -118,7 +118,11 @@ impl Report for Status {
                 "RECONCILED"
             }
             Source::Admin { url, mode, leading } => {
-                let role = if *leading { "leading" } else { "standing by" };
+                let role = match (mode, leading) {
+                    (Mode::Observe, _) => "observing",
+                    (_, true) => "leading",
+                    (_, false) => "standing by",
+                };
                 page.field("Replica", format_args!("{url}, {role}, in mode {}", <&str>::from(mode)));
                 "OUT OF SYNC"
             }

@@ -50,7 +50,7 @@ async fn it_starts_as_assist_beside_an_lbc_of_any_namespace_says_so_and_then_tak
     write_lease(&leases(&bed, "default"), LBC_LEASE, 15, Timestamp::UNIX_EPOCH).await?;
     let lbc = LbcLease::hold(&bed, "lbc", 15).await?;
     let (shell, lease) = (Shell::of(&bed).await?, format!("lbc/{LBC_LEASE}"));
-    assert_has(&shell.run("plan -A").await?.text(2), &[&lease, "what it would do then", "1 to register"]);
+    assert_has(&shell.run("plan -A").await?.text(2), &[&lease, "once LBC has stopped", "1 to register"]);
 
     let daemon = leader_with(&bed, "a", patient()).await?;
     wait_reason(&bed, &unadopted, "LeftToLbc").await?;
