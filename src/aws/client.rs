@@ -15,20 +15,14 @@ use super::{
 };
 use crate::model::{Access, Arn, GroupRef, IamRole, Operation};
 
-/// The load-balancing API under one identity.
-#[derive(Clone)]
-struct Elb {
-    client: elb::Client,
-    credentials: Renewing,
-}
-
 #[derive(Clone)]
 pub struct Client {
     config: Arc<SdkConfig>,
     call_timeout: Duration,
     session_name: Arc<str>,
-    own: Elb,
-    /// An SDK client takes some 50 KB, so a role keeps only its credentials, and gets a client for each call.
+    /// For every identity, since a client is large. Each call brings its credentials.
+    elb: elb::Client,
+    own: Renewing,
     assumed: moka::sync::Cache<Arc<IamRole>, Renewing>,
     tagging: tagging::Client,
     pub ec2: ec2::Client,
@@ -50,7 +44,8 @@ impl Client {
         // The other controller's session name, since trust policies may insist on it.
         let session_name: String = format!("AWS-LBC-{cluster}").chars().take(64).collect();
         Ok(Self {
-            own: Elb { client: elb::Client::new(&config), credentials },
+            elb: elb::Client::new(&config),
+            own: credentials,
             assumed: moka::sync::Cache::builder().time_to_idle(Duration::from_secs(3600)).build(),
             tagging: tagging::Client::new(&config),
             ec2,
@@ -66,18 +61,16 @@ impl Client {
 
     /// Fails unless the chain yields credentials. Whether AWS accepts them, only a call can show.
     pub async fn find_credentials(&self) -> anyhow::Result<()> {
-        self.own.credentials.get().await?;
+        self.own.get().await?;
         Ok(())
     }
 
-    fn elb(&self, access: &Access) -> Elb {
+    fn credentials(&self, access: &Access) -> Renewing {
         let Some(role) = access else { return self.own.clone() };
-        let credentials = self.assumed.get_with_by_ref(role, || {
+        self.assumed.get_with_by_ref(role, || {
             let (config, session_name) = (self.config.clone(), self.session_name.clone());
             Renewing::new(SharedCredentialsProvider::new(AssumedRole { role: role.clone(), session_name, config }))
-        });
-        let config = self.own.client.config().to_builder().credentials_provider(credentials.clone());
-        Elb { client: elb::Client::from_conf(config.build()), credentials }
+        })
     }
 
     /// For a read that no engine has timed. It gets as long as a listing.
@@ -86,8 +79,8 @@ impl Client {
     }
 
     pub async fn send_within(&self, timeout: Duration, access: &Access, call: &Call) -> Result<Reply, Error> {
-        let Elb { client, credentials } = self.elb(access);
-        let attempt = tokio::time::timeout(timeout, self.attempt(&client, call)).await;
+        let credentials = self.credentials(access);
+        let attempt = tokio::time::timeout(timeout, self.attempt(&credentials, call)).await;
         let result = attempt.map_err(|_| Error::timed_out())?;
         if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Credentials) {
             credentials.rejected();
@@ -95,22 +88,29 @@ impl Client {
         result.map_err(|error| error.without_secrets(access))
     }
 
-    async fn attempt(&self, elb: &elb::Client, call: &Call) -> Result<Reply, Error> {
+    async fn attempt(&self, credentials: &Renewing, call: &Call) -> Result<Reply, Error> {
+        let elb = &self.elb;
+        let identity = elb::config::Builder::new()
+            .credentials_provider(credentials.clone())
+            .identity_cache(IdentityCache::no_cache());
         match call {
             Call::Write(arn, operation, batch, zones) => {
                 let batch = Some(batch.iter().map(|target| translate::target(target, zones.get(target))).collect());
                 match operation {
                     Operation::Register => {
-                        elb.register_targets().target_group_arn(arn.as_str()).set_targets(batch).send().await?;
+                        let request = elb.register_targets().target_group_arn(arn.as_str()).set_targets(batch);
+                        request.customize().config_override(identity).send().await?;
                     }
                     Operation::Deregister => {
-                        elb.deregister_targets().target_group_arn(arn.as_str()).set_targets(batch).send().await?;
+                        let request = elb.deregister_targets().target_group_arn(arn.as_str()).set_targets(batch);
+                        request.customize().config_override(identity).send().await?;
                     }
                 }
                 Ok(Reply::Written)
             }
             Call::Members(arn) => {
-                let output = elb.describe_target_health().target_group_arn(arn.as_str()).send().await?;
+                let request = elb.describe_target_health().target_group_arn(arn.as_str());
+                let output = request.customize().config_override(identity).send().await?;
                 translate::members(output.target_health_descriptions())
             }
             Call::Lookup(Topic::Group, references) => {
@@ -121,11 +121,12 @@ impl Client {
                         GroupRef::Name(_) => request.names(reference.as_str()),
                     };
                 }
-                Ok(translate::groups(&request.send().await?))
+                Ok(translate::groups(&request.customize().config_override(identity).send().await?))
             }
             Call::Lookup(Topic::Tags, references) => {
                 let arns = references.iter().map(|each| each.as_str().to_owned()).collect();
-                let output = elb.describe_tags().set_resource_arns(Some(arns)).send().await?;
+                let request = elb.describe_tags().set_resource_arns(Some(arns));
+                let output = request.customize().config_override(identity).send().await?;
                 let groups = output.tag_descriptions().iter().filter_map(|group| {
                     let tags = group
                         .tags()
@@ -137,7 +138,7 @@ impl Client {
             }
             Call::Page(Source::Describe, marker) => {
                 let request = elb.describe_target_groups().page_size(400).set_marker(marker.clone());
-                Ok(translate::groups(&request.send().await?))
+                Ok(translate::groups(&request.customize().config_override(identity).send().await?))
             }
             Call::Page(Source::Tagging, token) => {
                 let request = self.tagging.get_resources().resource_type_filters("elasticloadbalancing:targetgroup");
@@ -148,7 +149,10 @@ impl Client {
                 });
                 Ok(Reply::Tags { groups: groups.collect(), next: translate::next_page(output.pagination_token()) })
             }
-            Call::Probe => Ok(translate::groups(&elb.describe_target_groups().page_size(1).send().await?)),
+            Call::Probe => {
+                let request = elb.describe_target_groups().page_size(1);
+                Ok(translate::groups(&request.customize().config_override(identity).send().await?))
+            }
             Call::Vpc(id) => self.ec2.vpc_cidrs(id).await.map(Reply::Vpc),
         }
     }
