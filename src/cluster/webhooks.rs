@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::{
     Error,
+    objects::{Compact, Meta},
     requests::{Requests, patch_params},
     watch::Source,
 };
@@ -65,13 +66,16 @@ struct ClientConfig {
     ca_bundle: ByteString,
 }
 
+impl Compact for Configuration {
+    fn parse(_: &Meta, json: &str) -> serde_json::Result<Self> {
+        serde_json::from_str(json)
+    }
+}
+
 impl Configuration {
     pub async fn read(kube: &Requests, kind: ConfigurationKind, name: &Name) -> Result<Option<Self>, Error> {
         let request = Request::new(kind.path()).get(name.as_str(), &GetParams::default())?;
-        match tokio::time::timeout(kube.timeout, kube.client.request(request)).await?.map_err(Error::from) {
-            Err(error) if error.has_code(404) => Ok(None),
-            answer => answer.map(Some),
-        }
+        tokio::time::timeout(kube.timeout, kube.fetch(request)).await?
     }
 
     /// The `caBundle` of each webhook.

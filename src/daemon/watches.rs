@@ -55,26 +55,24 @@ struct Starter<'a> {
 impl Starter<'_> {
     fn start<T: Compact + Send + 'static>(&mut self, feed: Feed, change: fn(Event<T>) -> Change) {
         let labels = if feed.kind == Kind::Binding { self.config.scope.binding_selector.query() } else { None };
-        let watch = Watch {
-            client: self.client.clone(),
-            rewinds: self.rewinds.clone(),
-            source: Source { path: requests::path(feed.kind, feed.namespace.as_ref()), labels, fields: None },
-            page_size: *self.config.kubernetes.page_size,
-            sink: self.sink.clone(),
-            wrap: move |event| Input::Cluster(feed.namespace.clone(), change(event)),
-        };
+        let source = Source { path: requests::path(feed.kind, feed.namespace.as_ref()), labels, fields: None };
+        let watch = self.watch(source, move |event| Input::Cluster(feed.namespace.clone(), change(event)));
         self.tasks.spawn(watch.run(*self.config.kubernetes.watch_timeout));
     }
 
     fn start_namespaces(&mut self) {
-        let watch = Watch {
+        let watch = self.watch(Source { path: namespace::PATH.into(), ..Source::default() }, Input::Namespace);
+        self.tasks.spawn(watch.run_once_allowed(*self.config.kubernetes.watch_timeout));
+    }
+
+    fn watch<F>(&self, source: Source, wrap: F) -> Watch<Input, F> {
+        Watch {
             client: self.client.clone(),
             rewinds: self.rewinds.clone(),
-            source: Source { path: namespace::PATH.into(), ..Source::default() },
+            source,
             page_size: *self.config.kubernetes.page_size,
             sink: self.sink.clone(),
-            wrap: Input::Namespace,
-        };
-        self.tasks.spawn(watch.run_once_allowed(*self.config.kubernetes.watch_timeout));
+            wrap,
+        }
     }
 }
