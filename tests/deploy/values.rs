@@ -122,13 +122,25 @@ async fn the_webhooks_suit_the_mode_and_the_cluster_and_know_how_many_replicas_s
         ("assist", "1.34.0", "sleeps evictions"),
         ("own", "1.29.0", "readiness-gates quic-server-ids evictions"),
     ] {
-        let rendered = template(json!({"mode": mode}), &["--kube-version", version]).await?;
+        let values = json!({"mode": mode, "rbac": {"admissionPolicy": version != "1.29.0"}});
+        let rendered = template(values, &["--kube-version", version]).await?;
         let names = rendered.lines().filter_map(|line| line.trim().strip_prefix("name: ")?.strip_suffix(".tgsync.dev"));
         let names: Vec<_> = names.filter(|name| *name != "targetgroupsyncs").collect();
         assert_eq!(names.join(" "), expected);
     }
     assert_eq!(Rendered::with(json!({"replicas": 3})).await?.settings().await?["webhook"]["replicas"], 3);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_cluster_with_no_admission_policies_gets_no_unconfined_right_by_default() -> Result<()> {
+    let old = ["--kube-version", "1.29.0"];
+    for mode in ["own", "assist"] {
+        let error = template(json!({"mode": mode}), &old).await.expect_err(mode).to_string();
+        assert!(error.contains("rbac.admissionPolicy=false"), "{error}");
+    }
+    let narrow = json!({"rbac": {"sharedGroups": false}, "webhook": {"certManager": {"enabled": true}}});
+    template(narrow, &old).await.map(drop)
 }
 
 #[tokio::test]

@@ -58,9 +58,3 @@ labels:
 {{- define "tgsync.selfSigned" -}}
 {{- if and (include "tgsync.webhook" .) (not (include "tgsync.tlsSecret" .)) }}true{{ end -}}
 {{- end -}}
-
-{{/* Not empty if the admission policy is installed. `helm upgrade --reuse-values` can leave its value unset. */}}
-{{- define "tgsync.admissionPolicy" -}}
-{{- $wanted := and .Values.rbac.create (dig "admissionPolicy" true .Values.rbac) -}}
-{{- if and $wanted (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}true{{ end -}}
-{{- end -}}

@@ -1,5 +1,10 @@
 {{- $writesConfigMaps := and .Values.rbac.sharedGroups (eq .Values.mode "own") }}
-{{- if and (include "tgsync.admissionPolicy" .) (or $writesConfigMaps (include "tgsync.selfSigned" .)) }}
+{{- /* `helm upgrade --reuse-values` can leave the value unset. */}}
+{{- $wanted := and .Values.rbac.create (dig "admissionPolicy" true .Values.rbac) }}
+{{- if and $wanted (or $writesConfigMaps (include "tgsync.selfSigned" .)) }}
+{{- if semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version }}
+{{- fail "before 1.30, Kubernetes has no admission policy to confine tgsync's rights on ConfigMaps and on its webhooks: upgrade it, or accept that with rbac.admissionPolicy=false" }}
+{{- end }}
 {{- $name := include "tgsync.name" . }}
 {{- /* RBAC can limit a right neither to a prefix of names nor to one field. */}}
 apiVersion: admissionregistration.k8s.io/v1
